@@ -1,0 +1,162 @@
+"""What the tracker and its runners say to each other.
+
+A Celery message names an environment and nothing more. The runner then calls the tracker's API under `/api/runner/`,
+with `Authorization: Bearer <runner token>`:
+
+    POST claim                     Claim            -> Batch, or 204 when nothing is due
+    POST reproducers               ReproducerQuery  -> a zip with one entry per digest
+    POST leases/<lease>/progress   Progress         -> 204, or 410 once the lease is lost
+
+Every Progress renews the lease, so an empty one is a heartbeat. Sending one twice is harmless.
+"""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+WORK_TASK = "allclose.work"  # takes the environment's id
+
+
+def queue_name(environment_id: int) -> str:
+    return f"allclose.environment.{environment_id}"
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    MISMATCH = "mismatch"
+    SHAPE = "shape"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+    SKIPPED = "skipped"
+    INCONCLUSIVE = "inconclusive"
+
+
+FAILURES = frozenset({Outcome.MISMATCH, Outcome.SHAPE, Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR})
+
+
+class ReproducerKind(StrEnum):
+    ONNX = "onnx"
+    SCRIPT = "script"
+    COMMAND = "command"
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")  # bare NaN is not JSON
+
+
+class Claim(Message):
+    runner: str
+    environment: int
+
+
+class Source(Message):
+    """A revision, and how to get it."""
+
+    kind: Literal["git", "pypi"]
+    location: str  # a git URL or a package name
+    revision: str  # a full commit id or a release number
+    ref: str = ""  # the git ref that leads to the commit
+    build_command: str = ""
+
+
+class Environment(Message):
+    name: str
+    backend: str
+    device: str = ""
+    python: str = ""  # the runner's own interpreter when empty
+    variables: dict[str, str] = {}
+    sandbox: str = ""  # a command line that wraps every reproducer
+
+
+class Job(Message):
+    id: int
+    kind: ReproducerKind
+    reproducer: str  # the SHA-256 of its content
+    rtol: float | None  # None lets each assertion of a script keep its own
+    atol: float | None
+    timeout: float
+    seed: int
+    fresh: bool  # must not share a process with another job
+    expect: str = ""  # a regular expression that the output of a pass holds
+
+
+class Batch(Message):
+    lease: str
+    lease_seconds: float
+    source: Source
+    environment: Environment
+    jobs: list[Job]
+
+
+class ReproducerQuery(Message):
+    digests: list[str]
+
+
+class Figures(Message):
+    """How far a result is from the expected one. None means unknown."""
+
+    mismatched: int | None = None
+    total: int | None = None
+    mismatch_percent: float | None = None
+    max_abs_diff: float | None = None
+    max_rel_diff: float | None = None
+    rms_error: float | None = None
+    nan_count: int | None = None
+    inf_count: int | None = None
+    tolerance_used: float | None = None
+
+
+class Element(Message):
+    """One element of an output. Values are text, since they may be complex numbers, strings or 64-bit integers."""
+
+    index: list[int]
+    actual: str
+    expected: str
+
+
+class Output(Message):
+    """One output of a model, or one measured assertion of a script."""
+
+    name: str
+    outcome: Outcome
+    dtype: str = ""
+    actual_shape: list[int] | None = None
+    expected_shape: list[int] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    figures: Figures | None = None  # None when the shapes differ
+    worst: list[Element] = []
+
+
+class Result(Message):
+    """What the runner saw. For scripts and commands the tracker also reads the log before it accepts a pass."""
+
+    job: int
+    outcome: Outcome
+    reason: str = ""  # one line for people: the exception, the signal, why there is no evidence
+    error_type: str = ""  # the class of the exception that ended it
+    figures: Figures | None = None  # of the worst comparable output
+    outputs: list[Output] = []
+    log: str = ""
+    exit_status: int | None = None  # scripts and commands; 128+N for signal N
+    assertions: int | None = None  # how many closeness assertions a script made
+    expect_found: bool | None = None  # whether the whole output, before any cut, held Job.expect
+    fresh: bool = False
+    seconds: float = 0.0
+    fingerprint: dict[str, str] = {}
+
+
+class BuildReport(Message):
+    succeeded: bool
+    cached: bool = False
+    log: str = ""
+    seconds: float = 0.0
+
+
+class Progress(Message):
+    build: BuildReport | None = None
+    results: list[Result] = []
+    finished: bool = False  # ends the lease; jobs with no result go back to the queue
