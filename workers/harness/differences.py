@@ -1,0 +1,172 @@
+"""Every figure of two arrays of one shape, in one pass over blocks that fit the processor's cache."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Iterator
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = np.ndarray
+
+BLOCK = 16384
+WORST = 10
+
+
+def measure(actual: Array, expected: Array, rtol: float, atol: float) -> tuple[dict[str, Any], list[int]]:
+    """The figures, and the flat positions of the worst mismatches, worst first."""
+    kinds = {number_kind(actual.dtype), number_kind(expected.dtype)}
+    tally = _Tally(expected.size, rtol, atol, exact=kinds == {"integer"})
+    with np.errstate(all="ignore"):
+        if "" in kinds:
+            for start, got, wanted in _blocks(actual, expected, object, object):
+                tally.add_objects(start, got, wanted)
+        elif tally.exact:
+            for start, got, wanted in _blocks(actual, expected, _widest_integer(actual), _widest_integer(expected)):
+                tally.add_integers(start, got, wanted)
+        else:
+            wide = np.complex128 if "complex" in kinds else np.float64
+            for start, got, wanted in _blocks(actual, expected, wide, wide):
+                tally.add_floats(start, got, wanted)
+    return tally.figures(numeric="" not in kinds), [position for _, position in tally.worst]
+
+
+@lru_cache(maxsize=256)
+def number_kind(dtype: np.dtype[Any]) -> str:
+    """One of integer, float and complex, or "". It goes by name, since numpy gives ml_dtypes' types no kind."""
+    if dtype.name.startswith(("int", "uint", "bool")):
+        return "integer"
+    return next((kind for kind in ("complex", "float") if kind in dtype.name), "")
+
+
+def _widest_integer(array: Array) -> type:
+    return np.uint64 if array.dtype.kind == "u" else np.int64
+
+
+def _blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int, Array, Array]]:
+    """Flat, widened pieces in row-major order, whatever the strides and byte order. They are not to be written."""
+    pieces: Any = np.nditer(
+        (actual, expected),
+        flags=("external_loop", "buffered", "zerosize_ok", "refs_ok"),
+        op_dtypes=types,
+        casting="unsafe",
+        order="C",
+        buffersize=BLOCK,
+    )
+    start = 0
+    for got, wanted in pieces:
+        yield start, got, wanted
+        start += len(got)
+
+
+def _as_str(value: Any) -> Any:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+class _Tally:
+    def __init__(self, total: int, rtol: float, atol: float, exact: bool) -> None:
+        self.total, self.rtol, self.atol, self.exact = total, rtol, atol, exact
+        self.mismatched = self.finite = self.nans = self.infinities = 0
+        self.max_abs = self.used = 0.0
+        self.max_rel = -math.inf  # until an expected value is not zero
+        self.rms_over_total = 0.0
+        self.worst: list[tuple[float, int]] = []  # tolerance used and position
+
+    def add_objects(self, start: int, actual: Array, expected: Array) -> None:
+        wrong = np.array([_as_str(got) != _as_str(wanted) for got, wanted in zip(actual, expected)], dtype=bool)
+        self._add_mismatches(start, wrong, np.full(len(wrong), math.inf), math.inf)
+
+    def add_integers(self, start: int, actual: Array, expected: Array) -> None:
+        # In halves, because float64 cannot hold 64 bits and their difference may not fit an integer.
+        high = (actual >> 32).astype(np.float64) - (expected >> 32)
+        low = (actual & 0xFFFFFFFF).astype(np.float64) - (expected & 0xFFFFFFFF)
+        diff = np.abs(high * 2.0**32 + low)
+        self.finite += len(diff)
+        self._add(start, diff, float(diff.max()), np.abs(expected.astype(np.float64)))
+
+    def add_floats(self, start: int, actual: Array, expected: Array) -> None:
+        diff, size = np.abs(actual - expected), np.abs(expected)
+        peak = float(diff.max())
+        if math.isfinite(peak):
+            self.finite += len(diff)
+            self._add(start, diff, peak, size)
+            return
+        special = np.flatnonzero(~(np.isfinite(actual) & np.isfinite(expected)))
+        got, wanted = actual[special], expected[special]
+        self.finite += len(diff) - len(special)
+        self.nans += int(np.count_nonzero(np.isnan(got)))
+        self.infinities += int(np.count_nonzero(np.isinf(got) & ~np.isnan(got)))
+        diff[special] = size[special] = 0
+        misplaced = special[(got != wanted) & ~(np.isnan(got) & np.isnan(wanted))]
+        self._add(start, diff, float(diff.max()), size, misplaced)
+
+    def _add(self, start: int, diff: Array, peak: float, size: Array, misplaced: Array | None = None) -> None:
+        """Count one block from |actual - expected|, its largest value, |expected| and its wrong NaNs and infinities."""
+        self.max_abs = max(self.max_abs, peak)
+        self._add_squares(diff, peak)
+        ratio = diff / size
+        relative = float(ratio.max())
+        if not math.isfinite(relative):
+            ratio[size == 0] = -math.inf
+            relative = float(np.fmax.reduce(ratio, initial=-math.inf))
+        self.max_rel = max(self.max_rel, relative)
+
+        size *= self.rtol
+        allowed = np.add(size, self.atol, out=size)
+        used = float(np.divide(diff, allowed, out=ratio).max())
+        if math.isnan(used):  # 0 / 0 and inf / inf pass; 0 * inf allows nothing
+            allowed = np.fmax(allowed, 0)
+            ratio = np.fmax(diff / allowed, 0)
+            used = float(ratio.max())
+        if misplaced is not None and len(misplaced):
+            ratio[misplaced] = used = math.inf
+        self.used = max(self.used, used)
+        if self.exact and peak:
+            self._add_mismatches(start, diff > 0, ratio, used)
+        elif used > 1:
+            self._add_mismatches(start, ratio > 1, ratio, used)
+
+    def _add_squares(self, diff: Array, peak: float) -> None:
+        if peak == math.inf:
+            self.rms_over_total = math.inf
+        elif peak:
+            scale = 1.0 if 1e-140 < peak < 1e140 else peak  # so that squares neither overflow nor vanish
+            scaled = diff if scale == 1 else diff / scale
+            squares = float(np.einsum("i,i", scaled, scaled))  # np.dot would wake BLAS's threads for each block
+            self.rms_over_total = math.hypot(self.rms_over_total, scale * math.sqrt(squares / self.total))
+
+    def _add_mismatches(self, start: int, wrong: Array, ratio: Array, used: float) -> None:
+        self.mismatched += int(np.count_nonzero(wrong))
+        if len(self.worst) == WORST:
+            if used <= self.worst[-1][0]:
+                return
+            wrong = wrong & (ratio > self.worst[-1][0])
+        positions = wrong.nonzero()[0]
+        positions = positions[(-ratio[positions]).argsort(kind="stable")[:WORST]]
+        self.worst += zip(ratio[positions].tolist(), (positions + start).tolist())
+        self.worst = sorted(self.worst, key=lambda element: -element[0])[:WORST]
+
+    def figures(self, numeric: bool) -> dict[str, Any]:
+        # With no finite pair to measure, a difference of 0 would make a failure look exact.
+        measured = numeric and (self.finite > 0 or not self.mismatched)
+        # Like numpy: zeros in the expected output are left out, unless there is nothing else.
+        max_rel = self.max_rel if self.max_rel >= 0 else math.inf if self.max_abs else 0.0
+        rms = self.rms_over_total * math.sqrt(self.total / self.finite) if self.finite else 0.0
+        return {
+            "mismatched": self.mismatched,
+            "total": self.total,
+            "mismatch_percent": 100 * self.mismatched / self.total if self.total else 0.0,
+            "max_abs_diff": self.max_abs if measured else None,
+            "max_rel_diff": max_rel if measured else None,
+            "rms_error": min(rms, self.max_abs) if measured else None,
+            "nan_count": self.nans,
+            "inf_count": self.infinities,
+            # No tolerance excuses a wrong integer or string.
+            "tolerance_used": math.inf if self.mismatched and self.used <= 1 else self.used,
+        }
