@@ -1,0 +1,178 @@
+"""Where one case stands on one environment, and which runs would tell more.
+
+Nothing is remembered between calls: each looks at the evidence and asks for the first thing that is missing.
+"""
+
+from tracker.policy import bisection, luck, probing
+from tracker.policy.evidence import Evidence, Seen
+from tracker.policy.terms import PROBES, Assessment, Purpose, Setting, Span, Status, Want
+
+LARGEST_BATCH = 64
+MOST_STEPS_BACK = 10  # from a tip that does not build
+TRIES_ON_KNOWN_BAD = 100
+
+
+def assess(evidence: Evidence, setting: Setting) -> Assessment:
+    assessment = _judge_head(evidence, setting)
+    assessment.tip_run = _tip_run(evidence, setting)
+    assessment.behind = assessment.tip_run is not None and not setting.outrun
+    if assessment.status is not Status.CHECKING and assessment.wanted is None:
+        _look_back(assessment, evidence, setting)
+    _keep_within_budgets(assessment, evidence, setting)
+    if assessment.behind:
+        assessment.wanted = assessment.closing_run = None
+    return assessment
+
+
+def _tip_run(evidence: Evidence, setting: Setting) -> Want | None:
+    for position in range(setting.tip, max(setting.tip - MOST_STEPS_BACK, -1), -1):
+        if position == evidence.head:
+            return None
+        if position not in setting.unbuildable:
+            return None if position in evidence.tallies else Want(Purpose.HEAD, position)
+    return None
+
+
+def _judge_head(evidence: Evidence, setting: Setting) -> Assessment:
+    head = evidence.head
+    if head is None:
+        return Assessment(Status.NO_EVIDENCE if evidence.tallies else Status.UNTESTED)
+    tally = evidence.tallies[head]
+    if tally.failures:
+        return _judge_failure(evidence, head)
+    if tally.latest is Seen.OTHER_FAILURE:
+        return Assessment(Status.FAILING_DIFFERENTLY, head)
+    if tally.latest is not Seen.PASS:
+        return Assessment(Status.NO_EVIDENCE, head)
+    assessment = Assessment(
+        Status.CHECKING,
+        head,
+        streak=_streak(evidence, head),
+        streak_needed=luck.streak_needed(evidence, setting.base_streak),
+    )
+    if evidence.bad:
+        _judge_fix(assessment, evidence, setting, head)
+    else:
+        assessment.wanted = _search(evidence, setting, head) or _streak_run(assessment, head)
+        assessment.status = Status.CHECKING if assessment.wanted else Status.NEVER_FAILED
+    return assessment
+
+
+def _judge_failure(evidence: Evidence, head: int) -> Assessment:
+    _, first_bad = bisection.latest_stretch(evidence)
+    if any(evidence.tallies[position].repeat_failures for position in evidence.above(first_bad - 1)):
+        return Assessment(Status.FAILING, head, confirmed=True)
+    tally = evidence.tallies[head]
+    tries = luck.tries_for_failures(evidence, tally, 1, luck.MOST_TRIES)
+    can_try = tries > 0 and tally.latest is not Seen.INCONCLUSIVE
+    return Assessment(Status.FAILING, head, wanted=Want(Purpose.CONFIRM, head, tries) if can_try else None)
+
+
+def _judge_fix(assessment: Assessment, evidence: Evidence, setting: Setting, head: int) -> None:
+    """Cheap doubts first: is the pass luck, did the machine change, where is the fix, how often did it fail before?"""
+    runnable = (at for at in reversed(evidence.bad) if evidence.tallies[at].latest is not Seen.INCONCLUSIVE)
+    control = next(runnable, None)
+    assessment.control = evidence.bad[-1] if control is None else control
+    if control is None:
+        assessment.status = Status.NO_CONTROL
+        return
+    tally, patience = evidence.tallies[control], luck.patience(evidence)
+    if tally.misses >= patience:
+        assessment.status = Status.CONTROL_PASSED
+        return
+
+    def control_run(failures: int = 1) -> Want:
+        return Want(Purpose.CONTROL, control, luck.tries_for_failures(evidence, tally, failures, patience))
+
+    since = [evidence.tallies[at] for at in evidence.above(evidence.bad[-1]) if evidence.tallies[at].passes]
+    failed_since_first_pass = tally.failed_at > min(later.first_passed_at for later in since)
+    if want := _streak_run(assessment, head):
+        assessment.wanted = want
+    elif not failed_since_first_pass or (tally.misses and not luck.is_flaky(evidence)):
+        assessment.wanted = control_run()
+    elif isinstance(fix := bisection.find_fix(evidence, setting, head), Want):
+        assessment.wanted = fix
+    elif tally.repeat_failures < luck.FAILURES_TO_MEASURE:
+        assessment.wanted = control_run(luck.FAILURES_TO_MEASURE - tally.repeat_failures)
+    else:
+        assessment.status, assessment.fixed = Status.FIXED, fix
+        if not evidence.tallies[head].streak:
+            assessment.closing_run = Want(Purpose.STREAK, head)
+        elif tally.failed_at < max(later.last_passed_at for later in since):
+            assessment.closing_run = control_run()
+
+
+def _streak(evidence: Evidence, head: int) -> int:
+    """Independent passes on the newest revisions, back to the last failure of any kind."""
+    streak = evidence.tallies[head].streak
+    if evidence.tallies[head].other_failures:
+        return streak
+    for position in reversed(evidence.below(head)):
+        tally = evidence.tallies[position]
+        if tally.failures or tally.other_failures:
+            break
+        streak += tally.streak
+    return streak
+
+
+def _streak_run(assessment: Assessment, head: int) -> Want | None:
+    missing = assessment.streak_needed - assessment.streak
+    # Small batches at first: a flaky case soon fails, and the rest of its batch is wasted.
+    return Want(Purpose.STREAK, head, min(missing, max(assessment.streak, 5))) if missing > 0 else None
+
+
+def _search(evidence: Evidence, setting: Setting, head: int) -> Want | None:
+    """Look for a revision that shows the bug, for a case that has never failed here."""
+    if want := _known_bad_run(evidence, setting):
+        return want
+    if not setting.search_probes:
+        return None
+    if setting.known_bad is not None:
+        tally = evidence.at(setting.known_bad)
+        if tally.latest is Seen.PASS and tally.misses < TRIES_ON_KNOWN_BAD:
+            tries = luck.tries_for_failures(evidence, tally, 1, TRIES_ON_KNOWN_BAD)
+            return Want(Purpose.SEARCH, setting.known_bad, tries)
+    if evidence.revisions_probed >= setting.search_probes:
+        return None
+    start = min(head, next((at for at in (setting.known_bad, setting.reported) if at is not None), head))
+    unusable = bisection.unusable(evidence, setting)
+    tried = sorted(at for at in unusable.union(evidence.positions) if at <= head)
+    position = probing.anywhere(start, tried, unusable, setting.built)
+    return None if position is None else Want(Purpose.SEARCH, position)
+
+
+def _known_bad_run(evidence: Evidence, setting: Setting) -> Want | None:
+    position = setting.known_bad
+    if position is None or position in evidence.tallies or position in setting.unbuildable:
+        return None
+    return Want(Purpose.SEARCH, position)
+
+
+def _look_back(assessment: Assessment, evidence: Evidence, setting: Setting) -> None:
+    """With nothing more urgent to run, find out when the failures began."""
+    assessment.wanted = _known_bad_run(evidence, setting)
+    if assessment.wanted or not evidence.bad or not (assessment.confirmed or assessment.status is Status.FIXED):
+        return
+    found = bisection.find_break(evidence, setting)
+    if isinstance(found, Span):
+        assessment.broken = found
+    else:
+        assessment.wanted = found
+
+
+def _keep_within_budgets(assessment: Assessment, evidence: Evidence, setting: Setting) -> None:
+    want = assessment.wanted
+    if want is None:
+        return
+    seconds_left = setting.budget_seconds - evidence.extra_seconds
+    if seconds_left <= 0:
+        refusal = Status.OVER_BUDGET
+    elif want.purpose in PROBES and not setting.may_build and want.position not in setting.built:
+        refusal = Status.AWAITING_BUILDS
+    else:
+        affordable = int(seconds_left / evidence.seconds_per_run) if evidence.seconds_per_run else want.runs
+        assessment.wanted = want._replace(runs=max(1, min(want.runs, affordable, LARGEST_BATCH)))
+        return
+    assessment.wanted = None
+    if assessment.status is Status.CHECKING:
+        assessment.status = refusal

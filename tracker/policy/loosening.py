@@ -1,0 +1,46 @@
+"""Whether a commit may have loosened a test rather than fixed the code."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from posixpath import normpath
+
+DEFAULT_TEST_PATHS = ("test*/", "docs/", ".github/", "*.md")
+PROSE = ("*.md", "*.rst", "docs/")
+
+
+def doubt(commits: Sequence[Sequence[str]], test_paths: Sequence[str], command: str = "") -> str:
+    """Why not to trust a fix, given the files changed by each commit that may be it. Nothing if there is no reason."""
+    changed = [path for paths in commits for path in paths]
+    if named := next((path for path in changed if is_named(path, command)), None):
+        return f"changed {named}, which the command names"
+    if not changed:
+        return "changed no files"
+    suspects = [paths for paths in commits if not _all_match(paths, PROSE)]
+    if _all_match(changed, test_paths) or any(_all_match(paths, test_paths) for paths in suspects):
+        return "changed only tests, docs or CI files"
+    return ""
+
+
+def matches(path: str, pattern: str) -> bool:
+    """As in .gitignore: a trailing slash means a folder, and a pattern with no other slash fits at any depth."""
+    folders_only, pattern = pattern.endswith("/"), pattern.rstrip("/")
+    parts = path.split("/")[: -1 if folders_only else None]
+    if "/" not in pattern:
+        return any(fnmatchcase(part, pattern) for part in parts)
+    return any(fnmatchcase("/".join(parts[: end + 1]), pattern.lstrip("/")) for end in range(len(parts)))
+
+
+def is_named(path: str, command: str) -> bool:
+    for word in re.split(r"""[\s'"`;&|<>()=:,]+""", re.sub(r"\$\{?PWD\}?/|\$\(pwd\)/", "", command)):
+        name = re.sub(r"^(\.\./)+", "", normpath(word))
+        module = name.replace(".", "/")
+        for form in (name, f"{module}.py", f"{module}/__main__.py"):
+            # The command may have changed folder first.
+            if fnmatchcase(path, form) or fnmatchcase(path, f"*/{form}"):
+                return True
+    return False
+
+
+def _all_match(paths: Sequence[str], patterns: Sequence[str]) -> bool:
+    return all(any(matches(path, pattern) for pattern in patterns) for path in paths)

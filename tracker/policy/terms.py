@@ -1,0 +1,87 @@
+"""What an assessment is given besides the evidence, and what it answers."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from tracker.policy.luck import BASE_STREAK
+
+
+class Purpose(StrEnum):
+    """Why a run is made."""
+
+    REQUESTED = "requested"  # by a person
+    HEAD = "head"
+    CONFIRM = "confirm"  # that a failure happens again in a fresh process
+    STREAK = "streak"
+    CONTROL = "control"
+    BISECT = "bisect"
+    SEARCH = "search"  # for any revision that fails
+
+
+ROUTINE = frozenset({Purpose.REQUESTED, Purpose.HEAD})  # these cost nothing of the time budget
+PROBES = frozenset({Purpose.BISECT, Purpose.SEARCH})
+
+
+class Want(NamedTuple):
+    purpose: Purpose
+    position: int
+    runs: int = 1
+
+
+class Span(NamedTuple):
+    """The revisions among which a change lies, both ends included. They differ when some could not be tested."""
+
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    tip: int
+    built: Sequence[int] = ()  # ascending; probing these is cheap
+    unbuildable: Set[int] = frozenset()
+    may_build: bool = True  # False once the day's build budget is spent
+    outrun: bool = False  # pushes come faster than the runners test them
+    known_bad: int | None = None
+    reported: int | None = None  # the tip on the day of the report
+    search_probes: int = 12
+    base_streak: int = BASE_STREAK
+    budget_seconds: float = 3600.0
+
+
+class Status(StrEnum):
+    UNTESTED = "untested"
+    NO_EVIDENCE = "no_evidence"
+    FAILING = "failing"
+    FAILING_DIFFERENTLY = "failing_differently"
+    # All that follow pass at the head.
+    CHECKING = "checking"
+    AWAITING_BUILDS = "awaiting_builds"
+    OVER_BUDGET = "over_budget"
+    CONTROL_PASSED = "control_passed"
+    NO_CONTROL = "no_control"
+    NEVER_FAILED = "never_failed"
+    FIXED = "fixed"
+
+
+PASSING = frozenset(Status) - {Status.UNTESTED, Status.NO_EVIDENCE, Status.FAILING, Status.FAILING_DIFFERENTLY}
+
+
+@dataclass(slots=True)
+class Assessment:
+    """Where one case stands on one environment."""
+
+    status: Status
+    head: int | None = None
+    tip_run: Want | None = None  # the newest revision has yet to be tested
+    behind: bool = False  # nothing should be decided until it has been
+    wanted: Want | None = None
+    closing_run: Want | None = None  # worth making only when nothing else keeps the issue open
+    confirmed: bool = False  # the failure at the head has been seen again in a fresh process
+    control: int | None = None
+    fixed: Span | None = None
+    broken: Span | None = None
+    streak: int = 0
+    streak_needed: int = 0
