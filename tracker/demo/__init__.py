@@ -1,0 +1,1 @@
+"""The demo: real ONNX Runtime bugs, followed across real releases."""
