@@ -170,7 +170,7 @@ def test_a_meaningless_tolerance_is_refused(rtol):
 
 
 def test_large_arrays_are_not_copied():
-    actual, expected = np.ones((2000, 1000), np.float32).T, np.zeros((1000, 2000), np.float32)
+    actual, expected = np.ones((4000, 2000), np.float32).T, np.zeros((2000, 4000), np.float32)
     tracemalloc.start()
     try:
         assert figures(actual, expected)["mismatched"] == actual.size

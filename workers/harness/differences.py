@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
-BLOCK = 16384
+BLOCK = 65536
 WORST = 10
 
 
@@ -65,6 +65,14 @@ def _blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int,
         start += len(got)
 
 
+def _aligned_rows(count: int, length: int) -> Array:
+    """Rows of float64. Long ones start on a cache line, where vector instructions are fastest."""
+    if length < BLOCK:
+        return np.empty((count, length))
+    memory = np.empty(count * length + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: count * length].reshape(count, length)
+
+
 def _as_str(value: Any) -> Any:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
@@ -77,6 +85,8 @@ class _Tally:
         self.max_rel = -math.inf  # until an expected value is not zero
         self.rms_over_total = 0.0
         self.worst: list[tuple[float, int]] = []  # tolerance used and position
+        # Reused, since malloc may hand a freed block back to the system and fault it in again, which triples the time.
+        self._diff, self._size, self._ratio = _aligned_rows(3, min(total, BLOCK))
 
     def add_objects(self, start: int, actual: Array, expected: Array) -> None:
         wrong = np.array([_as_str(got) != _as_str(wanted) for got, wanted in zip(actual, expected)], dtype=bool)
@@ -91,7 +101,9 @@ class _Tally:
         self._add(start, diff, float(diff.max()), np.abs(expected.astype(np.float64)))
 
     def add_floats(self, start: int, actual: Array, expected: Array) -> None:
-        diff, size = np.abs(actual - expected), np.abs(expected)
+        diff, size = self._diff[: len(actual)], self._size[: len(actual)]
+        np.abs(np.subtract(actual, expected, out=diff if actual.dtype == diff.dtype else None), out=diff)
+        np.abs(expected, out=size)
         peak = float(diff.max())
         if math.isfinite(peak):
             self.finite += len(diff)
@@ -110,7 +122,7 @@ class _Tally:
         """Count one block from |actual - expected|, its largest value, |expected| and its wrong NaNs and infinities."""
         self.max_abs = max(self.max_abs, peak)
         self._add_squares(diff, peak)
-        ratio = diff / size
+        ratio = np.divide(diff, size, out=self._ratio[: len(diff)])
         relative = float(ratio.max())
         if not math.isfinite(relative):
             ratio[size == 0] = -math.inf
@@ -148,6 +160,9 @@ class _Tally:
                 return
             wrong = wrong & (ratio > self.worst[-1][0])
         positions = wrong.nonzero()[0]
+        if len(positions) > 100 * WORST:  # too many to sort
+            ranks = ratio[positions]
+            positions = positions[ranks >= np.partition(ranks, -WORST)[-WORST]]
         positions = positions[(-ratio[positions]).argsort(kind="stable")[:WORST]]
         self.worst += zip(ratio[positions].tolist(), (positions + start).tolist())
         self.worst = sorted(self.worst, key=lambda element: -element[0])[:WORST]
