@@ -1,0 +1,101 @@
+"""Undoes what terminals, CI systems, Markdown and JSON do to a log."""
+
+import html
+import re
+from collections import Counter
+
+ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|x1b|033|[nrt"'\\/])""")
+ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "x1b": "\x1b", "033": "\x1b"}
+ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,6});")
+COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|_[^\x07\n]{0,60}\x07|\(B)")
+# A browser or an XML writer drops or replaces the escape character and leaves the rest.
+COLOUR_REMAINS = re.compile(r"(?:\^\[|#x1B|[\ufffd\u241b\u2190])?\[(?:\d{1,3};){0,5}\d{1,2}m(?![\]s])")
+BREAK_TAG = re.compile(r"<(?:br ?/?|/?(?:details|summary|pre|p|tr|li|div|blockquote)(?: [^<>\n]{0,200})?)>")
+INLINE_TAG = re.compile(r"</?(?:code|b|i|em|strong|span|td)(?: [^<>\n]{0,200})?>|<!\[CDATA\[|\]\]>")
+BOLD = re.compile(r"\*\*(?<![\w*)]\*\*)(\w[^*\n]{0,300})\*\*(?!\*)")
+MARKDOWN_ESCAPE = re.compile(r"\\([_*\[\]|#<>])")
+ODD_CHARACTERS = {"\ufeff": "", "\u200b": "", "\0": "", "\u2212": "-", "\u201c": '"', "\u201d": '"', "\u2026": "..."}
+
+TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+DAY = r"\d{4}[-/]\d\d[-/]\d\d"
+CI_STAMP = re.compile(rf"\[?{DAY}T{TIME}Z\]? ?")
+PREFIXES = (
+    rf"\[(?:{DAY}[T ])?{TIME}(?:Z|[+-]\d\d:?\d\d)?\]",
+    rf"(?:{DAY}[T ]|[A-Z][a-z][a-z] [ \d]\d )?{TIME}(?:Z|[+-]\d\d:?\d\d)?(?= |$)",
+    r"\d{1,5}:(?= |$)",  # ctest -V
+    r"#\d{1,3} \d+\.\d+(?= |$)",  # docker build
+    r"\[(?:rank\d+\]:|Step \d+/\d+\])",
+    r"##\[(?:error|warning)\]",
+    r">(?=[ >]|$)(?! {3}\S| {7})",  # a quote, but not pytest's mark on the failing line
+)
+PREFIX = re.compile(rf"\n(?: {{0,3}}(?:{'|'.join(PREFIXES)}) ?)+", re.MULTILINE)
+JOB_AND_STEP = re.compile(rf"\n[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t(?={DAY}T)")
+CELL_EDGES = re.compile(r"\n\| (?!test\S* \| )([^\n]*)\|(?=\n|$)")
+FULL_WIDTH_BY_DESIGN = re.compile(r"(?:[=_!-]{3}|%\]|_ _ ?|\S [=_])$")
+NEW_LINE = re.compile(r"E  |\[?\d{4}-\d\d-\d\dT|\d\d:\d\d:\d\d |\d+: |> |FAILED|={5}|-{5}|_{5}")
+
+
+def repair(text: str) -> str:
+    """The log as the tool printed it, as far as that can be told. Line breaks that were lost stay lost."""
+    text = _unescape_lines(text)
+    for _ in range(2):
+        if "&" in text:
+            text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    text = COLOUR.sub("", text)
+    if "[0m" in text or "[00m" in text:
+        text = COLOUR_REMAINS.sub("", text)
+    for odd, plain in ODD_CHARACTERS.items():
+        text = text.replace(odd, plain)
+    text = "\n" + unify_line_ends(text).replace("\xa0", " ")
+    text = INLINE_TAG.sub("", BREAK_TAG.sub("\n", text))
+    text = BOLD.sub(r"\1", text.replace("```", "\n").replace("`", ""))
+    if "\\_" in text or "\\|" in text:
+        text = MARKDOWN_ESCAPE.sub(r"\1", text)
+    if "\t" in text:
+        text = JOB_AND_STEP.sub("\n", text)
+    text = PREFIX.sub("\n", CELL_EDGES.sub(r"\n\1", text))
+    if "Z " in text or "Z]" in text:
+        # A stamp in the middle of a line shows where a lost line break was.
+        text = PREFIX.sub("\n", CI_STAMP.sub("\n", text))
+    return text
+
+
+def unify_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def unwrapped(text: str) -> str | None:
+    """The text with lines rejoined, if it may have been cut at a fixed column."""
+    lines = unify_line_ends(text).split("\n")
+    width = max(map(len, lines))
+    if not 40 <= width <= 250:
+        return None
+    cut = [
+        len(line) == width and not FULL_WIDTH_BY_DESIGN.search(line[-4:]) and not NEW_LINE.match(following)
+        for line, following in zip(lines, [*lines[1:], "====="], strict=True)
+    ]
+    distinct = Counter(line for line, is_cut in zip(lines, cut, strict=True) if is_cut)
+    if len(distinct) < (1 if width % 20 == 0 or width in (72, 76, 132) else 3):
+        return None
+    return "".join(line if is_cut else line + "\n" for line, is_cut in zip(lines, cut, strict=True))
+
+
+def _unescape_lines(text: str) -> str:
+    """Expand the lines that hold a whole log as a JSON or Python string, or as a workflow annotation."""
+    if "%0A" in text:
+        text = text.replace("%0D", "").replace("%0A", "\n").replace("%25", "%")
+    if "\\n" not in text:
+        return text
+    return "\n".join(ESCAPE.sub(_unescape, line) if _is_escaped(line) else line for line in text.split("\n"))
+
+
+def _is_escaped(line: str) -> bool:
+    is_windows_path = ":\\" in line and ":\\\\" not in line and ":\\n" not in line
+    return line.count("\\n") > (4 if is_windows_path else 0 if line.endswith(("\\n", '\\n"')) else 1)
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    code = escape[1]
+    if code[0] != "u":
+        return ESCAPED.get(code, code)
+    return chr(int(code[1:], 16)).encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""How tools print a failure and its figures. Every module here is loaded."""

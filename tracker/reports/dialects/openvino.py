@@ -1,0 +1,39 @@
+"""OpenVINO's functional tests."""
+
+from tracker.reports.ledger import Ledger
+from tracker.reports.rules import ABS, ATOL, MISMATCHED, NUMBER, REL, RTOL, Hit, rule
+from tracker.reports.sections import Sign
+
+COORDINATE = r" coordinate \d{1,18}; "
+
+
+@rule(
+    " Diff: ",
+    after=rf"{ABS} calculated_abs_threshold: {NUMBER} abs_threshold: {ATOL} rel_threshold: {RTOL}",
+    alarms=("calculated_abs_threshold",),
+)
+@rule(
+    "abs_max: ",
+    after=rf"{ABS}{COORDINATE}abs errors count {MISMATCHED}; abs mean {NUMBER}; abs threshold {ATOL}"
+    rf"(?: rel_max: {REL}{COORDINATE}rel errors count \d{{1,18}}; rel mean {NUMBER}; rel threshold {RTOL})?",
+)
+@rule(
+    "Relative comparison of values expected: ",
+    after=rf"{NUMBER} and actual: {NUMBER} at index \d{{1,18}} with threshold {RTOL}",
+)
+@rule(
+    "Absolute comparison of values expected: ",
+    after=rf"{NUMBER} and actual: {NUMBER} at index \d{{1,18}} with absolute threshold {ATOL}",
+)
+def values_differ(hit: Hit, ledger: Ledger) -> None:
+    ledger.mismatch(hit.figures)
+
+
+@rule("[ COMPARATION ] COMPARATION IS FAILED", alarms=("FAIL",))
+def comparison_failed(_: Hit, ledger: Ledger) -> None:
+    ledger.found(Sign.MISMATCH)
+
+
+@rule("Expected and actual shape are different")
+def shapes(_: Hit, ledger: Ledger) -> None:
+    ledger.found(Sign.SHAPE)

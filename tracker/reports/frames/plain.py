@@ -1,0 +1,95 @@
+"""What a script with no test runner prints to say that it failed, or did not run."""
+
+import re
+
+from tracker.reports.ledger import Ledger
+from tracker.reports.rules import Hit, rule
+from tracker.reports.sections import Sign
+
+# "[tag] ", "WARNING: ", "*** " or "test_x: " may stand before the word.
+LEAD = re.compile(r"\W*(?:\[[^\]]*\]\W*|[\w./-]+(?:: | \.\.\. | - )){0,3}")
+NONE_BEFORE = re.compile(
+    r"(?i)(?:(?<![\w.])(?<![:=#] )(?:0|no|none|not|never|zero|expected(?: to)?)(?: tests?| checks?| cases?)?) $"
+)
+NONE_AFTER = re.compile(
+    r"(?i)(?: (?:tests?|checks?|cases?|count))?\W{0,4}(?:0(?![\w.])|none\b|false\b|\[\])| as expected"
+)
+SUBJECT = r"(?i:tests?|checks?|cases?|verification|validation|comparison|accuracy|assertion|result|status|outcome):? "
+FAILED = ("failed", "Failed", "fail", "Fail", "failure", "Failure")
+SKIPPED = ("SKIP", "Skip", "skip")
+
+
+def _is_word(hit: Hit, _: Ledger | None = None) -> bool:
+    joined = re.search(r"(?:[\w/]|\w[-.=])$", hit.word_before) and not re.search(
+        r"(?i)(?:result|status)=$", hit.word_before
+    )
+    return not (joined or NONE_BEFORE.search(hit.line_before) or NONE_AFTER.match(hit.line_after))
+
+
+def _leads_line(hit: Hit, _: Ledger) -> bool:
+    return _is_word(hit) and bool(LEAD.fullmatch(hit.line_before[-120:]))
+
+
+@rule("FAIL", "MISMATCH", after=r"(?:ED|URE|S)?(?![\w/]|[-.]\w)", output_only=True, when=_is_word)
+@rule(*FAILED, after=r"\b", before=rf"\b{SUBJECT}(?:[\w.\[\]-]*[_\d][\w.\[\]-]* )?", output_only=True, when=_is_word)
+@rule(*FAILED, after=r"s?\b(?! to)", before=r"(?<![\w.])(?<![:=] )[1-9]\d* ", output_only=True, when=_is_word)
+@rule(*FAILED, after=r"(?:s?[:=] ?[1-9]\d{0,9}(?![\w.]))", output_only=True, when=_is_word)
+@rule(
+    *FAILED,
+    after=r"\b",
+    output_only=True,
+    when=lambda hit, ledger: _leads_line(hit, ledger) and re.match(r"[.!\]]*$|[:\]] ", hit.line_after),
+)
+@rule("not ok ", after=r"\d", output_only=True, when=lambda hit, _: not hit.line_before)
+@rule(
+    "Outputs do not match",
+    "Results do not match",
+    "Mismatch found",
+    "Mismatch detected",
+    output_only=True,
+    when=_leads_line,
+)
+def announced(hit: Hit, ledger: Ledger) -> None:
+    line = hit.line_before + hit.sentence
+    is_about_numbers = re.search(r"(?i)match|toleran|diff|accura|allclose", line)
+    if not ledger.section.evidence and not ledger.section.verdict:
+        ledger.found(Sign.MISMATCH if is_about_numbers else Sign.ERROR, line)
+    ledger.section.announced = True
+
+
+@rule(
+    *SKIPPED, after=r"(?i:ped|ping)?(?![\w/]|[-.]\w)", output_only=True, when=lambda hit, ledger: _is_skip(hit, ledger)
+)
+@rule("XFAIL", "UNSUPPORTED", "NOT RUN", after=r"(?:ED)?\b", output_only=True, when=_leads_line)
+@rule(
+    "o tests ",
+    "o test cases ",
+    after=r"(?:were )?(?:ran|run|found|to run|collected|matched|executed)",
+    before=r"\b[Nn]",
+    output_only=True,
+)
+@rule(
+    "0 tests ",
+    "0 test cases ",
+    after=r"(?:were )?(?:ran|run|found|passed|collected|executed)",
+    before=r"(?<![\w.])",
+    output_only=True,
+)
+@rule("Ran 0 tests", "Running 0 tests", "ran 0 tests", "running 0 tests", output_only=True)
+def did_not_run(hit: Hit, ledger: Ledger) -> None:
+    if not ledger.section.excused and len(ledger.doubts) < 1000:
+        ledger.doubts[f"the output says: {hit.line_before}{hit.sentence}"] = None
+
+
+def _is_skip(hit: Hit, ledger: Ledger) -> bool:
+    """Compilers and build tools skip things too ("Skipping fusion of x"), so the line must be about the test."""
+    line = f"{hit.line_before}{hit.sentence}"
+    if not _is_word(hit) or line.startswith("-- "):
+        return False
+    ends_there = re.match(r"[.!\])]*$|[:,\]]| [(-]| because| due| as | since", hit.line_after)
+    is_about_test = re.search(
+        r"(?i)(?<![a-z])(?:tests?|check|verif\w+|comparison|gpu|cuda|rocm|device|requires?)(?![a-z])", line
+    )
+    return bool(
+        hit.text.isupper() or is_about_test or (ends_there and (_leads_line(hit, ledger) or hit.text.endswith("ing")))
+    )

@@ -1,0 +1,101 @@
+"""The ways in: a file, bytes, text, or the output of a reproducer."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tracker.errors import UserError
+from tracker.reports.heading import read_heading
+from tracker.reports.ledger import Ledger
+from tracker.reports.results import Failure, Figures, Reading, Report
+from tracker.reports.scanner import scan
+from tracker.reports.sections import Role
+from tracker.reports.settle import settle
+from tracker.reports.sources import PIECE_BYTES, Source, refuse_if_too_large, within_xml_limits
+
+HEADING_CHARS = 64 * 1024
+
+
+def read_file(path: Path) -> Report:
+    try:
+        with path.open("rb") as stream:
+            return _report(Source(stream if stream.seekable() else io.BytesIO(stream.read())))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def read_bytes(data: bytes) -> Report:
+    return _report(Source(io.BytesIO(data)))
+
+
+def read_text(text: str) -> Report:
+    refuse_if_too_large(len(text))
+    return _report(within_xml_limits(_pieces(text)))
+
+
+def decode(data: bytes) -> str:
+    """The original text, unpacked and decoded but not repaired."""
+    return "".join(Source(io.BytesIO(data)))
+
+
+def read_output(text: str) -> Reading:
+    """Read what a reproducer printed. In doubt, this says that it did not pass."""
+    try:
+        ledger = scan(_pieces(text), own_output=True)
+    except UserError as error:
+        return Reading([Failure(test=None, kind="error", message=str(error))])
+    failures, passed, skipped = settle(ledger)
+    counts = _counts(ledger)
+    if counts["failed"] and not failures:
+        failures = [Failure(test=None, kind="error", message=f"The summary counts {counts['failed']} failed.")]
+    return Reading(
+        failures=failures,
+        nothing_ran="" if failures else _why_nothing_ran(ledger, any_passed=bool(passed), any_skipped=bool(skipped)),
+        tests_run=counts["passed"] + counts["failed"] if ledger.counts else None,
+        tests_passed=counts["passed"] if ledger.counts else None,
+        tests_skipped=max(sum(each["skipped"] for each in ledger.counts.values()), len(skipped), len(ledger.doubts)),
+        figures=Figures(**ledger.measured) if ledger.measured and not failures else None,
+    )
+
+
+def _pieces(text: str) -> Iterator[str]:
+    for start in range(0, len(text), PIECE_BYTES):
+        # A lone surrogate can be neither searched nor stored.
+        yield text[start : start + PIECE_BYTES].encode(errors="replace").decode()
+
+
+def _report(pieces: Iterable[str]) -> Report:
+    head = ""
+
+    def keeping_head() -> Iterator[str]:
+        nonlocal head
+        for piece in pieces:
+            head += piece[: HEADING_CHARS - len(head)]
+            yield piece
+
+    failures, passed, skipped = settle(scan(keeping_head()))
+    return Report(failures, passed, skipped, *read_heading(head))
+
+
+def _counts(ledger: Ledger) -> Counter[str]:
+    total = sum(ledger.counts.values(), Counter[str]())
+    if "ctest" not in ledger.counts or "ctest -V" in ledger.flags:
+        return total
+    # ctest shows the counts of the programs that it runs only when they fail, which would make a fix look like a loss.
+    return ledger.counts["ctest"] if ledger.counts["ctest"]["failed"] or not total["failed"] else total
+
+
+def _why_nothing_ran(ledger: Ledger, *, any_passed: bool, any_skipped: bool) -> str:
+    for frame, counts in ledger.counts.items():
+        if not counts["passed"]:
+            return f"{frame} skipped every test" if counts["skipped"] else f"{frame} ran no tests"
+    if ledger.section.role is Role.RUNNING and ledger.section.name and ledger.section.frame not in ledger.counts:
+        return f"{ledger.section.name.spellings()[0]} started and never finished"
+    if "interrupted" in ledger.flags:
+        return "the test run never finished"
+    if ledger.counts:
+        return ""
+    if any_skipped and not any_passed:
+        return "every test was skipped"
+    return next(iter(ledger.doubts), "")
