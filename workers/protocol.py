@@ -89,6 +89,7 @@ class Batch(Message):
     source: Source
     environment: Environment
     jobs: list[Job]
+    control: bool = False  # the revision serves as a control, so its build is among the last to be evicted
 
 
 class ReproducerQuery(Message):

@@ -1,0 +1,82 @@
+"""Builds a commit with the project's own command."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from workers.builds.mirrors import Mirrors
+from workers.builds.pristine import restore
+from workers.builds.recipe import Build, Recipe
+from workers.cache import key, lock, remove
+from workers.errors import BuildError
+from workers.limits import build_seconds
+from workers.logs import last_line
+from workers.processes import run_to_end
+
+COMPILERS = ("cc", "c++", "hipcc", "nvcc")
+COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+
+
+class GitRecipe(Recipe):
+    def name(self) -> str:
+        return f"git-{key(self._lineage(), self.order.source.revision)}"
+
+    def make(self, build: Build) -> str:
+        self._check_out(build.checkout)
+        build.prefix.mkdir()
+        log = self._run_command(build) if self.order.source.build_command else ""
+        restore(build.pristine, build.checkout)
+        return log
+
+    def _run_command(self, build: Build) -> str:
+        with self._build_tree() as tree:
+            argv = ["/bin/sh", "-c", self.order.source.build_command]
+            variables = {**build.variables, "ALLCLOSE_BUILD_TREE": str(tree)}
+            command = run_to_end(argv, build.checkout, variables, self.order.cancelled, build_seconds())
+            if command.status is None or command.status > 128:
+                remove(tree)  # it may hold half-written files that look up to date
+        if command.status != 0:
+            ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
+            raise BuildError(f"The build {ending}: {last_line(command.output)}".removesuffix(": "), command.output)
+        return command.output
+
+    @contextmanager
+    def _build_tree(self) -> Iterator[Path]:
+        """A second checkout that outlives the build, moved from commit to commit, with its untracked files kept.
+
+        Between builds it lies under another name. So a run that reaches into it finds nothing, rather than another
+        revision's binaries, and a tree found under the working name was interrupted.
+        """
+        order = self.order
+        with (
+            order.cache.use(f"tree-{self._lineage()}", order.cancelled) as entry,
+            lock(entry.lock_file("build"), order.cancelled),
+        ):
+            tree, resting = entry.folder / "tree", entry.folder / "resting"
+            remove(tree)
+            if resting.exists():
+                resting.rename(tree)
+            self._check_out(tree)
+            yield tree
+            if tree.exists():
+                tree.rename(resting)
+            entry.seal()
+
+    def _check_out(self, target: Path) -> None:
+        source = self.order.source
+        mirrors = Mirrors(self.order.home / "mirrors", self.order.cancelled)
+        mirrors.check_out(source.location, source.revision, source.ref, target)
+
+    def _lineage(self) -> str:
+        """All that a build depends on, but for the commit."""
+        source, interpreter, variables = self.order.source, self.order.interpreter, self.order.inherited
+        if not source.build_command:
+            return key(source.location)
+        named = [variables.get(name, "") for name in COMPILER_VARIABLES]
+        programs = [shutil.which(name, path=variables.get("PATH")) for name in (*COMPILERS, *named[:2]) if name]
+        found = [Path(os.path.realpath(program)) for program in programs if program]
+        toolchain = [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in found]
+        python = (str(interpreter.path.parent), interpreter.version)
+        return key(source.location, source.build_command, *python, *named, *toolchain)

@@ -1,0 +1,109 @@
+"""Checks out commits, with their submodules, from one local mirror per URL."""
+
+import os
+import re
+from pathlib import Path
+from threading import Event
+
+from workers.cache import key, lock, remove
+from workers.errors import InconclusiveError
+from workers.processes import Finished, run_to_end
+from workers.variables import inherited_variables
+
+GIT_SECONDS = 3600
+NEVER_PROMPT = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+SETTINGS = (
+    "gc.auto=0",  # checkouts borrow the mirror's objects, and a force-pushed commit may still be a control
+    "maintenance.auto=false",
+    "fetch.unpackLimit=1",  # a pack arrives whole or not at all
+    "core.hooksPath=/dev/null",
+    "protocol.ext.allow=never",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
+)
+CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+class Mirrors:
+    def __init__(self, folder: Path, cancelled: Event) -> None:
+        self._folder = folder
+        self._cancelled = cancelled
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def check_out(self, url: str, commit: str, ref: str, target: Path) -> None:
+        """If `target` holds another commit, only the files that differ are written."""
+        if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
+            raise InconclusiveError(f"{commit!r} is not a full commit id.")
+        url = url if ":" in url.partition("/")[0] else str(Path(url).expanduser().absolute())
+        mirror = self._fetch(url, commit, ref)
+        if not (target / ".git").exists():
+            self._require(self._folder, "clone", "--quiet", "--shared", "--no-checkout", "--", mirror, target)
+        self._require(target, "checkout", "--quiet", "--force", "--detach", commit)
+        for path, submodule_url in self._submodules(target):
+            mode, _, pinned, *_ = [*self._require(target, "ls-tree", commit, "--", path).split(), "", "", ""]
+            if mode == "160000":
+                self.check_out(_resolve(url, submodule_url), pinned, "", target / path)
+
+    def _fetch(self, url: str, commit: str, ref: str) -> Path:
+        mirror = self._folder / key(url)
+        with lock(mirror.with_suffix(".lock"), self._cancelled):
+            if not mirror.exists():
+                remove(draft := mirror.with_suffix(".new"))
+                algorithm = "sha1" if len(commit) == 40 else "sha256"
+                self._require(self._folder, "init", "--quiet", "--bare", f"--object-format={algorithm}", draft)
+                draft.rename(mirror)
+            elif self._has(mirror, commit):
+                return mirror
+            for left_by_a_kill in mirror.rglob("*.lock"):
+                left_by_a_kill.unlink()
+            # The ref may have moved since, and not every server hands out a commit by its id.
+            refspecs = [f"+{name}:refs/heads/{key(name)}" for name in (ref, commit) if name]
+            for refspec in (*refspecs, "+refs/heads/*:refs/upstream/*"):
+                options = ("--quiet", "--force", "--prune", "--update-shallow", "--no-recurse-submodules")
+                fetch = self._git(mirror, "fetch", *options, "--", url, refspec)
+                if self._has(mirror, commit):
+                    return mirror
+        problem = _first_line(fetch.output) or "the repository does not have it"
+        raise InconclusiveError(f"Could not fetch {commit[:10]} from {CREDENTIALS.sub('', url)}: {problem}")
+
+    def _has(self, mirror: Path, commit: str) -> bool:
+        return self._git(mirror, "cat-file", "-e", f"{commit}^{{commit}}").status == 0
+
+    def _submodules(self, checkout: Path) -> list[tuple[str, str]]:
+        if not (checkout / ".gitmodules").is_file():
+            return []
+        listing = self._require(checkout, "config", "--file", ".gitmodules", "--list")
+        modules: dict[str, dict[str, str]] = {}
+        for name, field, value in re.findall(r"^submodule\.(.*?)\.(path|url|update)=(.*)$", listing, re.MULTILINE):
+            modules.setdefault(name, {})[field] = value
+        wanted = [module for module in modules.values() if module.get("update") != "none"]
+        return [(module["path"].rstrip("/"), module["url"]) for module in wanted if {"path", "url"} <= module.keys()]
+
+    def _require(self, folder: Path, *arguments: str | Path) -> str:
+        git = self._git(folder, *arguments)
+        if git.status != 0:
+            raise InconclusiveError(f"git {arguments[0]} failed: {_first_line(git.output)}", git.output)
+        return git.output
+
+    def _git(self, folder: Path, *arguments: str | Path) -> Finished:
+        settings = [part for setting in SETTINGS for part in ("-c", setting)]
+        helpers = {name: os.environ[name] for name in ("GH_TOKEN", "GITHUB_TOKEN") if name in os.environ}
+        variables = {**inherited_variables(), **helpers, **NEVER_PROMPT, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+        git = run_to_end(["git", *settings, *arguments], folder, variables, self._cancelled, GIT_SECONDS)
+        return git if git.status == 0 else Finished(git.status, CREDENTIALS.sub("", git.output))
+
+
+def _resolve(parent: str, url: str) -> str:
+    """A submodule's URL may be relative to its parent's."""
+    if not url.startswith(("./", "../")):
+        return url
+    base = parent.rstrip("/")
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == "..":
+            base = re.sub(r"/[^/]*$|(?<=:)[^/:]*$", "", base, count=1)
+    return base + url if base.endswith(":") else f"{base}/{url}"
+
+
+def _first_line(output: str) -> str:
+    return output.strip().partition("\n")[0]

@@ -1,0 +1,112 @@
+"""What git and PyPI builds have in common."""
+
+import os
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from workers.cache import Cache, Entry, lock
+from workers.errors import BuildError, InconclusiveError
+from workers.faults import machine_fault
+from workers.interpreters import Interpreter
+from workers.protocol import BuildReport, Environment, Source
+
+
+@dataclass(frozen=True)
+class Order:
+    source: Source
+    environment: Environment
+    interpreter: Interpreter
+    inherited: Mapping[str, str]
+    home: Path
+    cache: Cache
+    cancelled: Event
+
+
+@dataclass(frozen=True)
+class Build:
+    entry: Entry
+    interpreter: Interpreter
+    variables: dict[str, str]
+
+    @property
+    def checkout(self) -> Path:
+        return self.entry.folder / "checkout"
+
+    @property
+    def prefix(self) -> Path:
+        return self.entry.folder / "prefix"
+
+    @property
+    def pristine(self) -> Path:
+        """A copy of the checkout as the build left it."""
+        return self.entry.folder / "pristine"
+
+
+class Recipe(ABC):
+    counts_linked_files = True
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+
+    @abstractmethod
+    def name(self) -> str:
+        """Differs whenever the build's products may."""
+
+    @abstractmethod
+    def make(self, build: Build) -> str:
+        """Fills the checkout, its pristine copy and the prefix, and returns the log."""
+
+    def interpreter(self, entry: Entry) -> Interpreter:
+        return self.order.interpreter
+
+    @contextmanager
+    def built(self, control: bool) -> Iterator[tuple[Build, BuildReport]]:
+        order = self.order
+        with order.cache.use(self.name(), order.cancelled) as entry:
+            build, log = self._describe(entry), entry.folder / "build.log"
+            started = time.monotonic()
+            with lock(entry.lock_file("build"), order.cancelled):
+                cached = entry.is_complete()
+                if not cached:
+                    entry.clear()
+                    order.cache.evict()
+                    entry.folder.mkdir()
+                    log.write_text(self._make_or_clear(build), encoding="utf-8")
+                    entry.seal(self.counts_linked_files)
+                    order.cache.evict()
+            entry.touch(favoured=control)
+            seconds = 0.0 if cached else time.monotonic() - started
+            yield build, BuildReport(succeeded=True, cached=cached, log=log.read_text("utf-8"), seconds=seconds)
+
+    def _make_or_clear(self, build: Build) -> str:
+        try:
+            return self.make(build)
+        except BuildError as error:
+            fault = machine_fault(error.log, build.entry.folder, died=False)
+            build.entry.clear()
+            if fault:
+                raise InconclusiveError(fault, error.log) from None
+            raise
+
+    def _describe(self, entry: Entry) -> Build:
+        interpreter = self.interpreter(entry)
+        build = Build(entry, interpreter, dict(self.order.inherited))
+        if interpreter.path != Path(sys.executable):
+            build.variables.pop("PYTHONPATH", None)  # it holds packages for the runner's Python
+        in_build = interpreter.path.is_relative_to(entry.folder)
+        first = [str(interpreter.path.parent)] if in_build else interpreter.search_path(self.order.home / "shims")
+        build.variables.update(
+            PATH=os.pathsep.join([*first, build.variables.get("PATH", os.defpath)]),
+            PWD=str(build.checkout),
+            ALLCLOSE_REVISION=self.order.source.revision,
+            ALLCLOSE_CHECKOUT=str(build.checkout),
+            ALLCLOSE_PREFIX=str(build.prefix),
+            ALLCLOSE_SEED="0",
+        )
+        return build

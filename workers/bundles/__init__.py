@@ -1,0 +1,123 @@
+"""Packs ONNX's test-data layout into the bytes of a reproducer: a zip that is the same whenever its content is."""
+
+import io
+import json
+import math
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from workers.bundles.files import BundleError, Files, archive_files, folder_files
+from workers.bundles.protos import normalize_value, read_model, read_value, value_kind
+from workers.harness.layout import MANIFEST, MODEL
+
+__all__ = ["BundleError", "OnnxBundle", "pack_onnx", "pack_onnx_archive"]
+
+SETTINGS = "data.json"
+
+
+@dataclass(frozen=True)
+class OnnxBundle:
+    content: bytes
+    rtol: float | None
+    atol: float | None
+    operators: list[str]
+
+
+def pack_onnx(folder: Path) -> OnnxBundle:
+    return _pack(folder_files(folder))
+
+
+def pack_onnx_archive(zip_bytes: bytes) -> OnnxBundle:
+    """The layout may lie at the top of the zip, or in a folder within it."""
+    return _pack(archive_files(zip_bytes))
+
+
+def _pack(files: Files) -> OnnxBundle:
+    model, operators = read_model(files, _model_name(files))
+    contents = {MODEL: model.SerializeToString(deterministic=True)}
+    folders = {match[1] for name in files.names if (match := re.match(r"(test_data_set_\d+)/", name))}
+    if not folders:
+        raise files.error("it has no test_data_set_0 folder with inputs and expected outputs")
+    data_sets = [_pack_data_set(files, folder, model.graph, contents) for folder in sorted(folders, key=_number)]
+    contents[MANIFEST] = json.dumps({"data_sets": data_sets}, indent=1).encode()
+    tolerances = _read_tolerances(files)
+    if tolerances:
+        contents[SETTINGS] = json.dumps(tolerances).encode()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:  # stored, since compressors differ from version to version
+        for name, content in sorted(contents.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            archive.writestr(entry, content)
+    return OnnxBundle(buffer.getvalue(), tolerances.get("rtol"), tolerances.get("atol"), operators)
+
+
+def _model_name(files: Files) -> str:
+    models = [name for name in files.names if name.endswith(".onnx") and "/" not in name]
+    if MODEL not in models and len(models) != 1:
+        raise files.error(f"it has no {MODEL}")
+    return MODEL if MODEL in models else models[0]
+
+
+def _pack_data_set(files: Files, folder: str, graph: onnx.GraphProto, contents: dict[str, bytes]) -> dict[str, Any]:
+    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    required = [value for value in graph.input if value.name not in constants]
+    inputs, outputs = _numbered(files, folder, "input"), _numbered(files, folder, "output")
+    if not outputs:
+        raise files.error(f"{folder} has no expected outputs (output_0.pb)")
+    fed = _by_name(files, inputs, list(graph.input), required)
+    if fed is None:
+        if len(inputs) not in (len(required), len(graph.input)):
+            raise files.error(f"the model takes {len(required)} inputs, but {folder} has {len(inputs)}")
+        fed = list(zip(inputs, required if len(inputs) == len(required) else graph.input, strict=True))
+    surplus = [onnx.ValueInfoProto(name=Path(name).stem) for name in outputs[len(graph.output) :]]
+    expected = _by_name(files, outputs, list(graph.output), list(graph.output))
+    expected = expected or list(zip(outputs, [*graph.output, *surplus], strict=False))
+
+    def pack(name: str, declared: onnx.ValueInfoProto) -> dict[str, str]:
+        kind = value_kind(files, declared)
+        contents[name] = normalize_value(files, name, read_value(files, name, kind)).SerializeToString()
+        return {"name": declared.name, "file": name, "kind": kind}
+
+    return {"name": folder, "inputs": [pack(*pair) for pair in fed], "outputs": [pack(*pair) for pair in expected]}
+
+
+def _by_name(
+    files: Files, names: list[str], declared: list[onnx.ValueInfoProto], required: list[onnx.ValueInfoProto]
+) -> list[tuple[str, onnx.ValueInfoProto]] | None:
+    """Pairs files with the model's values, in the model's order, if the tensors' own names settle it."""
+    if len(declared) < 2 or any(value_kind(files, value) != "tensor" for value in declared):
+        return None
+    named = {read_value(files, name, "tensor").name: name for name in names}
+    pairs = [(named[value.name], value) for value in declared if value.name in named]
+    return pairs if len(pairs) == len(names) and all(value.name in named for value in required) else None
+
+
+def _numbered(files: Files, folder: str, role: str) -> list[str]:
+    names = sorted((name for name in files.names if re.fullmatch(rf"{folder}/{role}_\d+\.pb", name)), key=_number)
+    for position, name in enumerate(names):
+        if _number(name) != position:
+            raise files.error(f"{folder} has no {role}_{position}.pb")
+    return names
+
+
+def _number(name: str) -> int:
+    return int(re.findall(r"\d+", name)[-1])
+
+
+def _read_tolerances(files: Files) -> dict[str, float]:
+    if SETTINGS not in files.names:
+        return {}
+    try:
+        settings = json.loads(files.read(SETTINGS))
+        tolerances = {name: float(settings[name]) for name in ("rtol", "atol") if settings.get(name) is not None}
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise files.error(f"{SETTINGS} is not a JSON object with numbers for rtol and atol") from None
+    if not all(0 <= value < math.inf for value in tolerances.values()):
+        raise files.error(f"the tolerances in {SETTINGS} must be finite, and zero or more")
+    return tolerances

@@ -1,0 +1,100 @@
+"""The files of a case, in a folder or a zip. Nothing outside them can be read, and nothing is written."""
+
+import io
+import os
+import posixpath
+import stat
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_BYTES = 256 * 1024 * 1024
+MAX_FILES = 10_000
+
+
+class BundleError(Exception):
+    """What is wrong with an ONNX case, in one line."""
+
+
+@dataclass
+class Files:
+    label: str
+    names: dict[str, int]  # with sizes
+    reader: Callable[[str], bytes]
+    room: int = MAX_BYTES
+
+    def error(self, problem: str) -> BundleError:
+        return _refusal(self.label, problem)
+
+    def read(self, name: str) -> bytes:
+        try:
+            return self.reader(name)
+        except Exception as error:  # zipfile alone raises half a dozen kinds
+            raise self.error(f"{name} cannot be read ({error})") from None
+
+    def spend(self, size: int) -> None:
+        """Tensors can outgrow their files: by naming the same external data twice, or by widening small integers."""
+        self.room -= size
+        if self.room < 0:
+            raise _too_large(self.label)
+
+
+def folder_files(folder: Path) -> Files:
+    label = str(folder)
+    if not folder.is_dir():
+        raise _refusal(label, "there is no such folder")
+    sizes = {}
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode):
+                sizes[path.relative_to(folder).as_posix()] = status.st_size
+            elif not stat.S_ISDIR(status.st_mode):
+                raise _refusal(label, f"{path.relative_to(folder)} is a symbolic link or a special file")
+        _check_size(label, sizes)
+    return Files(label, sizes, lambda name: (folder / name).read_bytes())
+
+
+def archive_files(content: bytes) -> Files:
+    label = "The archive"
+    _check_size(label, {"": len(content)})
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        raise _refusal(label, "it is not a zip file") from None
+    entries = {}
+    for entry in archive.infolist():
+        name = posixpath.normpath(entry.filename.replace("\\", "/"))
+        if name.startswith("/") or ".." in name.split("/"):
+            raise _refusal(label, f"{entry.filename} lies outside it")
+        if stat.S_ISLNK(entry.external_attr >> 16):
+            raise _refusal(label, f"{name} is a symbolic link")
+        if not entry.filename.endswith("/") and not name.startswith("__MACOSX/"):
+            entries[name] = entry
+    _check_size(label, {name: entry.file_size for name, entry in entries.items()})
+    roots = {name[: name.rfind("/") + 1] for name in entries if name.endswith(".onnx")}
+    if len(roots) > 1:
+        raise _refusal(label, "it has models in several folders")
+    root = next(iter(roots), "")
+    inside = {name.removeprefix(root): entry for name, entry in entries.items() if name.startswith(root)}
+
+    def read(name: str) -> bytes:
+        with archive.open(inside[name]) as file:
+            return file.read(inside[name].file_size + 1)  # bounded, in case the stated size is false
+
+    return Files(label, {name: entry.file_size for name, entry in inside.items()}, read)
+
+
+def _check_size(label: str, sizes: dict[str, int]) -> None:
+    if len(sizes) > MAX_FILES or sum(sizes.values()) > MAX_BYTES:
+        raise _too_large(label)
+
+
+def _too_large(label: str) -> BundleError:
+    return _refusal(label, f"it is too large (at most {MAX_BYTES >> 20} MiB in {MAX_FILES:,} files)")
+
+
+def _refusal(label: str, problem: str) -> BundleError:
+    line = " ".join(f"{label} is not a usable ONNX case: {problem}.".split())
+    return BundleError(line.encode(errors="replace").decode())

@@ -1,0 +1,35 @@
+"""Any module with ONNX's backend API: `prepare(model, device).run(inputs)`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import onnx
+
+from . import Backend, NoEvidenceError, Run
+from ._with_onnx import to_arrays
+
+
+class Runtime(Backend):
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, device.upper() or "CPU")
+        self.module = import_module(name)  # after the fork, since an unknown module may start a device or threads
+        if not hasattr(self.module, "prepare"):
+            raise NoEvidenceError("it has no prepare(), so it lacks ONNX's backend API")
+        if hasattr(self.module, "supports_device") and not self.module.supports_device(self.device):
+            raise NoEvidenceError(f"it does not support the device {self.device}")
+
+    def load(self, model: bytes) -> Run:
+        proto = onnx.ModelProto.FromString(model)
+        if hasattr(self.module, "is_compatible") and not self.module.is_compatible(proto):
+            raise NotImplementedError(f"{self.name} says that it is not compatible with the model")
+        prepared = self.module.prepare(proto, self.device)
+
+        def run(inputs: dict[str, Any]) -> list[Any]:
+            outputs = prepared.run(list(to_arrays(inputs).values()))
+            if isinstance(outputs, dict):
+                return [outputs[output.name] for output in proto.graph.output if output.name in outputs]
+            return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+
+        return run

@@ -1,0 +1,36 @@
+"""onnx's ReferenceEvaluator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+import onnx.reference.ops  # slow, so done once before the forks
+from onnx.reference import ReferenceEvaluator
+
+from . import Backend, NoEvidenceError, Run
+from ._with_onnx import to_arrays
+
+
+class Runtime(Backend):
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, device)
+        if device.lower() not in ("", "cpu"):
+            raise NoEvidenceError(f"it runs on the CPU only, not on {device}")
+
+    def load(self, model: bytes) -> Run:
+        proto = onnx.ModelProto.FromString(model)
+        evaluator = ReferenceEvaluator(proto)
+        optional = [output.type.HasField("optional_type") for output in proto.graph.output]
+
+        def run(inputs: dict[str, Any]) -> list[Any]:
+            outputs: Any = evaluator.run(None, to_arrays(inputs))
+            return [_unwrap(value) if wrapped else value for value, wrapped in zip(outputs, optional)]
+
+        return run
+
+
+def _unwrap(optional: Any) -> Any:
+    """The Optional operator wraps its value in a list, which a sequence of arrays is told from by its depth."""
+    wrapped = isinstance(optional, list) and len(optional) == 1 and not hasattr(optional[0], "shape")
+    return optional[0] if wrapped else optional

@@ -1,0 +1,71 @@
+"""Runs one bundle on a backend and compares what comes out."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from typing import Any, Iterator
+
+import numpy as np
+
+from .backends import Backend
+from .compare import compare, summarize
+from .layout import MANIFEST, MODEL
+from .narrow import NARROW_TYPES
+from .tensors import Tensor, read_value
+
+
+class Case:
+    def __init__(self, path: str) -> None:
+        with zipfile.ZipFile(path) as bundle:
+            manifest = json.loads(bundle.read(MANIFEST))
+            self.model = bundle.read(MODEL)
+
+            def read(entries: list[dict[str, str]]) -> list[tuple[str, Any]]:
+                return [(e["name"], read_value(memoryview(bundle.read(e["file"])), e["kind"])) for e in entries]
+
+            self.data_sets = [(s["name"], dict(read(s["inputs"])), read(s["outputs"])) for s in manifest["data_sets"]]
+
+    def run(self, backend: Backend) -> list[list[Any]]:
+        run = backend.load(self.model)
+        return [run(inputs) for _, inputs, _ in self.data_sets]
+
+    def judge(self, results: list[list[Any]], rtol: float, atol: float) -> dict[str, Any]:
+        outputs = []
+        for (data_set, _, expected), actual in zip(self.data_sets, results):
+            prefix = f"{data_set}/" if len(results) > 1 else ""
+            if len(actual) != len(expected):
+                outputs.append(_misshapen(f"{prefix}number of outputs", [len(actual)], [len(expected)]))
+            for value, (name, wanted) in zip(actual, expected):
+                outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol))
+        outcome, figures = summarize(outputs)
+        return {"outcome": outcome, "figures": figures, "outputs": outputs}
+
+
+def _compare_value(name: str, actual: Any, expected: Any, rtol: float, atol: float) -> Iterator[dict[str, Any]]:
+    if isinstance(expected, Tensor) and actual is not None:
+        output = compare(_widen(actual, expected), expected.array(), rtol, atol)
+        if expected.element_type in NARROW_TYPES:
+            output["dtype"] = NARROW_TYPES[expected.element_type].name
+        yield {**output, "name": name}
+    elif isinstance(expected, list) and type(actual) in (list, tuple):
+        if len(actual) != len(expected):
+            yield _misshapen(f"length of {name}", [len(actual)], [len(expected)])
+        for index, (item, wanted) in enumerate(zip(actual, expected)):
+            yield from _compare_value(f"{name}[{index}]", item, wanted, rtol, atol)
+    elif actual is not None or expected is not None:
+        yield _misshapen(name, None, None)
+
+
+def _widen(actual: Any, expected: Tensor) -> Any:
+    """Backends that lack a narrow float type hand back its bits as unsigned integers."""
+    if isinstance(actual, Tensor):
+        return actual.array()
+    array, narrow = np.asarray(actual), NARROW_TYPES.get(expected.element_type)
+    if narrow and array.dtype.kind == "u" and array.itemsize * 8 == narrow.bits:
+        return Tensor(expected.element_type, array.shape, memoryview(array.tobytes())).array()
+    return array
+
+
+def _misshapen(name: str, actual: list[int] | None, expected: list[int] | None) -> dict[str, Any]:
+    return {"name": name, "outcome": "shape", "actual_shape": actual, "expected_shape": expected, "figures": None}

@@ -1,0 +1,84 @@
+"""Serves ONNX cases. The parent only imports; every worker is a fork of it, and the first to touch the device.
+
+runner: {"fork"}                      worker: {"ready": versions} or {"unavailable": reason}
+runner: {"path", "rtol", "atol", …}   worker: {"result": fields of a Result}, any number of times
+runner: {"retire"}                    parent: {"exited": status}, which also follows a crash
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import traceback
+from typing import Any
+
+import numpy as np
+
+from .backends import Backend, NoEvidenceError, find_backend
+from .channel import Channel
+from .onnx_case import Case
+from .process import describe, import_from_checkout, is_skip, versions
+from .tensors import UnreadableError
+
+
+def main(name: str, device: str) -> None:
+    channel = Channel()
+    import_from_checkout()
+    try:
+        backend_class = find_backend(name)
+    except Exception as error:
+        _give_up(channel, name, error)
+        return
+    for request in iter(channel.receive, None):
+        if "fork" not in request:
+            continue  # meant for a worker that has died since
+        worker = os.fork()
+        if worker == 0:
+            try:
+                _serve(channel, backend_class, name, device)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        status = os.waitpid(worker, 0)[1]
+        channel.send(exited=128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+
+
+def _serve(channel: Channel, backend_class: type[Backend], name: str, device: str) -> None:
+    try:
+        backend = backend_class(name, device)
+    except Exception as error:
+        _give_up(channel, name, error)
+        return
+    channel.send(ready=versions(name.partition(".")[0]))
+    for request in iter(channel.receive, None):
+        if "retire" in request:
+            return
+        try:
+            result = _run(backend, **request)
+        except Exception as error:
+            traceback.print_exc()
+            result = {"outcome": "inconclusive", "reason": f"The harness failed: {describe(error)['reason']}"}
+        channel.send(result=result)
+
+
+def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int) -> dict[str, Any]:
+    case = Case(path)
+    os.environ["ALLCLOSE_SEED"] = str(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        results = case.run(backend)
+    except NoEvidenceError as error:
+        return {"outcome": "inconclusive", "reason": str(error)}
+    except BaseException as error:
+        traceback.print_exc()
+        unsupported = isinstance(error, UnreadableError) or is_skip(error) or backend.is_unsupported(error)
+        return {"outcome": "unsupported" if unsupported else "error", **describe(error)}
+    return case.judge(results, rtol, atol)
+
+
+def _give_up(channel: Channel, name: str, error: Exception) -> None:
+    traceback.print_exc()
+    reason = str(error) if isinstance(error, NoEvidenceError) else describe(error)["reason"]
+    channel.send(unavailable=f"The {name} backend did not load: {reason}")

@@ -1,0 +1,39 @@
+"""How much of the machine the runner and its programs may use."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+GB = 10**9
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int = 0  # 0 is no limit
+    file_bytes: int = 0
+
+    @classmethod
+    def for_reproducers(cls) -> Self:
+        machine_gb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / GB
+        return cls(int(setting("ALLCLOSE_MEMORY_GB", 0.8 * machine_gb) * GB), int(setting("ALLCLOSE_FILE_GB", 8) * GB))
+
+
+NO_LIMITS = Limits()
+
+
+def cache_budget() -> int:
+    return int(setting("ALLCLOSE_CACHE_GB", 20) * GB)
+
+
+def build_seconds() -> float:
+    return setting("ALLCLOSE_BUILD_HOURS", 6) * 3600 or math.inf
+
+
+def setting(name: str, default: float) -> float:
+    text = os.environ.get(name) or str(default)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"{name} must be a number, zero or more, not {text!r}.")

@@ -1,0 +1,107 @@
+"""A program's output in bounded memory: the head, the tail, and the lines between them that a verdict may rest on."""
+
+import re
+
+HEAD_BYTES = TAIL_BYTES = 96 * 1024
+LINE_BYTES = 400
+WINDOW_BYTES = 64 * 1024  # how long a match of the expected pattern may be
+HINTS = (
+    *(b"fail", b"error", b"mismatch", b"not ", b"differ", b"diff", b"trace", b"fault", b"abort", b"fatal", b"assert"),
+    *(b"skip", b"disabled", b"test", b"pass", b"exception", b"max", b"timeout", b"no space"),
+)
+FAILURE = re.compile(
+    rb"\bFAIL(?:ED|URE)?\b|\bERROR\b|\*\*\*(?:Failed|Exception|Timeout)|^not ok\b|^Traceback"
+    rb"|\b[1-9]\d* (?:tests? )?fail"
+    rb"|\bAssertionError\b|: Failure$|Not equal to tolerance|are not (?:close|equal|almost)|Mismatch(?:ed)?\b"
+    rb"|Segmentation fault|Aborted|Memory access fault|<(?:failure|error)\b|No space left"
+)
+COUNT = re.compile(rb"(?i)\b\d+ (?:tests?|passed|skipped|items?)\b|\bno tests?\b|\btests? passed\b")
+SKIP = re.compile(rb"(?i)\bskip|\bdisabled\b|\bnot run\b")
+DETAIL = re.compile(rb"(?i)fail|error|mismatch|diff|fatal|exception|assert")
+# Each sort of line has room of its own, so that a flood of one cannot crowd out another.
+SORTS = ((FAILURE, 40 * 1024), (COUNT, 6 * 1024), (SKIP, 6 * 1024), (DETAIL, 12 * 1024))
+NUMBER = re.compile(rb"[1-9]\d*")
+REPEATS = 20  # of lines that differ only in their non-zero numbers
+
+
+class Log:
+    def __init__(self, expect: str = "") -> None:
+        self._pattern = re.compile(expect, re.MULTILINE) if expect else None
+        self._found = False
+        self._unsearched = bytearray()
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._cut_bytes = 0
+        self._kept: list[bytes] = []
+        self._room = [room for _, room in SORTS]
+        self._repeats: dict[bytes, int] = {}
+        self.lost_failures = False  # more kinds of failure line were cut than could be kept
+
+    def write(self, data: bytes) -> None:
+        if self._pattern and not self._found:
+            self._unsearched += data
+            if len(self._unsearched) > 8 * WINDOW_BYTES:
+                self._search(_line_end(self._unsearched, len(self._unsearched)))
+                del self._unsearched[: _line_end(self._unsearched, len(self._unsearched) - WINDOW_BYTES)]
+        self._tail += data
+        if not self._head and len(self._tail) > HEAD_BYTES + TAIL_BYTES:
+            self._head = self._take(HEAD_BYTES)
+        if self._head and len(self._tail) > TAIL_BYTES + LINE_BYTES:
+            self._sift(bytes(self._take(len(self._tail) - TAIL_BYTES)))
+
+    def expect_found(self) -> bool | None:
+        if self._pattern is None:
+            return None
+        self._search(len(self._unsearched))
+        return self._found
+
+    def text(self) -> str:
+        parts = [self._head, self._tail]
+        if self._cut_bytes:
+            notice = f"\n[allclose: {self._cut_bytes:,} bytes were cut here, but for {len(self._kept)} lines]\n"
+            parts.insert(1, bytearray(b"\n".join([notice.encode(), *self._kept, b"[allclose: end of the cut]\n"])))
+        return b"".join(parts).decode(errors="replace").replace("\0", "\ufffd")
+
+    def _search(self, end: int) -> None:
+        if self._pattern and not self._found:
+            self._found = bool(self._pattern.search(self._unsearched[:end].decode(errors="replace")))
+
+    def _take(self, size: int) -> bytearray:
+        end = _line_end(self._tail, size)
+        taken = self._tail[:end]
+        del self._tail[:end]
+        return taken
+
+    def _sift(self, cut: bytes) -> None:
+        self._cut_bytes += len(cut)
+        lowered = cut.lower()
+        if not any(hint in lowered for hint in HINTS):
+            return
+        for line in dict.fromkeys(re.sub(rb"\x1b\[[\d;]*m", b"", cut).splitlines()):
+            for sort, (pattern, _) in enumerate(SORTS):
+                if (sort == 0 or self._room[sort] > 0) and (match := pattern.search(line)):
+                    start = max(0, match.start() - LINE_BYTES // 2) if len(line) > LINE_BYTES else 0
+                    self._keep(line[start : start + LINE_BYTES], sort)
+                    break
+
+    def _keep(self, line: bytes, sort: int) -> None:
+        form = NUMBER.sub(b"1", line)
+        repeats = self._repeats.get(form, 0)
+        if repeats >= REPEATS:
+            return
+        if self._room[sort] > 0:
+            self._room[sort] -= len(line) + 1
+            self._repeats[form] = repeats + 1
+            self._kept.append(line)
+        elif not repeats:
+            self.lost_failures = True
+
+
+def _line_end(data: bytearray, before: int) -> int:
+    """Where to split so that lines stay whole; failing that, words."""
+    start = max(0, before - WINDOW_BYTES)
+    return data.rfind(b"\n", start, before) + 1 or data.rfind(b" ", start, before) + 1 or before
+
+
+def last_line(log: str) -> str:
+    return log.strip().rpartition("\n")[2].strip()

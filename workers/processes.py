@@ -1,0 +1,143 @@
+"""Child processes, each under a guard, read without ever blocking past a deadline or a cancellation."""
+
+import json
+import marshal
+import os
+import selectors
+import socket
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from workers import guard
+from workers.errors import CancelledError, InconclusiveError
+from workers.harness.channel import MARK, encode
+from workers.limits import NO_LIMITS, Limits
+from workers.logs import Log
+from workers.variables import inherited_variables
+
+POLL_SECONDS = 0.05
+KILLED = 128 + 9
+
+
+class Child:
+    """A running program. One that `talks` exchanges messages on stdin and stdout; all other output is its log."""
+
+    def __init__(
+        self,
+        argv: Sequence[str | Path],
+        folder: Path,
+        variables: Mapping[str, str],
+        cancelled: Event,
+        limits: Limits = NO_LIMITS,
+        talks: bool = False,
+    ) -> None:
+        self.log = Log()
+        self.status: int | None = None  # 128+N for signal N
+        self.out_of_memory = False
+        self._cancelled = cancelled
+        self._messages: deque[dict[str, Any]] = deque()
+        self._partial = bytearray()
+        self._guard, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", guard.__file__, str(theirs.fileno())],
+                cwd=folder,
+                env=inherited_variables(),
+                stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
+                stdout=subprocess.PIPE if talks else subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C must not reach the program and read as its crash
+                bufsize=0,
+            )
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._guard, selectors.EVENT_READ)
+        for pipe, take in ((self._process.stdout, self._take_messages), (self._process.stderr, self._take_log)):
+            if pipe:
+                self._selector.register(pipe, selectors.EVENT_READ, take)
+        order = ([str(part) for part in argv], dict(variables), talks, limits.memory_bytes, limits.file_bytes)
+        self._guard.sendall(marshal.dumps(order))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, **message: Any) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `receive` tells of its end
+            self._process.stdin.write(encode(message))
+
+    def receive(self, deadline: float) -> dict[str, Any] | None:
+        """The next message, or None once the program has ended. Raises TimeoutError at the monotonic deadline."""
+        while not self._messages and self.status is None:
+            if self._cancelled.is_set():
+                raise CancelledError
+            self._read(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
+            if self.status is None and time.monotonic() > deadline:
+                raise TimeoutError
+        return self._messages.popleft() if self._messages else None
+
+    def close(self) -> None:
+        self._selector.close()
+        self._guard.close()
+        with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver cannot be killed
+            self._process.wait(10)
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+            if pipe:
+                pipe.close()
+
+    def _read(self, seconds: float) -> None:
+        ready = [key for key, _ in self._selector.select(seconds)]
+        for key in ready:
+            if key.data is None:
+                continue
+            if data := os.read(key.fd, 1 << 20):  # more than a pipe holds, so this empties it
+                key.data(data)
+            else:
+                self._selector.unregister(key.fileobj)
+        if any(key.data is None for key in ready):
+            verdict = self._guard.recv(64)
+            if not verdict:
+                raise InconclusiveError("The process was stopped from outside.", self.log.text())
+            self._selector.unregister(self._guard)
+            self._read(0)
+            self.out_of_memory = verdict == guard.OUT_OF_MEMORY
+            self.status = KILLED if self.out_of_memory else int(verdict)
+
+    def _take_log(self, data: bytes) -> None:
+        self.log.write(data)
+
+    def _take_messages(self, data: bytes) -> None:
+        self._partial += data
+        if b"\n" in data:
+            *lines, self._partial = self._partial.split(b"\n")
+            for line in lines:
+                noise, marked, message = line.partition(MARK)
+                if noise:
+                    self.log.write(bytes(noise) + b"\n")
+                if marked:
+                    self._messages.append(json.loads(message))
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int | None  # None after a time-out
+    output: str
+
+
+def run_to_end(
+    argv: Sequence[str | Path], folder: Path, variables: Mapping[str, str], cancelled: Event, seconds: float
+) -> Finished:
+    with Child(argv, folder, variables, cancelled) as child, suppress(TimeoutError):
+        child.receive(time.monotonic() + seconds)
+    return Finished(child.status, child.log.text())

@@ -1,0 +1,1 @@
+"""Runs jobs on a build: one module per kind of reproducer."""

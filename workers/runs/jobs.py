@@ -1,0 +1,62 @@
+"""Runs jobs one after another, so that each gets a result whatever happens to it."""
+
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from workers.builds.pristine import clean_checkout
+from workers.errors import CancelledError, InconclusiveError
+from workers.faults import FULL_DISK, machine_fault
+from workers.fingerprint import machine_fingerprint
+from workers.protocol import FAILURES, Job, Outcome, ReproducerKind, Result
+from workers.runs.models import ModelRunner
+from workers.runs.programs import run_command, run_script
+from workers.runs.results import Fields, make_result
+from workers.runs.stage import Stage
+
+logger = logging.getLogger(__name__)
+
+
+def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Callable[[Result], None]) -> None:
+    stage.check_sandbox()
+    if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX]:
+        # The harness ends, and frees the device, before any script or command starts.
+        with clean_checkout(stage.build, stage.cancelled), closing(ModelRunner(stage)) as models:
+            for job in sorted(model_jobs, key=lambda job: job.fresh):
+                report(_run(stage, job, paths[job.id], models.run))
+    programs = {ReproducerKind.SCRIPT: partial(run_script, stage), ReproducerKind.COMMAND: partial(run_command, stage)}
+    for job in jobs:
+        if job.kind in programs:
+            report(_run(stage, job, paths[job.id], programs[job.kind]))
+
+
+def no_evidence(error: Exception) -> Fields:
+    if isinstance(error, InconclusiveError):
+        return {"outcome": Outcome.INCONCLUSIVE, "reason": str(error), "log": error.log}
+    log = "".join(traceback.format_exception(error))
+    reason = f"The runner failed: {type(error).__name__}: {error}"
+    logger.warning("%s", reason)
+    if FULL_DISK.search(str(error)):
+        reason = "The runner's disk is full."
+    return {"outcome": Outcome.INCONCLUSIVE, "reason": reason, "log": log}
+
+
+def _run(stage: Stage, job: Job, path: Path, run: Callable[[Job, Path], Fields]) -> Result:
+    started = time.monotonic()
+    machine = {**machine_fingerprint(), "python": stage.build.interpreter.version}
+    try:
+        fields = run(job, path)
+        if fields["outcome"] in FAILURES:
+            died = fields["outcome"] in (Outcome.ERROR, Outcome.CRASH)
+            if fault := machine_fault(fields["log"], stage.build.entry.folder, died):
+                fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
+        fields["fingerprint"] = machine | fields.get("fingerprint", {})
+        return make_result(job, fields | {"seconds": time.monotonic() - started})
+    except CancelledError:
+        raise
+    except Exception as error:
+        return make_result(job, no_evidence(error) | {"fingerprint": machine})

@@ -1,0 +1,94 @@
+"""ONNX cases, on a harness that stays warm. harness.onnx_program describes the conversation."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from workers.errors import InconclusiveError
+from workers.logs import Log, last_line
+from workers.processes import Child
+from workers.protocol import Job, Outcome
+from workers.runs.results import Fields, read_exit
+from workers.runs.stage import START_SECONDS, Stage
+
+DEFAULT_RTOL, DEFAULT_ATOL = 1e-3, 1e-7  # those of ONNX's own backend tests
+DAMAGING = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)
+RETIRE_SECONDS = 5
+
+
+class ModelRunner:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._harness: Child | None = None
+        self._worker_runs: int | None = None  # None while there is no worker
+        self._versions: dict[str, str] = {}
+        self._unavailable: InconclusiveError | None = None
+
+    def run(self, job: Job, path: Path) -> Fields:
+        try:
+            if job.fresh:
+                self._retire_worker()
+            shared = bool(self._worker_runs)
+            fields = self._attempt(job, path)
+            if shared and fields["outcome"] in DAMAGING:  # an earlier case may have done the damage
+                fields = self._attempt(job, path)
+        except Exception:
+            self.close()  # or a late reply would be taken for the next job's
+            raise
+        return fields | {"fresh": job.fresh, "fingerprint": self._versions}
+
+    def close(self) -> None:
+        if self._harness:
+            self._harness.close()
+        self._harness = self._worker_runs = None
+
+    def _attempt(self, job: Job, path: Path) -> Fields:
+        harness = self._ready_harness()
+        log = harness.log = Log(job.expect)
+        rtol, atol = DEFAULT_RTOL if job.rtol is None else job.rtol, DEFAULT_ATOL if job.atol is None else job.atol
+        self._worker_runs = (self._worker_runs or 0) + 1
+        harness.send(path=str(path), rtol=rtol, atol=atol, seed=job.seed)
+        reply = None
+        with suppress(TimeoutError):
+            reply = harness.receive(time.monotonic() + job.timeout)
+        if reply and "result" in reply:
+            fields: Fields = reply["result"]
+        else:
+            status = reply["exited"] if reply else harness.status
+            fields = read_exit(status, job, harness.out_of_memory)
+            if fields["outcome"] not in DAMAGING:
+                fields = {"outcome": Outcome.ERROR, "reason": f"The backend ended its process with status {status}."}
+            self.close()
+        fields |= {"log": log.text(), "expect_found": log.expect_found()}
+        if job.fresh or fields["outcome"] in (*DAMAGING, Outcome.INCONCLUSIVE):
+            self._retire_worker()
+        return fields
+
+    def _ready_harness(self) -> Child:
+        if self._unavailable:
+            raise self._unavailable
+        environment = self._stage.environment
+        harness = self._harness or self._stage.start_harness("onnx", environment.backend, environment.device)
+        self._harness = harness
+        if self._worker_runs is None:
+            harness.send(fork=True)
+            reply: Fields = {}
+            with suppress(TimeoutError):
+                reply = harness.receive(time.monotonic() + START_SECONDS) or {}
+            if "ready" not in reply:
+                self.close()
+                log = harness.log.text()
+                reason = reply.get("unavailable", f"The {environment.backend} backend did not start. {last_line(log)}")
+                self._unavailable = InconclusiveError(reason, log)
+                raise self._unavailable
+            self._versions, self._worker_runs = reply["ready"], 0
+        return harness
+
+    def _retire_worker(self) -> None:
+        if self._harness and self._worker_runs:
+            self._harness.send(retire=True)
+            with suppress(TimeoutError):
+                if self._harness.receive(time.monotonic() + RETIRE_SECONDS):
+                    self._worker_runs = None
+                    return
+            self.close()

@@ -1,0 +1,54 @@
+"""Where a batch's reproducers run: the build, the environment's variables and sandbox, and the limits."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from workers import harness
+from workers.builds.recipe import Build
+from workers.errors import InconclusiveError
+from workers.limits import Limits
+from workers.logs import last_line
+from workers.processes import Child
+from workers.protocol import Environment, Job
+from workers.variables import with_settings
+
+HARNESS = Path(harness.__file__).parent
+START_SECONDS = 300  # for a sandbox, an interpreter or a backend to come up; not part of any case's time
+
+
+@dataclass(frozen=True)
+class Stage:
+    build: Build
+    environment: Environment
+    reproducers: Path
+    limits: Limits
+    cancelled: Event
+
+    def start_shell(self, line: str, job: Job | None = None) -> Child:
+        return self._start(["/bin/sh", "-c", line], job, talks=False)
+
+    def start_harness(self, *arguments: str, job: Job | None = None) -> Child:
+        return self._start([str(self.build.interpreter.path), str(HARNESS / "launch.py"), *arguments], job, talks=True)
+
+    def check_sandbox(self) -> None:
+        """A sandbox that cannot start exits like a failing command."""
+        if self.environment.sandbox:
+            with self.start_shell("echo started") as child:
+                child.receive(time.monotonic() + START_SECONDS)
+            if child.status != 0 or "started" not in child.log.text():
+                raise InconclusiveError(f"The sandbox did not start: {last_line(child.log.text())}", child.log.text())
+
+    def _start(self, argv: list[str], job: Job | None, talks: bool) -> Child:
+        own = {"ALLCLOSE_DEVICE": self.environment.device}
+        if job:
+            given = {"ALLCLOSE_SEED": job.seed, "ALLCLOSE_RTOL": job.rtol, "ALLCLOSE_ATOL": job.atol}
+            own |= {name: str(value) for name, value in given.items() if value is not None}
+        if self.environment.sandbox:
+            own |= {"ALLCLOSE_HARNESS": str(HARNESS), "ALLCLOSE_REPRODUCERS": str(self.reproducers)}
+            argv = ["/bin/sh", "-c", f'{self.environment.sandbox.strip()} "$@"', "sandbox", *argv]
+        variables = with_settings(self.build.variables | own, self.environment.variables)
+        for name in ("ALLCLOSE_RTOL", "ALLCLOSE_ATOL"):  # the tolerance belongs to the case, not to `--set`
+            variables.pop(name, None)
+        return Child(argv, self.build.checkout, variables | own, self.cancelled, self.limits, talks)
