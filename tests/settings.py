@@ -1,1 +1,20 @@
-SECRET_KEY = "tests"
+"""The product's settings, with state in a temporary folder."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ALLCLOSE_HOME"] = tempfile.mkdtemp(prefix="allclose-tests-")
+atexit.register(shutil.rmtree, os.environ["ALLCLOSE_HOME"], ignore_errors=True)
+# Tests never touch a developer's own database, broker or GitHub.
+for _name in ("DATABASE_URL", "REDIS_URL", *(name for name in os.environ if name.startswith("ALLCLOSE_GITHUB"))):
+    os.environ.pop(_name, None)
+
+from tracker.settings import *  # noqa: E402, F403
+from tracker.settings import DATABASES, HOME  # noqa: E402
+
+# A file, since servers and workers reach the database from other threads.
+DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -18,9 +18,7 @@ def trend(before: Error, after: Error) -> Literal["worse", "better"] | None:
 
 
 def _grew(before: Error, after: Error) -> bool:
-    if before.max_abs_diff is not None and after.max_abs_diff is not None:
-        if after.max_abs_diff > 0 and after.max_abs_diff >= FACTOR * before.max_abs_diff:
-            return after.max_abs_diff != before.max_abs_diff
-    if before.mismatch_percent is None or after.mismatch_percent is None:
-        return False
-    return after.mismatch_percent - before.mismatch_percent >= PERCENT_POINTS
+    (old_percent, old_diff), (new_percent, new_diff) = before, after
+    if old_diff is not None and new_diff is not None and new_diff > old_diff and new_diff >= FACTOR * old_diff:
+        return True
+    return old_percent is not None and new_percent is not None and new_percent - old_percent >= PERCENT_POINTS

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import Repository, Tracked
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "repository")
+
+
+@pytest.fixture
+def track(transactional_db, repository):
+    """Call it once the repository has a commit."""
+    return lambda **settings: Tracked(repository, **settings)
+
+
+class CommandLine:
+    """The real `allclose` command, with a home of its own."""
+
+    def __init__(self, home):
+        self.home = home
+        self.variables = {**os.environ, "ALLCLOSE_HOME": str(home)}
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "tracker.cli", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=self.variables, text=True, **(pipes | options))
+
+    def __call__(self, *arguments):
+        process = self.start(*arguments)
+        output, errors = process.communicate(timeout=280)
+        assert (process.returncode, errors) == (0, "")
+        return output
+
+    def refuses(self, *arguments):
+        process = self.start(*arguments)
+        output, errors = process.communicate(timeout=120)
+        assert process.returncode != 0
+        assert (output, errors.count("\n")) == ("", 1), errors
+        return errors
+
+
+@pytest.fixture
+def allclose(tmp_path):
+    return CommandLine(tmp_path / "home")

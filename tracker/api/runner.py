@@ -1,0 +1,53 @@
+"""The routes that runners call. workers/protocol.py describes them."""
+
+import io
+import zipfile
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.security import HttpBearer
+
+from tracker.models import Blob, Case, Token
+from tracker.scheduling import leases
+from tracker.scheduling.scheduler import news
+from workers import protocol
+
+
+class RunnerToken(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Token | None:
+        return Token.find(Token.Kind.RUNNER, token)
+
+
+class RunnerRequest(HttpRequest):
+    auth: Token
+
+
+api = NinjaAPI(urls_namespace="runner", auth=RunnerToken(), docs_url=None, openapi_url=None)
+
+
+@api.post("claim")
+def claim(request: RunnerRequest, claim: protocol.Claim) -> HttpResponse:
+    batch = leases.claim(claim, request.auth)
+    return HttpResponse(batch.model_dump_json(), content_type="application/json") if batch else HttpResponse(status=204)
+
+
+@api.post("reproducers")
+def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> HttpResponse:
+    blobs = Blob.objects.filter(pk__in=query.digests)
+    if request.auth.project_id:
+        cases = Case.objects.filter(issue__project=request.auth.project_id)
+        blobs = blobs.filter(pk__in=cases.values("reproducer__blob"))
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for digest, data in blobs.values_list("digest", "content").iterator():
+            archive.writestr(digest, bytes(data))
+    return HttpResponse(content.getvalue(), content_type="application/zip")
+
+
+@api.post("leases/{uuid:lease}/progress")
+def progress(request: RunnerRequest, lease: UUID, progress: protocol.Progress) -> HttpResponse:
+    held = leases.report(lease, progress)
+    if progress.finished:
+        news.set()
+    return HttpResponse(status=204 if held else 410)

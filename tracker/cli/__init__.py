@@ -1,0 +1,52 @@
+"""The `allclose` command. Commands import what they need when they run, so that `parse` starts quickly."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from tracker.cli import cases, files, issues, projects, running, status
+from tracker.errors import UserError
+
+app = typer.Typer(
+    help="Track numerical test failures across revisions, and close them on evidence.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (running, projects, cases, issues, status, files):
+    app.add_typer(commands.app)
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # Unwind as on Ctrl-C, so that no reproducer is left running. A shell starts background jobs with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="allclose", standalone_mode=False))
+    except UserError as error:
+        _fail(str(error), 1)
+    except typer.TyperException as error:
+        _fail(error.format_message(), 2)
+    except (typer.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)
+
+
+def _interrupt(number: int, _frame: object) -> NoReturn:
+    # `make` passes Ctrl-C on, and a second one would cut the clean-up short.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, exit_status: int) -> NoReturn:
+    from tracker.cli.console import plain
+
+    print(f"allclose: {plain(message)}", file=sys.stderr)
+    sys.exit(exit_status)

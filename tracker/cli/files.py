@@ -1,0 +1,89 @@
+"""Commands that read files and need no database."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from tracker.cli.console import AsJson, print_json, say
+from tracker.errors import UserError
+from tracker.text import check_tolerance, count, figure
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+app = typer.Typer()
+
+LABELS = {
+    "mismatch_percent": "mismatch %",
+    "max_abs_diff": "max abs diff",
+    "max_rel_diff": "max rel diff",
+    "rms_error": "RMS error",
+    "tolerance_used": "tolerance used",
+    "rtol": "rtol",
+    "atol": "atol",
+}
+
+
+@app.command()
+def parse(file: Path, as_json: AsJson = False) -> None:
+    """Show the failures in a log, a saved page or JUnit XML."""
+    from tracker.reports import read_file
+
+    failures = [failure.as_json() for failure in read_file(file).failures]
+    if as_json:
+        print_json({"failures": failures})
+        return
+    for failure in failures:
+        say(f"{failure['test'] or '(no name)'}: {failure['kind']}")
+        say(f"    {_figures(failure) or failure['message']}")
+    say(
+        count(len(failures), "failure")
+        if failures
+        else "No failure was recognised. `allclose case add` adds one by hand."
+    )
+
+
+@app.command()
+def compare(actual: Path, expected: Path, rtol: float = 1e-7, atol: float = 0.0, as_json: AsJson = False) -> None:
+    """Compare two .npy files as numpy's assert_allclose does, with all figures."""
+    from workers.harness.compare import compare
+    from workers.protocol import Figures
+
+    check_tolerance(rtol, atol)
+    output = compare(_load(actual), _load(expected), rtol, atol)
+    figures = Figures(**(output.pop("figures") or {})).model_dump()
+    answer = {**output, **figures, "diagnosis": None}
+    if as_json:
+        print_json(answer)
+    elif output["outcome"] == "shape":
+        say(f"shape: {tuple(output['actual_shape'])} against {tuple(output['expected_shape'])}")
+    else:
+        say(f"{output['outcome']}: {_figures(answer)}")
+        for element in output["worst"]:
+            say(f"    at {element['index']}: {element['actual']}, expected {element['expected']}")
+
+
+def _load(path: Path) -> "NDArray[Any]":
+    import numpy as np
+
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, EOFError) as error:
+        raise UserError(
+            f"{path} is not a whole .npy file of plain values. Pickled objects are never loaded."
+        ) from error
+    if not isinstance(array, np.ndarray):
+        raise UserError(f"{path} is an archive of arrays. Save one with numpy.save.")
+    if array.dtype.kind not in "biufcSU":
+        raise UserError(f"{path} holds {array.dtype}. A .npy file cannot name bfloat16 or float8: save it as float32.")
+    return array
+
+
+def _figures(values: dict[str, Any]) -> str:
+    parts = [f"{label} {figure(values[key])}" for key, label in LABELS.items() if values.get(key) is not None]
+    if values.get("mismatched") is not None and values.get("total") is not None:
+        parts.insert(0, f"{values['mismatched']:,} of {values['total']:,} mismatched")
+    return ", ".join(parts)

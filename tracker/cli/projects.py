@@ -1,0 +1,175 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tracker.cli.console import ProjectName, open_project, say
+from tracker.errors import UserError
+from tracker.home import open_database
+from tracker.text import count, without_credentials
+
+if TYPE_CHECKING:
+    from tracker.models import Environment
+
+app = typer.Typer()
+project_app = typer.Typer(help="Add, list and change projects.")
+env_app = typer.Typer(help="Add, change and retire the environments where cases run.")
+app.add_typer(project_app, name="project")
+app.add_typer(env_app, name="env")
+
+Branch = Annotated[str | None, typer.Option(metavar="B", help="By default, the repository's own.")]
+Build = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line, run in each revision's checkout.")]
+GitHub = Annotated[str | None, typer.Option(metavar="OWNER/REPO")]
+OnnxVersion = Annotated[str | None, typer.Option(metavar="V", help="The onnx release to take conformance tests from.")]
+Since = Annotated[str | None, typer.Option(metavar="REV", help="Ignore all revisions before this one.")]
+Mode = Annotated[str | None, typer.Option(help="What is sent upstream: dry-run (the default), comment or close.")]
+Backend = Annotated[str | None, typer.Option(help="onnxruntime (the default), migraphx, tvm, reference or a module.")]
+Device = Annotated[str | None, typer.Option(metavar="D", help="An execution provider or a target.")]
+Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter on the runner.")]
+Variables = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="May be repeated.")]
+Sandbox = Annotated[str | None, typer.Option(metavar="CMD", help="A command that wraps every reproducer.")]
+
+
+@project_app.command("add")
+def add_project(
+    name: str,
+    git: Annotated[str | None, typer.Option(metavar="URL", help="Track a branch of this repository.")] = None,
+    pypi: Annotated[str | None, typer.Option(metavar="PACKAGE", help="Track the releases of this package.")] = None,
+    branch: Branch = None,
+    build: Build = None,
+    since: Since = None,
+    github: GitHub = None,
+    mode: Mode = None,
+    onnx_version: OnnxVersion = None,
+    backend: Backend = None,
+    device: Device = None,
+    python: Python = None,
+    variables: Variables = None,
+    sandbox: Sandbox = None,
+) -> None:
+    """Add a project, with a first environment named `local`."""
+    if (git is None) == (pypi is None):
+        raise UserError("Give either --git URL or --pypi PACKAGE.")
+    open_database()
+    from tracker.actions import projects
+    from tracker.models import Environment, Project
+
+    source = {"kind": Project.Kind.PYPI if git is None else Project.Kind.GIT, "location": git or pypi or ""}
+    details = _given(
+        branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
+    )
+    project = Project(name=name, **source, **details)
+    projects.add_project(project, Environment(**_environment(backend, device, python, variables, sandbox)))
+    say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
+
+
+@project_app.command("set")
+def set_project(
+    name: ProjectName,
+    branch: Branch = None,
+    build: Build = None,
+    since: Since = None,
+    github: GitHub = None,
+    mode: Mode = None,
+    onnx_version: OnnxVersion = None,
+    streak: Annotated[int | None, typer.Option(help="The fewest passes in a row that close a case.")] = None,
+    extra_run_minutes: Annotated[float | None, typer.Option(help="Time for checking one fix of one case.")] = None,
+    builds_per_day: Annotated[int | None, typer.Option(help="Builds that bisection may spend.")] = None,
+    test_path: Annotated[list[str] | None, typer.Option(help="What is not code under test. May be repeated.")] = None,
+    poll_seconds: int | None = None,
+) -> None:
+    """Change a project's settings."""
+    project = open_project(name)
+    from tracker.actions.projects import update_project
+
+    changes = _given(
+        branch=branch,
+        build_command=build,
+        since=since,
+        github_repository=github,
+        mode=mode,
+        onnx_version=onnx_version,
+        base_streak=streak,
+        extra_run_minutes=extra_run_minutes,
+        builds_per_day=builds_per_day,
+        test_paths=test_path or None,
+        poll_seconds=poll_seconds,
+    )
+    if not changes:
+        raise UserError("Say what to change. See `allclose project set --help`.")
+    update_project(project, **changes)
+    say(f"Changed {project}.")
+
+
+@project_app.command("list")
+def list_projects() -> None:
+    """List projects and their environments."""
+    open_database()
+    from tracker.models import Project
+
+    for project in Project.objects.prefetch_related("environments"):
+        say(f"{project}: {without_credentials(project.location)} {project.branch}".rstrip())
+        for environment in project.environments.all():
+            say(f"    {_describe(environment)}")
+
+
+@env_app.command("add")
+def add_environment(
+    project_name: ProjectName,
+    name: str,
+    backend: Backend = None,
+    device: Device = None,
+    python: Python = None,
+    variables: Variables = None,
+    sandbox: Sandbox = None,
+) -> None:
+    """Add an environment. Every case of the project runs on it."""
+    project = open_project(project_name)
+    from tracker.actions import projects
+    from tracker.models import Environment
+
+    environment = Environment(name=name, **_environment(backend, device, python, variables, sandbox))
+    projects.add_environment(project, environment)
+    say(f"Added {_describe(environment)}.")
+
+
+@env_app.command("set")
+def set_environment(
+    project_name: ProjectName,
+    name: str,
+    backend: Backend = None,
+    device: Device = None,
+    python: Python = None,
+    variables: Variables = None,
+    sandbox: Sandbox = None,
+    retired: Annotated[bool | None, typer.Option("--retire/--restore", help="Retiring keeps its history.")] = None,
+) -> None:
+    """Change an environment. Any --set replaces all of its variables."""
+    project = open_project(project_name)
+    from tracker.actions import projects
+
+    environment = projects.find_environment(project, name)
+    changes = _environment(backend, device, python, variables, sandbox) | _given(retired=retired)
+    projects.update_environment(environment, **changes)
+    say(f"Now {_describe(environment)}.")
+
+
+def _environment(
+    backend: str | None, device: str | None, python: str | None, variables: list[str] | None, sandbox: str | None
+) -> dict[str, Any]:
+    from tracker.actions.projects import parse_variables
+
+    # Runs start in other folders. Links are kept, as a virtual environment's interpreter is one.
+    if python and "/" in python and not python.startswith("$"):
+        python = str(Path(python).expanduser().absolute())
+    assigned = parse_variables(variables) if variables else None
+    return _given(backend=backend, device=device, python=python, variables=assigned, sandbox=sandbox)
+
+
+def _describe(environment: "Environment") -> str:
+    details = [environment.backend, environment.device, environment.python, "retired" * environment.retired]
+    return f"{environment} ({', '.join(filter(None, details))})"
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

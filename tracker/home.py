@@ -1,0 +1,50 @@
+"""The folder that holds all state: ALLCLOSE_HOME."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+
+from tracker.errors import UserError
+
+
+def home_folder() -> Path:
+    data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+    home = Path(os.environ.get("ALLCLOSE_HOME") or data / "allclose").expanduser().absolute()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"ALLCLOSE_HOME is {home}, which cannot be made a folder: {error.strerror}.") from error
+    if not os.access(home, os.W_OK):
+        raise UserError(f"ALLCLOSE_HOME is {home}, which cannot be written to.")
+    return home
+
+
+def secret_key(home: Path) -> str:
+    """Made on first use, so that no two installations share one."""
+    path = home / "secret-key"
+    with FileLock(home / "secret-key.lock"):
+        if not path.exists() or not path.stat().st_size:
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_urlsafe(50))
+        return path.read_text().strip()
+
+
+def open_database() -> None:
+    """Start Django, and bring the database up to date."""
+    import django
+    from django.conf import settings
+    from django.core.management import call_command
+    from django.db import OperationalError, connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
+    django.setup()
+    try:
+        with FileLock(settings.HOME / "migrate.lock"):
+            executor = MigrationExecutor(connection)
+            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                call_command("migrate", verbosity=0)
+    except OperationalError as error:
+        raise UserError(f"The database cannot be opened: {str(error).splitlines()[0]}") from error

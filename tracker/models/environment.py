@@ -1,0 +1,28 @@
+import re
+
+from django.core.validators import RegexValidator
+from django.db import models
+
+from tracker.models.project import NAME
+
+MODULE = RegexValidator(r"\A[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\Z", "Name a backend or a Python module.", flags=re.ASCII)
+
+
+class Environment(models.Model):
+    """Where cases run. Each has a queue of its own."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="environments")
+    name = models.CharField(max_length=64, validators=[NAME])
+    backend = models.CharField(max_length=200, default="onnxruntime", validators=[MODULE])
+    device = models.CharField(max_length=200, blank=True)
+    python = models.CharField(max_length=1000, blank=True)
+    variables = models.JSONField(default=dict, blank=True)
+    sandbox = models.TextField(blank=True)
+    retired = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_environment_per_name")]
+
+    def __str__(self) -> str:
+        return self.name

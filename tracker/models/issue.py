@@ -1,0 +1,105 @@
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from tracker.models.project import REPOSITORY
+from tracker.models.revision import span_text
+
+
+class IssueQuerySet(models.QuerySet["Issue"]):
+    def mark_for_review(self) -> None:
+        self.update(needs_review=True)
+
+
+class Issue(models.Model):
+    class State(models.TextChoices):
+        OPEN = "open"
+        CLOSED = "closed"
+
+    class Resolution(models.TextChoices):
+        FIXED = "fixed", "fixed"
+        TOLERANCE_ACCEPTED = "tolerance_accepted", "tolerance accepted"
+        OBSOLETE = "obsolete", "obsolete"
+        NOT_REPRODUCIBLE = "not_reproducible", "not reproducible"
+        DUPLICATE = "duplicate", "duplicate"
+
+    class Priority(models.IntegerChoices):
+        NONE = 0
+        LOW = 1
+        MEDIUM = 2
+        HIGH = 3
+        URGENT = 4
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="issues")
+    number = models.PositiveIntegerField()  # ours, never upstream's
+    title = models.CharField(max_length=300)
+    reported_at = models.DateTimeField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    state = models.CharField(max_length=8, choices=State, default=State.OPEN)
+    resolution = models.CharField(max_length=20, choices=Resolution, blank=True)
+    closed_at = models.DateTimeField(null=True, blank=True)
+    duplicate_of = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="duplicates")
+    held = models.BooleanField(default=False)
+    reopened_by_person = models.BooleanField(default=False)  # disarms closing until a person re-arms it
+
+    priority = models.IntegerField(choices=Priority, default=Priority.NONE)
+    assignee = models.ForeignKey("Person", models.SET_NULL, null=True, blank=True, related_name="issues")
+
+    upstream_repository = models.CharField(max_length=200, blank=True, validators=[REPOSITORY])
+    upstream_number = models.PositiveIntegerField(null=True, blank=True)
+    is_pull_request = models.BooleanField(default=False)
+    # A pull request's cases run on its own head, once a maintainer has approved that very commit.
+    pull_head = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
+    approved_head = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
+
+    # Written by the review. A change lies from `_from` to `_by`: one revision, unless untestable ones hide it.
+    fixed_from = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
+    fixed_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="fixed_issues")
+    broken_from = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
+    broken_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="broken_issues")
+    evidence_at = models.DateTimeField(null=True, blank=True)
+    needs_review = models.BooleanField(default=True)
+
+    objects = IssueQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "number"], name="one_issue_per_number"),
+            models.UniqueConstraint(
+                fields=["project", "upstream_repository", "upstream_number"], name="one_issue_per_upstream"
+            ),
+        ]
+        indexes = [models.Index(fields=["project"], condition=models.Q(needs_review=True), name="issues_to_review")]
+
+    def __str__(self) -> str:
+        return f"{self.project} #{self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("issue", args=[self.project.name, self.number])
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == self.State.OPEN
+
+    @property
+    def is_tested(self) -> bool:
+        """Closed issues keep being tested, unless a regression could mean nothing."""
+        if self.is_open:
+            return True
+        return not self.is_pull_request and self.resolution not in (self.Resolution.OBSOLETE, self.Resolution.DUPLICATE)
+
+    @property
+    def upstream_url(self) -> str:
+        if not self.upstream_number:
+            return ""
+        kind = "pull" if self.is_pull_request else "issues"
+        return f"https://github.com/{self.upstream_repository}/{kind}/{self.upstream_number}"
+
+    @property
+    def fixed_text(self) -> str:
+        return span_text(self.fixed_from, self.fixed_by)
+
+    @property
+    def broken_text(self) -> str:
+        return span_text(self.broken_from, self.broken_by)

@@ -1,0 +1,34 @@
+import uuid
+
+from django.db import models
+
+from tracker.models.fields import choices
+from tracker.policy.terms import Purpose
+
+
+class Lease(models.Model):
+    """A runner's hold on a batch of jobs. It lapses unless the runner keeps reporting."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    runner = models.ForeignKey("Runner", models.CASCADE, related_name="leases")
+    environment = models.ForeignKey("Environment", models.CASCADE, related_name="leases")
+    revision = models.ForeignKey("Revision", models.CASCADE, related_name="+")
+    expires_at = models.DateTimeField()
+
+
+class Job(models.Model):
+    """A run that is due. Storing its result deletes it."""
+
+    case = models.ForeignKey("Case", models.CASCADE, related_name="jobs")
+    revision = models.ForeignKey("Revision", models.CASCADE, related_name="jobs")
+    environment = models.ForeignKey("Environment", models.CASCADE, related_name="jobs")
+    purpose = models.CharField(max_length=12, choices=choices(Purpose))
+    seed = models.BigIntegerField()
+    likely_seconds = models.FloatField()
+    rank = models.DateTimeField()  # earliest first: the time it was queued, put back by how little it matters
+    lease = models.ForeignKey(Lease, models.SET_NULL, null=True, related_name="jobs")
+    leases_lost = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["environment", "rank"])]

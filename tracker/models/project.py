@@ -1,0 +1,60 @@
+import re
+
+from django.core.validators import MinValueValidator, RegexValidator
+from django.db import models
+
+from tracker.policy.loosening import DEFAULT_TEST_PATHS
+from tracker.policy.luck import BASE_STREAK
+
+NAME = RegexValidator(r"\A[A-Za-z0-9][\w.-]*\Z", "Use letters, digits, dots, dashes and underscores.", flags=re.ASCII)
+REPOSITORY = RegexValidator(r"\A[A-Za-z0-9][\w-]*/(?!\.+\Z)[\w.-]+\Z", "Write it as OWNER/REPO.", flags=re.ASCII)
+
+
+def default_test_paths() -> list[str]:
+    return list(DEFAULT_TEST_PATHS)
+
+
+class Project(models.Model):
+    """What is under test: a git branch, or the releases of a PyPI package."""
+
+    class Kind(models.TextChoices):
+        GIT = "git", "git"
+        PYPI = "pypi", "PyPI"
+
+    class Mode(models.TextChoices):
+        """What is sent upstream. Our own issue closes in every mode."""
+
+        DRY_RUN = "dry-run"
+        COMMENT = "comment"
+        CLOSE = "close"
+
+    name = models.CharField(max_length=64, unique=True, validators=[NAME])
+    kind = models.CharField(max_length=8, choices=Kind)
+    location = models.CharField("git URL or package", max_length=1000)
+    branch = models.CharField(max_length=255, blank=True)
+    build_command = models.TextField(blank=True)
+    since = models.CharField("oldest revision", max_length=100, blank=True)
+    onnx_version = models.CharField("onnx version", max_length=32, blank=True)
+    github_repository = models.CharField("GitHub repository", max_length=200, blank=True, validators=[REPOSITORY])
+    mode = models.CharField(max_length=8, choices=Mode, default=Mode.DRY_RUN)
+
+    test_paths = models.JSONField(default=default_test_paths, blank=True)
+    base_streak = models.PositiveIntegerField(default=BASE_STREAK, validators=[MinValueValidator(BASE_STREAK)])
+    extra_run_minutes = models.FloatField(default=60, validators=[MinValueValidator(0)])
+    builds_per_day = models.PositiveIntegerField(default=100)
+
+    poll_seconds = models.PositiveIntegerField(default=300, validators=[MinValueValidator(1)])
+    polled_at = models.DateTimeField(null=True, blank=True)  # None makes a poll due at once
+    poll_error = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def compiles(self) -> bool:
+        """Whether trying one more revision is dear."""
+        return bool(self.build_command)

@@ -1,0 +1,72 @@
+from django.db import models
+from django.utils import timezone
+
+from tracker.models.fields import FigureField, choices
+from tracker.policy.terms import Purpose
+from tracker.text import figure
+from workers.protocol import FAILURES, Figures, Outcome
+
+FIGURES = tuple(Figures.model_fields)
+
+
+class Run(models.Model):
+    """One case, revision and environment, once. Never changed, except that a person may void it."""
+
+    case = models.ForeignKey("Case", models.CASCADE, related_name="runs")
+    revision = models.ForeignKey("Revision", models.CASCADE, related_name="runs")
+    environment = models.ForeignKey("Environment", models.CASCADE, related_name="runs")
+    job_number = models.BigIntegerField(null=True, unique=True)  # so that a repeated result cannot count twice
+    purpose = models.CharField(max_length=12, choices=choices(Purpose))
+    epoch = models.PositiveIntegerField()
+    reproducer = models.ForeignKey("Reproducer", models.PROTECT, null=True, related_name="+")
+    rtol = models.FloatField(null=True)
+    atol = models.FloatField(null=True)
+    seed = models.BigIntegerField(null=True)
+    fresh = models.BooleanField(default=False)
+
+    outcome = models.CharField(max_length=12, choices=choices(Outcome))
+    reason = models.CharField(max_length=500, blank=True)
+    error_type = models.CharField(max_length=200, blank=True)
+    exit_status = models.IntegerField(null=True)
+    rigour = models.JSONField(null=True)  # for scripts and commands: the fields of policy.reading.Rigour
+
+    mismatched = models.BigIntegerField(null=True)
+    total = models.BigIntegerField(null=True)
+    mismatch_percent = FigureField(null=True)
+    max_abs_diff = FigureField(null=True)
+    max_rel_diff = FigureField(null=True)
+    rms_error = FigureField(null=True)
+    nan_count = models.BigIntegerField(null=True)
+    inf_count = models.BigIntegerField(null=True)
+    tolerance_used = FigureField(null=True)
+
+    seconds = models.FloatField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    voided = models.BooleanField(default=False)
+
+    runner_name = models.CharField(max_length=200, blank=True)
+    fingerprint = models.JSONField(default=dict)
+    outputs = models.JSONField(default=list)  # as protocol.Output
+    log = models.TextField(blank=True)
+
+    BULKY = ("fingerprint", "outputs", "log")  # for `defer` in lists
+
+    def __str__(self) -> str:
+        return f"run {self.pk}"
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILURES
+
+    @property
+    def summary(self) -> str:
+        """The outcome and its main figures in a few words."""
+        details = []
+        if self.mismatched and self.total:
+            details.append(f"{self.mismatched:,} of {self.total:,} elements")
+        elif self.mismatch_percent:
+            details.append(f"{figure(self.mismatch_percent)}% of elements")
+        if self.max_abs_diff:
+            details.append(f"max diff {figure(self.max_abs_diff)}")
+        detail = ", ".join(details) or self.reason
+        return f"{self.outcome}: {detail}" if detail else self.outcome

@@ -1,0 +1,130 @@
+"""Why an issue stays open, in plain words, each with the action that clears it."""
+
+from tracker.models import Blocker, Case, Issue
+from tracker.models.revision import span_text
+from tracker.policy.closing import Obstacle, Reason
+from tracker.policy.luck import FAILURES_TO_MEASURE, is_flaky
+from tracker.policy.terms import Purpose, Status
+from tracker.review.tracks import Track
+from tracker.text import count
+
+WAIT = "Nothing to do: the runs are queued."
+
+# What only a person can clear, as against what more commits or runs will.
+FOR_A_PERSON = frozenset(
+    {
+        *(Reason.NO_CASES, Reason.REOPENED_BY_PERSON, Reason.NO_REPRODUCER, Reason.UNAPPROVED, Reason.NO_ENVIRONMENT),
+        *(Reason.TOLERANCE_CHANGED, Reason.MAYBE_LOOSENED),
+        *(Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
+    }
+)
+
+PLAIN: dict[str, tuple[str, str]] = {
+    Reason.NO_CASES: ("The issue has no case that counts.", "Add a case, or close the issue yourself."),
+    Reason.HELD: ("A person put the issue on hold.", "Release the hold."),
+    Reason.REOPENED_BY_PERSON: ("A person reopened the issue.", "Re-arm it to let it close on evidence again."),
+    Reason.NO_REPRODUCER: ("{case} has no reproducer.", "Attach one, or waive the case."),
+    Reason.UNAPPROVED: ("The reproducer of {case} is not approved.", "A maintainer must read and approve it."),
+    Reason.NO_ENVIRONMENT: ("{case} has nowhere to run.", "Add an environment, or mend the project's source."),
+}
+
+
+def blocker_for(obstacle: Obstacle, issue: Issue, case: Case | None, track: Track | None) -> Blocker:
+    if obstacle.reason is Reason.PULL_REQUEST:
+        text, action = _pull_request(issue)
+    elif track is None:
+        text, action = PLAIN[obstacle.reason]
+        text = text.format(case=case)
+    else:
+        text, action = _about_track(obstacle.reason, track)
+    return Blocker(
+        issue=issue, reason=obstacle.reason, case=case, environment_id=obstacle.environment, text=text, action=action
+    )
+
+
+def _pull_request(issue: Issue) -> tuple[str, str]:
+    text = "This is a pull request, which Allclose never closes."
+    if issue.pull_head is None:
+        return text, "Import it by its URL, so that its cases can follow its head."
+    if issue.pull_head_id != issue.approved_head_id:
+        return text, f"Approve its head, {issue.pull_head}, to run its cases there."
+    return text, "It ends here when it is merged or closed upstream."
+
+
+def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
+    assessment, case, where = track.assessment, track.case, f"{track.head} ({track.environment})"
+    passes = f"{case} passes on {where}"
+    control = None if assessment.control is None else track.branch.at(assessment.control)
+    match reason:
+        case Status.UNTESTED if assessment.tip_run:
+            return f"{case} has not run on {track.environment} yet.", WAIT
+        case Status.UNTESTED:
+            return f"{case} cannot run on {track.environment}: the newest revisions do not build.", "Mend the build."
+        case Reason.BEHIND:
+            return f"{passes}, but has yet to run there on a newer revision.", "Wait for that run, or mend its build."
+        case Status.NO_EVIDENCE:
+            return _no_evidence(track), "Mend what keeps it from running in full and run it again, or waive the case."
+        case Status.FAILING:
+            return f"{case} {_how_often(track)} on {where}: {_summary(track)}.", "Fix the bug."
+        case Status.FAILING_DIFFERENTLY:
+            text = f"{case} fails on {where}, but not in the way reported: {_summary(track)}."
+            return text, "Mend that failure, or accept it as the bug."
+        case Status.CHECKING:
+            return f"{passes}; {_checking(track)}.", WAIT
+        case Status.AWAITING_BUILDS:
+            return f"{passes}, but the day's builds for bisection are spent.", "Wait, or raise the build budget."
+        case Status.OVER_BUDGET:
+            text = f"{passes}, but the time for extra runs ran out before that was sure."
+            return text, "Run it again to allow more time, or close the issue yourself."
+        case Status.CONTROL_PASSED:
+            text = f"{passes}, but {control}, where it failed, now does not: the machine may have changed."
+            return text, "Restore the machine and run it again, or close the issue as not reproducible."
+        case Status.NO_CONTROL:
+            text = f"{passes}, but {control}, where it failed, cannot be run again as a control."
+            return text, "Mend its build and run it again, or close the issue yourself."
+        case Status.NEVER_FAILED:
+            text = f"{case} passes now on {where}, and was never reproduced here."
+            return text, "Name a revision where it fails, or close the issue as not reproducible."
+        case Reason.TOLERANCE_CHANGED:
+            text = f"{passes}, but perhaps only because its tolerance was changed."
+            return text, "Close the issue as tolerance accepted, or restore the tolerance."
+        case Reason.MAYBE_LOOSENED if assessment.fixed:
+            fix = span_text(*map(track.branch.at, assessment.fixed))
+            text = f"{passes}, but the fix, {fix}, {track.trial.doubt}: the test may merely have been loosened."
+            return text, "Read the commit, and close the issue yourself if it is a real fix."
+    raise ValueError(f"No words for {reason}")
+
+
+def _summary(track: Track) -> str:
+    return track.run.summary.rstrip(".") if track.run else "no run"
+
+
+def _how_often(track: Track) -> str:
+    if not is_flaky(track.evidence) or track.assessment.head is None:
+        return "fails"
+    tally = track.evidence.at(track.assessment.head)
+    return f"is flaky, failing {tally.failures} of {count(tally.failures + tally.passes, 'run')}"
+
+
+def _no_evidence(track: Track) -> str:
+    if track.telling and track.telling.weakness:
+        return f"{track.case} ends well on {track.head} ({track.environment}), but {track.telling.weakness}."
+    revision = track.branch.at(track.telling.position) if track.telling else "the newest revision"
+    return f"{track.case} gave no evidence on {revision} ({track.environment}): {_summary(track)}."
+
+
+def _checking(track: Track) -> str:
+    assessment = track.assessment
+    want = assessment.closing_run if assessment.status is Status.FIXED else assessment.wanted
+    if want is None:
+        return "checking that it holds"
+    revision = track.branch.at(want.position)
+    if want.purpose is Purpose.CONTROL:
+        failures = min(track.evidence.at(want.position).repeat_failures, FAILURES_TO_MEASURE)
+        return f"checking that {revision} still fails ({failures} of {FAILURES_TO_MEASURE} failures)"
+    if want.purpose is Purpose.STREAK:
+        return (
+            f"ruling out luck ({min(assessment.streak, assessment.streak_needed)} of {assessment.streak_needed} passes)"
+        )
+    sought = "the fix" if want.purpose is Purpose.BISECT else "a revision that fails"
+    return f"looking for {sought}, now at {revision}"

@@ -1,0 +1,115 @@
+"""The revisions that an issue's cases follow, by the positions that the policy speaks in."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from django.utils import timezone
+
+from tracker.models import Build, Case, Issue, Job, Revision
+from tracker.policy.terms import PROBES, Setting
+
+PROBES_WHEN_COMPILING = 12
+PROBES_OTHERWISE = 48
+
+
+class Branch:
+    def __init__(self, issue: Issue) -> None:
+        self.issue, self.project = issue, issue.project
+        self._revisions: dict[int, Revision] = {}
+
+    @cached_property
+    def tip(self) -> int | None:
+        newest = self.project.revisions.exclude(position=None).order_by("-position").first()
+        return None if newest is None else newest.position
+
+    def position_of(self, revision_id: int, position: int | None) -> int | None:
+        return position
+
+    def at(self, position: int) -> Revision:
+        if position not in self._revisions:
+            self._revisions[position] = self.project.revisions.get(position=position)
+        return self._revisions[position]
+
+    def setting(self, case: Case, environment_id: int, *, search: bool, outrun: bool) -> Setting:
+        assert self.tip is not None
+        failed = self._builds[environment_id, False]
+        probes = PROBES_WHEN_COMPILING if self.project.compiles else PROBES_OTHERWISE
+        return Setting(
+            tip=self.tip,
+            built=self._built,
+            unbuildable={at for at, when in failed.items() if not case.rechecked_at or when > case.rechecked_at},
+            may_build=self._may_build,
+            outrun=outrun,
+            known_bad=case.known_bad.position if case.known_bad else None,
+            reported=self._reported,
+            search_probes=probes if search else 0,
+            base_streak=self.project.base_streak,
+            budget_seconds=60 * self.project.extra_run_minutes,
+        )
+
+    @cached_property
+    def _builds(self) -> defaultdict[tuple[int, bool], dict[int, datetime]]:
+        """When each position was last built, by environment and success."""
+        builds = Build.objects.filter(environment__project=self.project)
+        found: defaultdict[tuple[int, bool], dict[int, datetime]] = defaultdict(dict)
+        for environment, succeeded, position, when in builds.values_list(
+            "environment", "succeeded", "revision__position", "finished_at"
+        ):
+            if position is not None:
+                found[environment, succeeded][position] = when
+        return found
+
+    @cached_property
+    def _queued(self) -> set[int]:
+        jobs = Job.objects.filter(environment__project=self.project, purpose__in=PROBES)
+        return {at for at in jobs.values_list("revision__position", flat=True).distinct() if at is not None}
+
+    @cached_property
+    def _finished(self) -> set[int]:
+        return {position for (_, succeeded), builds in self._builds.items() if succeeded for position in builds}
+
+    @cached_property
+    def _built(self) -> list[int]:
+        """Those about to be built count too, so that bisections share them."""
+        return sorted(self._finished | self._queued)
+
+    @cached_property
+    def _may_build(self) -> bool:
+        if not self.project.compiles:
+            return True
+        today = Build.objects.filter(
+            environment__project=self.project, for_probe=True, finished_at__gt=timezone.now() - timedelta(days=1)
+        )
+        spent = today.values("revision").distinct().count() + len(self._queued - self._finished)
+        return spent < self.project.builds_per_day
+
+    @cached_property
+    def _reported(self) -> int | None:
+        if self.issue.reported_at is None:
+            return None
+        by_then = self.project.revisions.exclude(position=None).filter(dated__lte=self.issue.reported_at)
+        return by_then.order_by("-position").values_list("position", flat=True).first() or 0
+
+
+class PullRequestHead(Branch):
+    """A branch of one revision, on which each case runs once."""
+
+    @cached_property
+    def tip(self) -> int | None:
+        head = self.issue.pull_head_id
+        return 0 if head and head == self.issue.approved_head_id else None
+
+    def position_of(self, revision_id: int, position: int | None) -> int | None:
+        return 0 if revision_id == self.issue.pull_head_id else None
+
+    def at(self, position: int) -> Revision:
+        assert self.issue.pull_head is not None
+        return self.issue.pull_head
+
+    def setting(self, case: Case, environment_id: int, *, search: bool, outrun: bool) -> Setting:
+        return Setting(tip=0, search_probes=0, base_streak=0, budget_seconds=0)
+
+
+def branch_of(issue: Issue) -> Branch:
+    return PullRequestHead(issue) if issue.is_pull_request else Branch(issue)

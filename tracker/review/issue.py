@@ -1,0 +1,170 @@
+"""One review of one issue, in one transaction."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from tracker import lifecycle
+from tracker.models import Blocker, Case, Event, Issue, Job, Run, Standing
+from tracker.policy.bisection import latest_stretch
+from tracker.policy.closing import (
+    CaseFacts,
+    Decision,
+    IssueFacts,
+    Reason,
+    decide,
+    has_regressed,
+    last_fix,
+    required_trials,
+)
+from tracker.policy.evidence import Seen
+from tracker.policy.terms import Purpose, Span, Status
+from tracker.review.blockers import blocker_for
+from tracker.review.branch import Branch, branch_of
+from tracker.review.planning import plan
+from tracker.review.runs import read_sightings
+from tracker.review.standings import store_standings
+from tracker.review.tracks import ChangesUnread, Track, tracks_of
+from tracker.revisions.sync import read_changed_files
+
+
+def review_issue(issue_id: int, schedule: bool = True) -> None:
+    """Without `schedule` no job is made, and the issue stays marked for a review that makes them."""
+    while True:
+        try:
+            with transaction.atomic():
+                issues = Issue.objects.select_for_update(no_key=True, of=["self"]).select_related("project")
+                if issue := issues.filter(pk=issue_id).first():
+                    Review(issue).carry_out(schedule)
+                return
+        except ChangesUnread as unread:
+            read_changed_files(unread.project, *unread.span)
+
+
+class Review:
+    def __init__(self, issue: Issue) -> None:
+        self.issue = issue
+        self.branch: Branch = branch_of(issue)
+        self.cases = issue.cases.select_related("reproducer", "known_bad").in_bulk()
+        self.tracks: dict[tuple[int | None, int | None], Track] = {}
+
+    def carry_out(self, schedule: bool) -> None:
+        issue = self.issue
+        issue.needs_review = not schedule
+        if issue.is_tested:
+            self._weigh_and_act(schedule)
+        else:
+            Job.objects.filter(case__issue=issue, lease=None).exclude(purpose=Purpose.REQUESTED).delete()
+            Standing.objects.filter(case__issue=issue).update(stalled_on=None)
+            issue.blockers.all().delete()
+        issue.save()
+
+    def _weigh_and_act(self, schedule: bool) -> None:
+        issue = self.issue
+        facts = self._read_facts()
+        required = [
+            self.tracks[case.id, trial.environment]
+            for case in facts.cases
+            if not case.waived
+            for trial in required_trials(case)
+        ]
+        decision = decide(facts)
+        store_standings(issue, list(self.tracks.values()), set(required))
+        if issue.is_open:
+            self._name_break(required)
+            if decision.fixed:
+                self._set_fix(decision.fixed)
+                lifecycle.close_as_fixed(issue, sorted({track.environment.name for track in required}))
+        else:
+            self._watch_closed(required)
+        self._store_blockers(decision)
+        if schedule:
+            closing = {self.tracks[case, trial.environment] for case, trial in decision.closing_runs if issue.is_open}
+            plan(issue, list(self.tracks.values()), closing)
+
+    def _read_facts(self) -> IssueFacts:
+        issue = self.issue
+        environments = list(issue.project.environments.filter(retired=False))
+        sightings = read_sightings(issue, self.branch)
+        issue.evidence_at = max(
+            (s.created_at for of_case in sightings.values() for s in of_case if s.outcome != "inconclusive"),
+            default=None,
+        )
+        by_case = {pk: tracks_of(case, environments, self.branch, sightings[pk]) for pk, case in self.cases.items()}
+        self.tracks = {(pk, track.environment.pk): track for pk, tracks in by_case.items() for track in tracks}
+        runs = Run.objects.defer(*Run.BULKY).in_bulk([t.telling.id for t in self.tracks.values() if t.telling])
+        for track in self.tracks.values():
+            track.run = runs[track.telling.id] if track.telling else None
+        chosen = Case.required_environments.through.objects.filter(case__issue=issue, environment__retired=False)
+        pairs = set(chosen.values_list("case", "environment"))
+        cases = [
+            CaseFacts(
+                pk,
+                [track.trial for track in by_case[pk]],
+                has_reproducer=case.reproducer_id is not None,
+                approved=case.approved,
+                waived=case.waived,
+                required={environment.pk for environment in environments if (pk, environment.pk) in pairs},
+            )
+            for pk, case in self.cases.items()
+        ]
+        return IssueFacts(cases, issue.is_pull_request, issue.held, issue.reopened_by_person)
+
+    def _watch_closed(self, required: Sequence[Track]) -> None:
+        issue = self.issue
+        regressed = [track for track in required if has_regressed(track.assessment) and self._is_news(track)]
+        if regressed:
+            self._set_break(_earliest_break(regressed))
+            lifecycle.reopen_as_regressed(issue, regressed[0].run)
+        elif all(track.assessment.status in (Status.FIXED, Status.NEVER_FAILED) for track in required):
+            self._name_break(required)
+            # History may have been rewritten under the fix.
+            if issue.resolution == Issue.Resolution.FIXED and (fix := last_fix([track.trial for track in required])):
+                self._set_fix(fix)
+
+    def _is_news(self, track: Track) -> bool:
+        """A person who closed an issue while it failed knew of that failure."""
+        if self.issue.resolution == Issue.Resolution.FIXED or self.issue.closed_at is None:
+            return True
+        _, first_bad = latest_stretch(track.evidence)
+        failures = (s for s in track.sightings if s.seen is Seen.BUG and s.position >= first_bad)
+        return all(failure.created_at > self.issue.closed_at for failure in failures)
+
+    def _name_break(self, required: Sequence[Track]) -> None:
+        issue = self.issue
+        if issue.broken_by and issue.broken_by.position is None:
+            self._set_break(None)
+        failing = [track for track in required if track.assessment.status is Status.FAILING]
+        candidates = failing or [track for track in required if track.assessment.status is Status.FIXED]
+        span = _earliest_break(candidates)
+        if span is None or any(track.assessment.wanted for track in candidates):
+            return
+        before = issue.broken_text
+        self._set_break(span)
+        if issue.broken_text != before:
+            issue.events.create(
+                kind=Event.Kind.BISECTED, text=f"Broken by {issue.broken_text}", revision=issue.broken_by
+            )
+
+    def _set_fix(self, span: Span) -> None:
+        self.issue.fixed_from, self.issue.fixed_by = map(self.branch.at, span)
+
+    def _set_break(self, span: Span | None) -> None:
+        self.issue.broken_from, self.issue.broken_by = map(self.branch.at, span) if span else (None, None)
+
+    def _store_blockers(self, decision: Decision) -> None:
+        issue = self.issue
+        obstacles = decision.obstacles if issue.is_open else []
+        if issue.is_pull_request:  # it never closes, so only what keeps its cases from running or passing matters
+            moot = (Reason.NO_ENVIRONMENT, Status.NEVER_FAILED)
+            obstacles = [obstacle for obstacle in obstacles if obstacle.reason not in moot]
+        blockers = [
+            blocker_for(o, issue, self.cases.get(o.case), self.tracks.get((o.case, o.environment))) for o in obstacles
+        ]
+        if list(map(str, blockers)) != list(map(str, issue.blockers.all())):
+            issue.blockers.all().delete()
+            Blocker.objects.bulk_create(blockers)
+
+
+def _earliest_break(tracks: Sequence[Track]) -> Span | None:
+    return min((track.assessment.broken for track in tracks if track.assessment.broken), default=None)

@@ -1,0 +1,101 @@
+"""An issue's runs, read as evidence."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F
+
+from tracker.models import Case, Issue, Run
+from tracker.policy import reading
+from tracker.policy.evidence import Evidence, Observation, Seen
+from tracker.policy.terms import PROBES, ROUTINE, Purpose
+from tracker.review.branch import Branch
+from workers.protocol import Outcome
+
+
+@dataclass(slots=True)
+class Sighting:
+    """What a review needs of one run."""
+
+    id: int
+    environment: int
+    position: int
+    purpose: str
+    outcome: str
+    failure: frozenset[str]
+    fresh: bool
+    seconds: float
+    created_at: datetime
+    rigour: dict[str, Any] | None
+    seen: Seen = Seen.INCONCLUSIVE
+    weakness: str = ""
+
+
+def read_sightings(issue: Issue, branch: Branch) -> dict[int, list[Sighting]]:
+    """By case, in the order in which they were stored. Runs off the branch, voided or of an old epoch are left out."""
+    runs = Run.objects.filter(case__issue=issue, epoch=F("case__epoch"), voided=False, environment__retired=False)
+    rows = runs.order_by("pk").values_list(
+        *("case", "revision", "revision__position", "error_type", "mismatched"),
+        *("pk", "environment", "purpose", "outcome", "fresh", "seconds", "created_at", "rigour"),
+    )
+    by_case = defaultdict(list)
+    for case, revision, stored_position, error_type, mismatched, pk, environment, purpose, outcome, *rest in rows:
+        position = branch.position_of(revision, stored_position)
+        if position is not None:
+            failure = reading.signatures(outcome, error_type, mismatched)
+            by_case[case].append(Sighting(pk, environment, position, purpose, outcome, failure, *rest))
+    return by_case
+
+
+def bug_of(case: Case, sightings: Sequence[Sighting]) -> frozenset[str]:
+    """The ways of failing that count as this case's bug."""
+    if kind := case.reported.get("kind"):
+        bug = reading.signatures(kind, case.reported.get("error_type") or "")
+    else:
+        known_bad = case.known_bad.position if case.known_bad else None
+        ordered = sorted(sightings, key=lambda sighting: sighting.position != known_bad)
+        bug = reading.first_real_failure(sighting.failure for sighting in ordered)
+    return bug.union(case.accepted_failures)
+
+
+def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evidence:
+    """Mark what each run of one environment saw, and add them up."""
+    for sighting in sightings:
+        sighting.seen = reading.seen(sighting.outcome, sighting.failure, bug)
+    _discount_weak_passes(sightings)
+    last_failures = {sighting.position: sighting.id for sighting in sightings if sighting.seen is Seen.BUG}
+    evidence = Evidence()
+    for sighting in sightings:
+        forgiven = case.rechecked_at is not None and sighting.created_at <= case.rechecked_at
+        if forgiven and (sighting.outcome == Outcome.INCONCLUSIVE or _is_failed_control(sighting, last_failures)):
+            continue
+        seconds = 0.0 if forgiven or sighting.purpose in ROUTINE else sighting.seconds
+        probe = sighting.purpose in PROBES
+        evidence.record(Observation(sighting.position, sighting.seen, sighting.fresh, probe, seconds))
+    return evidence
+
+
+def _is_failed_control(sighting: Sighting, last_failures: dict[int, int]) -> bool:
+    """A control after which the bug never showed again. It may only tell of a machine that has since been restored."""
+    return sighting.purpose == Purpose.CONTROL and sighting.id > last_failures.get(sighting.position, 0)
+
+
+def _discount_weak_passes(sightings: Sequence[Sighting]) -> None:
+    failures = [sighting for sighting in sightings if sighting.seen is Seen.BUG and sighting.rigour]
+    if not failures:
+        return
+    last_bad = max(failure.position for failure in failures)
+    standards = {
+        repr(failure.rigour): reading.Rigour(**failure.rigour)
+        for failure in failures
+        if failure.position == last_bad and failure.rigour
+    }
+    for sighting in sightings:
+        if sighting.seen is Seen.PASS and sighting.position > last_bad:
+            rigour = reading.Rigour(**(sighting.rigour or {}))
+            sighting.weakness = next(filter(None, (reading.weakness(rigour, then) for then in standards.values())), "")
+            if sighting.weakness:
+                sighting.seen = Seen.NOT_RUN

@@ -1,0 +1,1 @@
+"""Keeping a project's revisions in step with its git branch or its PyPI releases."""

@@ -1,0 +1,84 @@
+"""The tracker's own bare copy of a repository, for history alone. Runners keep theirs."""
+
+import hashlib
+import os
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock
+
+from tracker.errors import UserError
+from tracker.revisions.listing import Listed
+from tracker.text import without_credentials
+
+SECONDS_TO_ASK = 60
+SECONDS_TO_FETCH = 3600
+
+
+class Mirror:
+    def __init__(self, url: str, mirrors: Path) -> None:
+        self.url = url
+        self.path = mirrors / hashlib.sha256(url.encode()).hexdigest()[:16]
+
+    def default_branch(self) -> str:
+        listing = self._git("ls-remote", "--symref", "--", self.url, "HEAD", "refs/heads/*", outside=True)
+        refs = [line.split("\t") for line in listing.splitlines()]
+        branches = [ref.removeprefix("refs/heads/") for _, ref in refs if ref.startswith("refs/heads/")]
+        named = [target.removeprefix("ref: refs/heads/") for target, ref in refs if ref == "HEAD"]
+        for branch in (*named, "main", "master", *branches):
+            if branch in branches:
+                return branch
+        raise self._unreadable("it has no commits yet.")
+
+    def history(self, branch: str) -> list[Listed]:
+        """Fetch the branch, and list its first-parent ancestry, oldest first."""
+        ref = f"refs/heads/{branch}"
+        self.fetch(ref)
+        log = self._git("log", "--first-parent", "--reverse", "-z", "--format=%H %ct %s", ref, "--")
+        commits = (entry.split(" ", 2) for entry in log.split("\0") if entry)
+        return [Listed(name, datetime.fromtimestamp(int(time), UTC), subject) for name, time, subject in commits]
+
+    def fetch(self, ref: str) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_suffix(".lock")):
+            if not (self.path / "HEAD").exists():
+                self._git("init", "--bare", "--quiet", str(self.path), outside=True)
+            self._git("fetch", "--quiet", "--", self.url, f"+{ref}:{ref}", seconds=SECONDS_TO_FETCH)
+
+    def resolve(self, name: str) -> str | None:
+        """The commit that a tag, the branch or an expression such as main~3 stands for."""
+        try:
+            return self._git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
+        except UserError:
+            return None
+
+    def changed_files(self, commit: str) -> list[str]:
+        """Against the first parent. A renamed file counts under both names."""
+        options = ["-1", "-m", "--first-parent", "--no-renames", "--name-only", "--format=", "-z"]
+        return [path for path in self._git("log", *options, commit, "--").split("\0") if path]
+
+    def _git(self, *arguments: str, outside: bool = False, seconds: float = SECONDS_TO_ASK) -> str:
+        command = ["git", *([] if outside else ["--git-dir", str(self.path)]), *arguments]
+        try:
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"},
+                start_new_session=True,  # so that ssh finds no terminal to ask on
+                timeout=seconds,
+                check=False,
+            )
+        except FileNotFoundError as error:
+            raise UserError("git is not installed.") from error
+        except subprocess.TimeoutExpired as error:
+            raise self._unreadable(f"no answer in {seconds:.0f} seconds.") from error
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines() or ["git failed"]
+            cause = next((line for line in lines if line.startswith(("fatal:", "ssh:"))), lines[0])
+            raise self._unreadable(cause.removeprefix("fatal: "))
+        return done.stdout.decode(errors="replace")
+
+    def _unreadable(self, cause: str) -> UserError:
+        return UserError(without_credentials(f"Cannot read {self.url}: {cause}"))

@@ -1,0 +1,64 @@
+"""Making jobs."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from tracker.models import Case, Environment, Job, Revision, Run, Standing
+from tracker.policy.terms import Purpose
+from workers.protocol import ReproducerKind
+
+# The head goes first, but a job that has waited this much longer overtakes it: nothing starves.
+HANDICAP_MINUTES = {
+    Purpose.REQUESTED: 0,
+    Purpose.HEAD: 0,
+    Purpose.CONFIRM: 5,
+    Purpose.STREAK: 15,
+    Purpose.CONTROL: 15,
+    Purpose.BISECT: 30,
+    Purpose.SEARCH: 60,
+}
+GUESSED_SECONDS = {ReproducerKind.ONNX: 0.05, ReproducerKind.SCRIPT: 5.0, ReproducerKind.COMMAND: 5.0}
+
+
+def new_job(case: Case, environment_id: int, revision_id: int, purpose: Purpose, seconds: float = 0) -> Job:
+    """An unsaved job. Each has a seed of its own, so that passes are independent."""
+    assert case.reproducer is not None
+    return Job(
+        case_id=case.pk,
+        environment_id=environment_id,
+        revision_id=revision_id,
+        purpose=purpose,
+        seed=secrets.randbits(31),
+        likely_seconds=seconds or GUESSED_SECONDS[ReproducerKind(case.reproducer.kind)],
+        rank=timezone.now() + timedelta(minutes=HANDICAP_MINUTES[purpose]),
+    )
+
+
+def request_runs(
+    cases: QuerySet[Case], revisions: Sequence[Revision], environments: Iterable[Environment]
+) -> list[Job]:
+    """One more run of each case that can run, on each revision and environment."""
+    runnable = list(cases.filter(approved=True).exclude(reproducer=None).select_related("reproducer"))
+    jobs = [
+        new_job(case, environment.pk, revision.pk, Purpose.REQUESTED)
+        for environment in environments
+        for revision in revisions
+        for case in runnable
+    ]
+    return Job.objects.bulk_create(jobs, batch_size=1000)
+
+
+def retry_stalled(standings: QuerySet[Standing], last_tried_before: datetime) -> None:
+    """Try again where evidence is needed and none came: the network or the device may be back."""
+    same = {"case": OuterRef("case"), "environment": OuterRef("environment")}
+    recent = Run.objects.filter(**same, revision=OuterRef("stalled_on"), created_at__gte=last_tried_before)
+    due = standings.exclude(stalled_on=None).filter(~Exists(recent), ~Exists(Job.objects.filter(**same)))
+    Job.objects.bulk_create(
+        new_job(standing.case, standing.environment_id, standing.stalled_on_id, Purpose.CONFIRM)
+        for standing in due.filter(environment__retired=False).select_related("case__reproducer")
+        if standing.stalled_on_id and standing.case.is_runnable
+    )

@@ -1,0 +1,55 @@
+"""Turning runners' results into runs."""
+
+from collections.abc import Sequence
+
+from tracker.models import Issue, Job, Lease, Run
+from tracker.scheduling.verdict import settle
+from tracker.text import clean, to_json
+from workers.protocol import ReproducerKind, Result
+
+
+def store_results(lease: Lease, results: Sequence[Result]) -> None:
+    """Within a transaction. A result whose job is gone was stored before, or is no longer wanted."""
+    by_job = {result.job: result for result in results}
+    if not by_job:
+        return
+    jobs = lease.jobs.filter(pk__in=by_job)
+    # Holding the issues keeps a review from deciding on half of what is known.
+    issues = Issue.objects.filter(pk__in=jobs.values("case__issue")).order_by("pk")
+    issue_ids = list(issues.select_for_update(no_key=True).values_list("pk", flat=True))
+    Issue.objects.filter(pk__in=issue_ids).mark_for_review()
+    held = jobs.select_related("case__reproducer").in_bulk()
+    runs = [_run(held[job_id], result, lease.runner.name) for job_id, result in by_job.items() if job_id in held]
+    Run.objects.bulk_create(runs, batch_size=500)
+    jobs.delete()
+
+
+def _run(job: Job, result: Result, runner_name: str) -> Run:
+    case, rigour = job.case, None
+    assert case.reproducer is not None
+    if case.reproducer.kind != ReproducerKind.ONNX:
+        result, rigour = settle(result, expects=bool(case.expect))
+    return Run(
+        case_id=case.pk,
+        revision_id=job.revision_id,
+        environment_id=job.environment_id,
+        job_number=job.pk,
+        purpose=job.purpose,
+        epoch=case.epoch,
+        reproducer_id=case.reproducer_id,
+        rtol=case.rtol,
+        atol=case.atol,
+        seed=job.seed,
+        fresh=result.fresh,
+        outcome=result.outcome,
+        reason=clean(result.reason, 500),
+        error_type=clean(result.error_type, 200),
+        exit_status=result.exit_status,
+        rigour=rigour,
+        seconds=result.seconds,
+        runner_name=runner_name,
+        fingerprint=to_json(result.fingerprint),
+        outputs=to_json([output.model_dump() for output in result.outputs]),
+        log=clean(result.log),
+        **(result.figures.model_dump() if result.figures else {}),
+    )

@@ -1,0 +1,77 @@
+"""The steps that keep work moving. Each is safe to repeat, and to run in several processes at once."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from tracker.errors import UserError
+from tracker.models import Issue, Job, Project, Standing
+from tracker.review.issue import review_issue
+from tracker.revisions.sync import poll
+from tracker.scheduling import leases
+from tracker.scheduling.dispatch import Dispatcher
+from tracker.scheduling.queue import retry_stalled
+
+log = logging.getLogger(__name__)
+
+STEP_SECONDS = 0.25
+RETRY_AFTER = timedelta(hours=1)
+
+# Set when this process learns something, to spare the wait for the next step. Other processes are found by looking.
+news = threading.Event()
+
+
+class Scheduler:
+    def __init__(self, project: Project | None = None, before_dispatch: Callable[[], None] = lambda: None) -> None:
+        self.issues = Issue.objects.filter(project=project) if project else Issue.objects.all()
+        self.jobs = Job.objects.filter(environment__project=project) if project else Job.objects.all()
+        self._before_dispatch = before_dispatch
+        self._dispatcher = Dispatcher(settings.BROKER_URL)
+
+    def step(self) -> None:
+        self.review()
+        self.dispatch()
+
+    def review(self, schedule: bool = True) -> None:
+        """One issue's fault must not hold up the others, so it is raised only after them."""
+        fault = None
+        for issue_id in self.issues.filter(needs_review=True).values_list("pk", flat=True):
+            try:
+                review_issue(issue_id, schedule=schedule)
+            except Exception as error:
+                fault = error
+        if fault:
+            self.dispatch()
+            raise fault
+
+    def dispatch(self) -> None:
+        leases.sweep()
+        self._before_dispatch()
+        self._dispatcher.announce(self.jobs)
+
+    def is_idle(self) -> bool:
+        # In this order, as a result turns a job into a review. The review that turns back is checked for last.
+        return not (self.jobs.exists() or self.issues.filter(needs_review=True).exists() or self.jobs.exists())
+
+    def close(self) -> None:
+        self._dispatcher.close()
+
+
+def poll_due_projects() -> None:
+    now = timezone.now()
+    for project in Project.objects.all():
+        if project.polled_at and now - project.polled_at < timedelta(seconds=project.poll_seconds):
+            continue
+        try:
+            poll(project)
+        except UserError as error:
+            log.warning("%s: %s", project, error)
+        standings = Standing.objects.filter(environment__project=project)
+        retry_stalled(standings, last_tried_before=now - RETRY_AFTER)
+        # A new day brings a new build budget.
+        project.issues.filter(blockers__reason="awaiting_builds").mark_for_review()
+        news.set()

@@ -1,0 +1,55 @@
+"""The outcome of a script or command. Its exit status alone never makes a pass: the output is read too."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tracker.policy.reading import Rigour
+from tracker.reports import Failure, Reading, read_output
+from tracker.text import to_json
+from workers.protocol import Figures, Outcome, Result
+
+NUMERICAL = (Outcome.MISMATCH, Outcome.SHAPE)
+CANNOT_EXECUTE = (126, 127)  # the shell's exit statuses
+
+
+def settle(result: Result, expects: bool) -> tuple[Result, dict[str, Any]]:
+    """The result as the output corrects it, and how much the run checked."""
+    reading = read_output(result.log)
+    rigour = Rigour(
+        assertions=result.assertions,
+        tests_run=reading.tests_run,
+        tests_skipped=reading.tests_skipped,
+        tolerances=[(output.rtol or 0.0, output.atol or 0.0) for output in result.outputs],
+    )
+    return result.model_copy(update=_corrections(result, reading, expects)), to_json(asdict(rigour))
+
+
+def _corrections(result: Result, reading: Reading, expects: bool) -> dict[str, Any]:
+    if result.outcome not in (Outcome.PASS, Outcome.ERROR):
+        return {}
+    if reading.failures:
+        return _from_failure(result, min(reading.failures, key=lambda failure: failure.kind not in NUMERICAL))
+    if result.exit_status in CANNOT_EXECUTE:
+        return {"error_type": result.error_type or "CommandNotFound"}
+    # Some frameworks exit non-zero when they find no tests.
+    if reading.nothing_ran and not result.error_type:
+        return {"outcome": Outcome.SKIPPED, "reason": reading.nothing_ran}
+    if result.outcome == Outcome.ERROR:
+        return {}
+    if expects and not result.expect_found:
+        return {"outcome": Outcome.SKIPPED, "reason": "The output lacks the expected pattern."}
+    return {"figures": result.figures or (_figures(reading.figures) if reading.figures else None)}
+
+
+def _from_failure(result: Result, failure: Failure) -> dict[str, Any]:
+    numerical = failure.kind in NUMERICAL
+    return {
+        "outcome": Outcome(failure.kind),
+        "reason": failure.message or result.reason,
+        "error_type": result.error_type or failure.error_type,
+        "figures": _figures(failure) if numerical else result.figures,
+    }
+
+
+def _figures(printed: object) -> Figures:
+    return Figures(**{name: getattr(printed, name, None) for name in Figures.model_fields})

@@ -1,0 +1,35 @@
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.wsgi import get_wsgi_application
+from waitress import wasyncore
+from waitress.server import create_server
+
+from tracker.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+THREADS = 12
+
+
+@contextmanager
+def http_server(host: str = LOOPBACK, port: int = 0) -> Iterator[str]:
+    """Serve the pages and the API from threads, and give the address. Port 0 takes any free one."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
+    channels: dict[int, Any] = {}
+    server: Any = create_server(get_wsgi_application(), map=channels, sockets=[listener], threads=THREADS, ident="")
+    thread = threading.Thread(target=server.run, name="http", daemon=True)
+    thread.start()
+    reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    try:
+        yield f"http://{reachable}:{listener.getsockname()[1]}"
+    finally:
+        server.task_dispatcher.shutdown(timeout=2)
+        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        thread.join(timeout=2)

@@ -1,0 +1,22 @@
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from tracker.models import Issue
+from tracker.scheduling.loop import Loop
+from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, news, poll_due_projects
+from tracker.service.http import http_server
+from tracker.service.local_runner import local_runner
+
+
+@contextmanager
+def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[str]:
+    """Pages, API, scheduler and, without Redis, a runner. Gives the address."""
+    with ExitStack() as stack:
+        url = stack.enter_context(http_server(host, port))
+        serve_environments = stack.enter_context(local_runner(url, cache_bytes=cache_bytes))
+        scheduler = stack.enter_context(closing(Scheduler(before_dispatch=serve_environments)))
+        Issue.objects.filter(state=Issue.State.OPEN).mark_for_review()  # the rules may be newer than the last review
+        for loop in (Loop("scheduler", scheduler.step, STEP_SECONDS, news), Loop("poller", poll_due_projects, 0.5)):
+            loop.start()
+            stack.callback(loop.stop)
+        yield url

@@ -1,0 +1,62 @@
+"""A project's issues, cases and runs as plain data: what `allclose status --json` prints."""
+
+from collections import defaultdict
+from typing import Any
+
+from django.db.models import F
+
+from tracker.models import Case, Issue, Project, Revision, Run
+from tracker.models.run import FIGURES
+from tracker.text import to_json
+
+
+def project_status(project: Project) -> dict[str, Any]:
+    runs = _runs_by_case(project)
+    issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
+    found = [_issue(issue, runs) for issue in issues.prefetch_related("blockers", "cases__reproducer")]
+    return {"project": project.name, "issues": to_json(found)}
+
+
+def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any]:
+    return {
+        "number": issue.number,
+        "title": issue.title,
+        "url": issue.get_absolute_url(),
+        "upstream": issue.upstream_url or None,
+        "state": issue.state,
+        "resolution": issue.resolution or None,
+        **_change("fixed", issue.fixed_from, issue.fixed_by),
+        **_change("broken", issue.broken_from, issue.broken_by),
+        "blockers": [str(blocker) for blocker in issue.blockers.all()],
+        "cases": [_case(case, runs[case.pk]) for case in issue.cases.all()],
+    }
+
+
+def _change(verb: str, first: Revision | None, last: Revision | None) -> dict[str, Any]:
+    """No one revision is blamed when untestable ones hide the answer."""
+    if last and first and first != last:
+        return {f"{verb}_by": None, f"{verb}_range": [first.name, last.name]}
+    return {f"{verb}_by": last and last.name, f"{verb}_range": None}
+
+
+def _case(case: Case, runs: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        "name": case.name,
+        "reproducer": case.reproducer and case.reproducer.kind,
+        "approved": case.approved,
+        "waived": case.waived,
+        "rtol": case.rtol,
+        "atol": case.atol,
+        "reported": {key: value for key, value in case.reported.items() if key != "excerpt"} or None,
+        "runs": runs,
+    }
+
+
+def _runs_by_case(project: Project) -> dict[int, list[dict[str, Any]]]:
+    runs = Run.objects.filter(case__issue__project=project).order_by("pk")
+    plain = ("id", "case", "outcome", "reason", *FIGURES, "purpose", "seed", "voided", "created_at")
+    by_case = defaultdict(list)
+    for run in runs.values(*plain, at=F("revision__name"), on=F("environment__name")):
+        run.update(revision=run.pop("at"), environment=run.pop("on"), created_at=run["created_at"].isoformat())
+        by_case[run.pop("case")].append({**run, "diagnosis": None})
+    return by_case
