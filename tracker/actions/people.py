@@ -1,10 +1,18 @@
 from datetime import timedelta
 
+from django.contrib.auth.password_validation import CommonPasswordValidator, MinimumLengthValidator, validate_password
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+
+from tracker.access import Ability, may
+from tracker.actions.editing import save_valid
 from tracker.errors import UserError
-from tracker.models import Person, Token
+from tracker.models import Person, Project, Token
 from tracker.text import clean
 
 FIRST_MAINTAINER = "admin"
+SHORTEST_PASSWORD = 10
 SIGN_IN_LINK_LIFETIME = timedelta(days=1)
 
 
@@ -29,3 +37,68 @@ def sign_in_path(person: Person) -> str:
     """Works once."""
     _, secret = Token.issue(Token.Kind.SIGN_IN, SIGN_IN_LINK_LIFETIME, person=person)
     return f"/sign-in/{secret}/"
+
+
+def add_person(name: str, role: int, password: str = "") -> Person:
+    """Without a password they sign in by a one-time link."""
+    name = name.strip()
+    if name.startswith("@"):
+        raise UserError("A name cannot start with @.")
+    if Person.objects.filter(username__iexact=clean(name)).exists():
+        raise UserError(f"There is already someone named {name!r}.")
+    person = Person(username=name, role=role)
+    person.set_unusable_password()
+    if password:
+        _take_password(person, password)
+    save_valid(person)
+    return person
+
+
+def set_password(person: Person, password: str) -> None:
+    _take_password(person, password)
+    person.save(update_fields=["password"])
+
+
+@transaction.atomic
+def update_person(person: Person, *, role: int | None = None, active: bool | None = None) -> None:
+    """Someone who is deactivated keeps their name in the history, and loses their tokens."""
+    maintainers = Person.objects.filter(role=Person.Role.MAINTAINER, is_active=True)
+    list(maintainers.select_for_update(no_key=True).order_by("pk"))  # or two could demote each other at once
+    current = Person.objects.get(pk=person.pk)
+    current.role = current.role if role is None else role
+    current.is_active = current.is_active if active is None else active
+    save_valid(current)
+    if not maintainers.exists():
+        raise UserError("There must be a maintainer. Name another one first.")
+    if not current.is_active:
+        current.tokens.all().delete()
+    person.refresh_from_db()
+
+
+def add_api_token(person: Person, name: str) -> tuple[Token, str]:
+    """It may do what its person may. The secret is given only this once."""
+    return Token.issue(Token.Kind.API, name=_token_name(name), person=person)
+
+
+def add_runner_token(name: str, project: Project | None = None) -> tuple[Token, str]:
+    return Token.issue(Token.Kind.RUNNER, name=_token_name(name), project=project)
+
+
+def tokens_of(person: Person) -> QuerySet[Token]:
+    """Those that the person may see and revoke. Tokens with no name are Allclose's own."""
+    tokens = Token.objects.exclude(name="").select_related("person", "project").order_by("pk")
+    return tokens if may(person, Ability.CONFIGURE) else tokens.filter(kind=Token.Kind.API, person=person)
+
+
+def _token_name(name: str) -> str:
+    if not name.strip():
+        raise UserError("Name the token after what will use it.")
+    return clean(name.strip(), 100)
+
+
+def _take_password(person: Person, password: str) -> None:
+    try:
+        validate_password(password, person, [MinimumLengthValidator(SHORTEST_PASSWORD), CommonPasswordValidator()])
+    except ValidationError as error:
+        raise UserError(error.messages[0]) from error
+    person.set_password(password)

@@ -1,10 +1,12 @@
 from tracker.models.blocker import Blocker
 from tracker.models.build import Build
+from tracker.models.bulk_change import BulkChange
 from tracker.models.case import Case
 from tracker.models.environment import Environment
 from tracker.models.event import Event
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
+from tracker.models.label import Label
 from tracker.models.person import Person
 from tracker.models.project import Project
 from tracker.models.report import Report
@@ -12,6 +14,8 @@ from tracker.models.reproducer import Blob, Reproducer
 from tracker.models.revision import Revision
 from tracker.models.run import Run
 from tracker.models.runner import Runner
+from tracker.models.saved_view import SavedView
+from tracker.models.sign_in_attempt import SignInAttempt
 from tracker.models.standing import Standing
 from tracker.models.token import Token
 
@@ -19,11 +23,13 @@ __all__ = [
     "Blob",
     "Blocker",
     "Build",
+    "BulkChange",
     "Case",
     "Environment",
     "Event",
     "Issue",
     "Job",
+    "Label",
     "Lease",
     "Person",
     "Project",
@@ -32,6 +38,8 @@ __all__ = [
     "Revision",
     "Run",
     "Runner",
+    "SavedView",
+    "SignInAttempt",
     "Standing",
     "Token",
 ]

@@ -1,0 +1,1 @@
+"""Finding issues and summing them up, for the pages and the API alike."""
