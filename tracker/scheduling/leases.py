@@ -42,12 +42,14 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     )
     # A review may have moved or dropped some of them meanwhile.
     waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
+    jobs = list(lease.jobs.select_related("case__reproducer").order_by("rank", "pk"))
     return protocol.Batch(
         lease=str(lease.pk),
         lease_seconds=LEASE_SECONDS,
         source=_source(first.revision),
         environment=protocol.Environment.model_validate(environment, from_attributes=True),
-        jobs=[_order(job) for job in lease.jobs.select_related("case__reproducer").order_by("rank", "pk")],
+        jobs=[_order(job) for job in jobs],
+        control=any(job.purpose in (Purpose.CONFIRM, Purpose.CONTROL) for job in jobs),
     )
 
 

@@ -1,0 +1,156 @@
+"""Ways in which a test goes green while the bug is still there."""
+
+import pytest
+
+from tests.support import BAD, CHECK, GOOD, reasons
+from tracker.actions import cases, evidence, issues
+from tracker.errors import UserError
+
+
+@pytest.fixture
+def failing(repository, track):
+    repository.commit(BAD)
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    return tracked
+
+
+@pytest.mark.parametrize(
+    ("kernel", "outcome"),
+    [
+        ("echo 'Ran 1 test in 0.001s'; echo; echo 'OK (skipped=1)'", "skipped"),
+        ("echo 'Ran 0 tests in 0.000s'; echo; echo OK", "skipped"),
+        ("echo '===== 1 xfailed in 0.10s ====='", "skipped"),
+        ("echo 'No tests were found!!!'", "skipped"),
+        ("exit 77", "skipped"),
+        (BAD.replace("exit 1", "exit 0"), "mismatch"),
+        ("sh -c 'kill -SEGV $$'; exit $?", "crash"),
+    ],
+)
+def test_an_exit_status_alone_makes_no_pass(repository, failing, kernel, outcome):
+    head = repository.commit(kernel)
+    assert failing.verify().state == "open"
+    assert {run.outcome for run in failing.runs(revision__name=head)} == {outcome}
+
+
+def test_a_pass_without_the_expected_pattern_is_none(repository, track):
+    repository.commit(BAD)
+    repository.commit("true")
+    tracked = track()
+    tracked.add(expect="all is w.ll")
+    assert reasons(tracked.verify()) == ["no_evidence"]
+    repository.commit(GOOD)
+    assert tracked.verify().state == "closed"
+
+
+def test_a_suite_that_now_skips_one_of_its_tests_has_not_passed(repository, track):
+    repository.commit(BAD.replace("exit 1", "echo '===== 1 failed, 2 passed in 0.10s ====='; exit 1"))
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    repository.commit("echo '===== 2 passed, 1 skipped in 0.10s ====='")
+    assert "it ran 2 tests, and 3 when it failed" in str(tracked.verify().blockers.get())
+
+
+SCRIPT = """
+import numpy as np, kernel
+for size in kernel.SIZES:
+    np.testing.assert_allclose(np.ones(size) + (size > 2) * 0.01, np.ones(size), rtol=kernel.RTOL)
+"""
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [("SIZES, RTOL = [2], 1e-5", "made 1 closeness assertions, and 2"), ("SIZES, RTOL = [2, 3], 0.1", "looser")],
+)
+def test_a_script_that_checks_less_has_not_passed(repository, track, kernel, words):
+    repository.commit(files={"kernel.py": "SIZES, RTOL = [2, 3], 1e-5"})
+    tracked = track()
+    tracked.add(script=SCRIPT)
+    tracked.verify()
+    repository.commit(files={"kernel.py": kernel})
+    assert words in str(tracked.verify().blockers.get())
+
+
+def test_another_error_that_hides_the_bug_closes_nothing_and_blurs_the_fix(repository, failing):
+    hiding = repository.commit("no-such-program")
+    assert reasons(failing.verify()) == ["failing_differently"]
+    passing = repository.commit(GOOD)
+    issue = failing.verify()
+    assert (issue.state, issue.fixed_from.name, issue.fixed_by.name) == ("closed", hiding, passing)
+
+
+def test_an_import_error_is_not_the_bug_until_a_person_accepts_it(repository, track):
+    bad = repository.commit(
+        "printf 'Traceback (most recent call last):\\n  File \"a.py\", line 1\\nImportError: x\\n'; exit 1"
+    )
+    repository.commit(GOOD)
+    tracked = track()
+    tracked.add(known_bad=bad)
+    assert reasons(tracked.verify()) == ["never_failed"]
+    evidence.accept_failure(tracked.runs(error_type="ImportError").get(), "ana")
+    assert tracked.verify().state == "closed"
+
+
+def test_a_failure_unlike_the_reported_one_is_not_the_bug(repository, track):
+    repository.commit("kill -SEGV $$")
+    tracked = track()
+    case = tracked.add()
+    case.issue.cases.update(reported={"kind": "mismatch"})
+    assert reasons(tracked.verify()) == ["failing_differently"]
+    repository.commit(GOOD)
+    assert reasons(tracked.verify()) == ["never_failed"]
+
+
+def test_a_changed_machine_is_no_fix_and_a_restored_one_is_tried_again(repository, track, tmp_path):
+    driver = tmp_path / "new-driver"
+    repository.commit(f"test -e {driver} && exit 0; {BAD}")
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    driver.touch()
+    repository.commit(GOOD)
+    issue = tracked.verify()
+    assert reasons(issue) == ["control_passed"]
+
+    driver.unlink()
+    evidence.recheck(issue, "ana")
+    assert tracked.verify().state == "closed"
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"tests/limits.sh": "exit 0", "README.md": "Fixed"}, "changed only tests, docs or CI files"),
+        ({"tests/check.sh": "true", "src/more.c": ""}, "changed tests/check.sh, which the command names"),
+    ],
+)
+def test_a_loosened_test_is_left_to_a_person(repository, track, files, words):
+    repository.commit(BAD, {"tests/check.sh": ". ./tests/limits.sh; . ./src/kernel.sh", "tests/limits.sh": ""})
+    tracked = track()
+    tracked.add(CHECK)
+    tracked.verify()
+    loosened = repository.commit(files=files)
+    repository.commit()
+    issue = tracked.verify()
+    assert (issue.state, reasons(issue)) == ("open", ["maybe_loosened"])
+    assert words in str(issue.blockers.get())
+
+    issues.close(issue, "fixed", "ana")
+    assert (issue.state, issue.fixed_by.name) == ("closed", loosened)
+
+
+def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track):
+    script = "import numpy as np, kernel\nnp.testing.assert_allclose(1 + kernel.ERROR, 1)"
+    repository.commit(files={"kernel.py": "ERROR = 0.5"})
+    tracked = track()
+    case = tracked.add(script=script, rtol=1e-5, atol=0)
+    tracked.verify()
+    repository.commit(files={"kernel.py": "ERROR = 0.001"})
+    cases.change_tolerance(case, 0.01, 0, "TF32 is expected", "ana")
+    issue = tracked.verify()
+    assert reasons(issue) == ["tolerance_changed"]
+    assert issue.events.filter(actor="ana", text__endswith="to rtol 0.01, atol 0: TF32 is expected").exists()
+    with pytest.raises(UserError, match="is no fix"):
+        issues.close(issue, "fixed", "ana")
