@@ -2,9 +2,10 @@
 
 import html
 import re
-from collections import Counter
+from itertools import chain
 
 ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|x1b|033|[nrt"'\\/])""")
+STRING_START = re.compile(r'^"|(?<=\w)": ?"')
 ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "x1b": "\x1b", "033": "\x1b"}
 ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,6});")
 COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|_[^\x07\n]{0,60}\x07|\(B)")
@@ -22,13 +23,14 @@ CI_STAMP = re.compile(rf"\[?{DAY}T{TIME}Z\]? ?")
 PREFIXES = (
     rf"\[(?:{DAY}[T ])?{TIME}(?:Z|[+-]\d\d:?\d\d)?\]",
     rf"(?:{DAY}[T ]|[A-Z][a-z][a-z] [ \d]\d )?{TIME}(?:Z|[+-]\d\d:?\d\d)?(?= |$)",
-    r"\d{1,5}:(?= |$)",  # ctest -V
     r"#\d{1,3} \d+\.\d+(?= |$)",  # docker build
     r"\[(?:rank\d+\]:|Step \d+/\d+\])",
     r"##\[(?:error|warning)\]",
-    r">(?=[ >]|$)(?! {3}\S| {7})",  # a quote, but not pytest's mark on the failing line
+    r">(?=[ >]|$)(?! {3}[^\n]{0,300}\n(?:E |  ))",  # a quote, but not pytest's mark on the failing line
 )
-PREFIX = re.compile(rf"\n(?: {{0,3}}(?:{'|'.join(PREFIXES)}) ?)+", re.MULTILINE)
+PREFIX = re.compile(rf"\n(?: {{0,3}}(?:{'|'.join(PREFIXES)}|\d{{1,5}}:(?= |$)) ?)+", re.MULTILINE)
+CTEST_MARK = re.compile(r"Start {1,6}(\d{1,5}): |Test {1,6}#(\d{1,5}): ")
+CTEST_PREFIX = re.compile(rf"(?:{'|'.join(PREFIXES)}| ){{0,12}}(\d{{1,5}}):(?: |$)")
 JOB_AND_STEP = re.compile(rf"\n[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t(?={DAY}T)")
 CELL_EDGES = re.compile(r"\n\| (?!test\S* \| )([^\n]*)\|(?=\n|$)")
 FULL_WIDTH_BY_DESIGN = re.compile(r"(?:[=_!-]{3}|%\]|_ _ ?|\S [=_])$")
@@ -47,13 +49,13 @@ def repair(text: str) -> str:
     for odd, plain in ODD_CHARACTERS.items():
         text = text.replace(odd, plain)
     text = "\n" + unify_line_ends(text).replace("\xa0", " ")
-    text = INLINE_TAG.sub("", BREAK_TAG.sub("\n", text))
+    text = INLINE_TAG.sub("", BREAK_TAG.sub("\n", CELL_EDGES.sub(r"\n\1", text)))
     text = BOLD.sub(r"\1", text.replace("```", "\n").replace("`", ""))
     if "\\_" in text or "\\|" in text:
         text = MARKDOWN_ESCAPE.sub(r"\1", text)
     if "\t" in text:
         text = JOB_AND_STEP.sub("\n", text)
-    text = PREFIX.sub("\n", CELL_EDGES.sub(r"\n\1", text))
+    text = PREFIX.sub("\n", _untangled(text) if "Start " in text else text)
     if "Z " in text or "Z]" in text:
         # A stamp in the middle of a line shows where a lost line break was.
         text = PREFIX.sub("\n", CI_STAMP.sub("\n", text))
@@ -74,10 +76,28 @@ def unwrapped(text: str) -> str | None:
         len(line) == width and not FULL_WIDTH_BY_DESIGN.search(line[-4:]) and not NEW_LINE.match(following)
         for line, following in zip(lines, [*lines[1:], "====="], strict=True)
     ]
-    distinct = Counter(line for line, is_cut in zip(lines, cut, strict=True) if is_cut)
+    distinct = {line for line, is_cut in zip(lines, cut, strict=True) if is_cut}
     if len(distinct) < (1 if width % 20 == 0 or width in (72, 76, 132) else 3):
         return None
     return "".join(line if is_cut else line + "\n" for line, is_cut in zip(lines, cut, strict=True))
+
+
+def _untangled(text: str) -> str:
+    """`ctest -V -j` mixes the lines of its tests. Gather each test's lines before its result."""
+    numbers = {started or ended for started, ended in CTEST_MARK.findall(text)}
+    held: dict[str, list[str]] = {}
+    lines = writing = list[str]()
+    for line in text.split("\n"):
+        prefix, mark = CTEST_PREFIX.match(line), CTEST_MARK.search(line[:100])
+        if prefix and prefix[1] in numbers:
+            writing = held.setdefault(prefix[1], [])
+        elif mark and mark[1]:
+            writing = held.setdefault(mark[1], [])
+        elif mark:
+            lines += held.pop(mark[2], [])
+            writing = lines
+        writing.append(line)
+    return "\n".join(chain(lines, *held.values()))
 
 
 def _unescape_lines(text: str) -> str:
@@ -86,7 +106,9 @@ def _unescape_lines(text: str) -> str:
         text = text.replace("%0D", "").replace("%0A", "\n").replace("%25", "%")
     if "\\n" not in text:
         return text
-    return "\n".join(ESCAPE.sub(_unescape, line) if _is_escaped(line) else line for line in text.split("\n"))
+    return "\n".join(
+        ESCAPE.sub(_unescape, STRING_START.sub("\n", line)) if _is_escaped(line) else line for line in text.split("\n")
+    )
 
 
 def _is_escaped(line: str) -> bool:

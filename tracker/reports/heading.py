@@ -18,6 +18,10 @@ BROWSER_TITLE = re.compile(
     re.MULTILINE,
 )
 BREADCRUMB = re.compile(rf"^{REPOSITORY.replace(')/(', ') / (')}(?: Public)?$", re.MULTILINE)
+MERGE = re.compile(r"(?:wants to merge|merged) \d+ commits? into")
+PAGE_FURNITURE = re.compile(
+    rf"Githubissues|Jump to bottom|opened this issue| commented |\n(?:Open|Closed)\b|{MERGE.pattern}"
+)
 MARKDOWN_TITLE = re.compile(r"\A#{1,3} (?!Describe|Description|Summary|Problem|Bug|🐛)(?P<title>.{3,250})")
 REFERENCE = re.compile(r"(?i)\b(?:see|related|fix(?:es|ed)?|closes|duplicate|in|by|of|to|from|issue|pr|test|build):?$")
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -46,15 +50,14 @@ def _identity(text: str) -> tuple[str | None, Upstream | None]:
         if address and address["number"] == subject["number"]:
             return subject["title"], _upstream(address, address["number"], address["type"] == "pull")
         return subject["title"], None
-    breadcrumb = BREADCRUMB.search(text)
-    is_pull_request = bool(re.search(r"(?:wants to merge|merged) \d+ commits? into", text))
-    is_page = breadcrumb or is_pull_request or "Jump to bottom" in text
-    for title in NUMBERED_TITLE.finditer(text):
+    is_page = PAGE_FURNITURE.search(text)
+    breadcrumb = is_page and BREADCRUMB.search(text)
+    for title in NUMBERED_TITLE.finditer(text) if " #" in text else ():
         if (is_page or title.start() == 0) and not REFERENCE.search(title["title"]):
-            # Further down, such a line may be a mention of some other issue.
-            beside = breadcrumb and 0 < text.count("\n", breadcrumb.end(), title.start()) <= 25
-            upstream = _upstream(breadcrumb, title["number"], is_pull_request) if breadcrumb and beside else None
-            return title["title"], upstream
+            # Further from the repository's name, such a line may be a mention of some other issue.
+            if breadcrumb and 0 < text.count("\n", breadcrumb.end(), title.start()) <= 25:
+                return title["title"], _upstream(breadcrumb, title["number"], bool(MERGE.search(text)))
+            return title["title"], None
     heading = MARKDOWN_TITLE.match(text)
     return (heading["title"] if heading else None), None
 

@@ -10,6 +10,10 @@ from tracker.reports.pages import Page
 from tracker.reports.rules import Hit
 from tracker.reports.sections import Role, Section, Sign
 
+# Flags that the verdict on a reproducer reads.
+UNFINISHED = "a run began and has not printed its totals"
+CTEST_VERBOSE = "ctest shows the output of passing tests"
+
 
 class Ledger:
     hit: Hit  # the match being acted on
@@ -106,11 +110,11 @@ class Ledger:
         section.evidence = max(section.evidence, sign)
         self._list(section)
 
-    def assertion(self, values: Values, sign: Sign = Sign.MISMATCH) -> None:
+    def assertion(self, values: Values, sign: Sign = Sign.MISMATCH, message: str = "") -> None:
         """A failed comparison that ends its test, so outside a frame a second one belongs to another test."""
         if self.section.role is Role.LOOSE and self.section.tensors and not self.section.chained:
             self.begin()
-        self.mismatch(values, sign)
+        self.mismatch(values, sign, message)
 
     def mismatch(self, values: Values, sign: Sign = Sign.MISMATCH, message: str = "") -> None:
         """A failed comparison of one more tensor."""
@@ -128,7 +132,7 @@ class Ledger:
 
     def figure(self, values: Values) -> None:
         """Figures that passing runs print too."""
-        if self.section.lacks(*values):
+        if self.section.lacks(*values) or "AssertionError: " in self.hit.line_before[-100:]:
             self.detail(values)
         else:
             self.measure(values)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracker.errors import UserError
 from tracker.reports.heading import read_heading
-from tracker.reports.ledger import Ledger
+from tracker.reports.ledger import CTEST_VERBOSE, UNFINISHED, Ledger
 from tracker.reports.results import Failure, Figures, Reading, Report
 from tracker.reports.scanner import scan
 from tracker.reports.sections import Role
@@ -80,7 +80,7 @@ def _report(pieces: Iterable[str]) -> Report:
 
 def _counts(ledger: Ledger) -> Counter[str]:
     total = sum(ledger.counts.values(), Counter[str]())
-    if "ctest" not in ledger.counts or "ctest -V" in ledger.flags:
+    if "ctest" not in ledger.counts or CTEST_VERBOSE in ledger.flags:
         return total
     # ctest shows the counts of the programs that it runs only when they fail, which would make a fix look like a loss.
     return ledger.counts["ctest"] if ledger.counts["ctest"]["failed"] or not total["failed"] else total
@@ -92,10 +92,12 @@ def _why_nothing_ran(ledger: Ledger, *, any_passed: bool, any_skipped: bool) -> 
             return f"{frame} skipped every test" if counts["skipped"] else f"{frame} ran no tests"
     if ledger.section.role is Role.RUNNING and ledger.section.name and ledger.section.frame not in ledger.counts:
         return f"{ledger.section.name.spellings()[0]} started and never finished"
-    if "interrupted" in ledger.flags:
+    if UNFINISHED in ledger.flags:
         return "the test run never finished"
     if ledger.counts:
-        return ""
+        # A test that prints "skipping" and returns is counted as a pass by its frame.
+        counts = _counts(ledger)
+        return next(iter(ledger.doubts)) if len(ledger.doubts) - counts["skipped"] >= max(counts["passed"], 1) else ""
     if any_skipped and not any_passed:
         return "every test was skipped"
     return next(iter(ledger.doubts), "")

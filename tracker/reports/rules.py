@@ -63,6 +63,9 @@ class Hit:
         """From the cue to the end of its line."""
         return (self.page.flat[self.start : self.end] + self.line_after).strip()[: limits.LINE_CHARS]
 
+    def behind(self, chars: int) -> str:
+        return self.page.flat[max(self.start - chars, 0) : self.start]
+
     def ahead(self, chars: int) -> str:
         return self.page.text[self.end : self.end + chars]
 
@@ -138,10 +141,6 @@ def rule(
 
 def number(group: str) -> str:
     return f"(?P<{group}>{COUNT if group in ('mismatched', 'total') else NUMBER})"
-
-
-def starts_line(hit: Hit, _: "Ledger") -> bool:
-    return not hit.line_before
 
 
 ABS, REL, RTOL, ATOL = number("max_abs_diff"), number("max_rel_diff"), number("rtol"), number("atol")

@@ -42,7 +42,8 @@ class Scanner:
                 or ledger.own_output
                 or (routine_left > 0 and self._routine_finder.find_matches_as_indexes(block))
             ):
-                routine_left -= self._read_page(self._best_page(before, block, after), ledger)
+                page = Page(before, block, after) if ledger.own_output else self._best_page(before, block, after)
+                routine_left -= self._read_page(page, ledger)
             elif routine_left <= 0:
                 ledger.skip_page()
             before = block

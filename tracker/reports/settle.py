@@ -1,5 +1,6 @@
 """Folds the sections of a log into one failure per test."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from tracker.reports.names import Name, labels
 from tracker.reports.results import Failure, Kind, Tensor
 from tracker.reports.sections import Role, Section, Sign
 
+# Where line breaks are lost, or the message is an XML attribute, its line runs on past its end.
+MESSAGE_END = re.compile(r'"{1,2}(?: type="| ?/?>)|</(?:failure|error)>| E (?=[A-Z])| [=_-]{5}')
 KINDS: dict[Sign, Kind] = {
     Sign.ERROR: "error",
     Sign.ABORT: "crash",
@@ -92,33 +95,52 @@ def _without_echoes(tests: list[FailedTest]) -> list[FailedTest]:
     """Drop what was found outside any frame but is part of another failure, or is noise beside real ones."""
     framed = [test for test in tests if test.framed]
     by_function = {test.name.without_parameters: test for test in reversed(framed) if test.name}
-    unexplained = next((test for test in framed if not test.tensors and test.sign < Sign.ABORT), None)
-    named_figures = {_key(test) for test in tests if test.name}
+    owners = _headless(tests)
+    seen = {_key(test) for test in tests if test.name and test.tensors}
     anything_better = bool(framed) or any(test.sign > Sign.ABORT for test in tests)
-    kept, seen = [], set()
+    kept = []
     for test in tests:
-        if test.framed:
-            owner = test
-        elif test.name:
+        owner = test
+        if test in owners:
+            owner = owners[test]
+        elif test.name and not test.framed:
             owner = by_function.get(test.name.bare, test)
-        elif _key(test) in seen or (test.tensors and _key(test) in named_figures):
-            continue
-        elif test is tests[0] and unexplained and _lost_its_heading(test, unexplained):
-            owner = unexplained
-        elif test.sign <= Sign.ABORT and anything_better:
-            continue
-        else:
-            owner = test
+        elif not test.framed:
+            if _key(test) in seen or (test.sign <= Sign.ABORT and anything_better):
+                continue
             seen.add(_key(test))
-        if owner is not test and not (owner.tensors and test.tensors):
+        if owner is not test and not (test.tensors and any(each.role is Role.DETAILS for each in owner.sections)):
             owner.sections += test.sections
         kept.append(owner)
     return list(dict.fromkeys(kept))
 
 
-def _lost_its_heading(nameless: FailedTest, named: FailedTest) -> bool:
-    """A log cut at its start begins with the end of a failure that only the summary names."""
-    return nameless.sign > Sign.ERROR and all(section.role is Role.SUMMARY for section in named.sections)
+def _headless(tests: list[FailedTest]) -> dict[FailedTest, FailedTest]:
+    """Pair tracebacks that have no heading with the tests that only the summary names.
+
+    `pytest --tb=line` prints none, and a log that is cut at its start has lost the first. Counting from the end
+    is right for both.
+    """
+    headless = [
+        test
+        for test in tests
+        if not test.framed and (test.sections[0].marked or (test is tests[0] and test.sign > Sign.ABORT))
+    ]
+    listed = [test for test in tests if test.framed and all(each.role is Role.SUMMARY for each in test.sections)]
+    owners = {}
+    while headless and listed:
+        test, owner = headless[-1], listed.pop()
+        if _may_be_same(test, owner):
+            owners[headless.pop()] = owner
+    return owners
+
+
+def _may_be_same(test: FailedTest, listed: FailedTest) -> bool:
+    types = {section.error_type for section in (*test.sections, *listed.sections)} - {""}
+    types |= {"AssertionError"} if test.tensors else set()
+    if len(types) > 1 or (test.name and listed.name and test.name.bare != listed.name.without_parameters):
+        return False
+    return worst(test.tensors).items() <= worst(listed.tensors).items() or not listed.tensors
 
 
 def _key(test: FailedTest) -> object:
@@ -133,7 +155,9 @@ def _failure(test: FailedTest, label: str | None, ledger: Ledger) -> Failure:
         test=label,
         kind=KINDS[test.sign],
         error_type=next((each.error_type for each in sections if each.error_type), ""),
-        message=next((each.message for each in sections if each.message), "")[: limits.LINE_CHARS],
+        message=MESSAGE_END.split(next((each.message for each in sections if each.message), ""))[0][
+            : limits.LINE_CHARS
+        ],
         command=next((each.command for each in sections if each.command), None),
         seed=next((each.seed for each in sections if each.seed is not None), None),
         gpu=next((each.gpu for each in sections if each.gpu), ledger.gpu),

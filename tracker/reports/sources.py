@@ -57,7 +57,7 @@ class Source:
         elif depth == limits.ARCHIVE_DEPTH:
             raise UserError(f"The archive is nested more than {limits.ARCHIVE_DEPTH} deep; unpack it first.")
         elif start.startswith(GZIP):
-            yield from self._open(cast(IO[bytes], gzip.GzipFile(fileobj=stream)), depth + 1)
+            yield from self._open(cast(IO[bytes], gzip.GzipFile(fileobj=stream, mode="rb")), depth + 1)
         elif depth:
             # Finding a zip's index means unpacking all that holds it, before any limit could apply.
             raise UserError("The archive holds a zip file; unpack it first.")

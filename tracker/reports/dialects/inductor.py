@@ -26,7 +26,7 @@ def too_far_from_reference(hit: Hit, ledger: Ledger) -> None:
     ledger.mismatch(hit.figures)
 
 
-@rule("Accuracy failed", after=r"(?: for key name (?P<key>\S{1,200})|(?=: \w))")
+@rule("Accuracy failed", after=r"(?: for key name (?P<key>\S{1,200})|(?=: \w| \())")
 def accuracy_failed(hit: Hit, ledger: Ledger) -> None:
     if hit["key"] and ledger.section.lacks("name"):
         ledger.section.tensors[-1]["name"] = hit["key"]

@@ -28,7 +28,7 @@ def driver_command(hit: Hit, ledger: Ledger) -> None:
     "Failed: ",
     before=rf"(?P<name>{DIRECTION})",
     after=rf"{RMS}(?: > {NUMBER})?",
-    alarms=("FAIL", "Failed:"),
+    alarms=("FAILED", "Failed:"),
 )
 @rule("FAILED on ", "Failed on ", "failed on ", before=r"verification ", after=rf"(?P<name>[\w ]{{1,40}}): {RMS}")
 @rule("FAILED: ", after=rf"{RMS} > {NUMBER}")

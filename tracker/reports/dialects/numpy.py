@@ -16,13 +16,17 @@ def _is_printed(hit: Hit, _: Ledger) -> bool:
 
 
 @rule("Not equal to tolerance", after=rf"(?: rtol={RTOL}(?:, atol={ATOL})?|(?= \d{{0}}$| r))", when=_is_printed)
-@rule("Arrays are not ", after=r"(?:(?:almost )?equal|(?:strictly |less-)ordered)", when=_is_printed)
+@rule(
+    "Arrays are not ",
+    after=r"(?:(?:almost )?equal(?: to \d{1,3} decimals)?|(?:strictly |less-)ordered)",
+    when=_is_printed,
+)
 @rule("Items are not equal", after=r"(?=:| to \d)", when=_is_printed)
 def heading(hit: Hit, ledger: Ledger) -> None:
-    ledger.assertion(hit.figures)
+    ledger.assertion(hit.figures, message=hit.text)
 
 
-@rule("Mismatched elements:", after=rf" ?{MISMATCHED} ?/ ?{TOTAL}(?=[ :(])(?: ?\({PERCENT} ?%\))?")
+@rule("Mismatched elements:", after=rf" ?{MISMATCHED}(?: ?/ ?{TOTAL}(?=[:(,.]| \S))?(?: ?\({PERCENT} ?%\))?")
 @rule("(mismatch ", "Mismatch: ", after=rf"{PERCENT}%")
 def mismatched(hit: Hit, ledger: Ledger) -> None:
     if any(hit.figures.get(name) for name in ("mismatched", "mismatch_percent")):
@@ -31,8 +35,8 @@ def mismatched(hit: Hit, ledger: Ledger) -> None:
         ledger.figure(hit.figures)
 
 
-@rule("Max absolute difference", after=rf"(?P<violations> among violations)?: ?{ABS}")
-@rule("Max relative difference", after=rf"(?P<violations> among violations)?: ?{REL}")
+@rule("Max absolute difference", after=rf"(?P<violations> among violations)?: ?{ABS}", alarms=("among violations",))
+@rule("Max relative difference", after=rf"(?P<violations> among violations)?: ?{REL}", alarms=())
 def difference(hit: Hit, ledger: Ledger) -> None:
     if hit["violations"] or hit.line_before == "E ":
         ledger.detail(hit.figures)

@@ -1,7 +1,7 @@
 """OpenVINO's functional tests."""
 
 from tracker.reports.ledger import Ledger
-from tracker.reports.rules import ABS, ATOL, MISMATCHED, NUMBER, REL, RTOL, Hit, rule
+from tracker.reports.rules import ABS, ATOL, MISMATCHED, NUMBER, REL, RTOL, TOTAL, Hit, rule
 from tracker.reports.sections import Sign
 
 COORDINATE = r" coordinate \d{1,18}; "
@@ -29,9 +29,13 @@ def values_differ(hit: Hit, ledger: Ledger) -> None:
     ledger.mismatch(hit.figures)
 
 
-@rule("[ COMPARATION ] COMPARATION IS FAILED", alarms=("FAIL",))
-def comparison_failed(_: Hit, ledger: Ledger) -> None:
-    ledger.found(Sign.MISMATCH)
+@rule(
+    "[ COMPARATION ] COMPARATION IS FAILED",
+    after=rf"(?:! incorrect elem counter: {MISMATCHED}(?: among {TOTAL})?)?",
+    alarms=("FAILED",),
+)
+def comparison_failed(hit: Hit, ledger: Ledger) -> None:
+    ledger.detail(hit.figures)
 
 
 @rule("Expected and actual shape are different")

@@ -61,6 +61,14 @@ def _is_raised(hit: Hit, ledger: Ledger) -> bool:
 
 @rule("Error:", "Exception:", when=_is_raised)
 def exception(hit: Hit, ledger: Ledger) -> None:
+    section = ledger.section
+    if (
+        section.role is Role.LOOSE
+        and section.tensors
+        and section.error_type
+        and not (section.chained or section.marked)
+    ):
+        ledger.begin()
     _raised(_class(hit), _class(hit) + ":" + hit.line_after, ledger)
 
 
@@ -70,7 +78,9 @@ def exception(hit: Hit, ledger: Ledger) -> None:
 def marked_by_pytest(hit: Hit, ledger: Ledger) -> None:
     section = ledger.section
     if section.marked and not section.chained:
-        return
+        if section.role is not Role.LOOSE or not hit["type"].endswith(("Error", "assert")):
+            return
+        section = ledger.begin()  # --tb=line prints no headings
     if not section.verdict and not hit["type"].endswith(("Error", "Exception", "assert", "Failed")):
         return
     if not section.marked and section.role is Role.DETAILS:

@@ -7,7 +7,7 @@ from tracker.reports.sections import Sign
 INDEX = r"(?: at (?:index )?(?:\([\d, ]{0,200}\)|\d{1,18}))?"
 
 
-@rule("Tensor-likes are not ", "Tensors are not ", "Scalars are not ", after=r"(?:close|equal)!")
+@rule("Tensor-likes are not ", "Tensors are not ", "Scalars are not ", after=r"(?:close|'?equal'?)!")
 @rule(
     "With rtol=",
     after=rf"{RTOL} and atol={ATOL}, found {MISMATCHED} element\(s\) \(out of {TOTAL}\)",
@@ -44,11 +44,9 @@ def difference_without_tolerance(hit: Hit, ledger: Ledger) -> None:
     ledger.figure(hit.figures)
 
 
-@rule("not less than or equal to ", before=rf"Error: (?:tensor\()?{ABS}[^:]{{0,80}}", after=ATOL)
+@rule("not less than or equal to ", before=rf"Error: tensor\({ABS}[^()]{{0,80}}\) ", after=ATOL)
 def over_precision(hit: Hit, ledger: Ledger) -> None:
-    """Only torch's tensors make it certain that the number is a difference."""
-    if "tensor(" in hit.line_before:
-        ledger.mismatch(hit.figures, message=ledger.section.message)
+    ledger.mismatch(hit.figures, message=ledger.section.message)
 
 
 @rule("The values for attribute 'shape' do not match", "Attempted to compare equality of tensors with different sizes")

@@ -1,14 +1,16 @@
 """How people label the failures that they paste: a shell prompt, a `case` line, the first cell of a table row."""
 
 from tracker.reports.ledger import Ledger
-from tracker.reports.rules import Hit, rule, starts_line
+from tracker.reports.rules import Hit, rule
 from tracker.reports.sections import Role
 
 
 @rule(
     " case ", " Case ", after=r"(?P<test>[A-Za-z]{1,40}_\w{1,200}\((?:[^()]|\([^()]{0,99}\)){0,300}+\))(?!:)", alarms=()
 )
-@rule("| test", after=r"(?P<rest>\S{1,300}) \|", alarms=(), when=starts_line)
+@rule(
+    "| test", after=r"(?P<rest>\S{1,300}) \|", alarms=(), when=lambda hit, _: hit.line_before.rstrip()[-1:] in ("", "|")
+)
 def label(hit: Hit, ledger: Ledger) -> None:
     ledger.suggest(hit["test"] or f"test{hit['rest']}")
 

@@ -1,6 +1,6 @@
 """ctest. A test's output stands before its result line with -V, and after it with --output-on-failure."""
 
-from tracker.reports.ledger import Ledger
+from tracker.reports.ledger import CTEST_VERBOSE, Ledger
 from tracker.reports.names import Name
 from tracker.reports.rules import COUNT, Hit, rule
 from tracker.reports.sections import Role, Sign
@@ -34,7 +34,7 @@ def started(hit: Hit, ledger: Ledger) -> None:
 
 @rule("Test command: ", alarms=())
 def command(hit: Hit, ledger: Ledger) -> None:
-    ledger.flags.add("ctest -V")
+    ledger.flags.add(CTEST_VERBOSE)
     ledger.section.command = hit.line_after
 
 
@@ -72,15 +72,16 @@ def totals(hit: Hit, ledger: Ledger) -> None:
     failed = int(hit["failed"] or 0)
     ledger.leave()
     ledger.count(FRAME, passed=int(hit["ran"]) - failed, failed=failed)
-    ledger.flags.discard("interrupted")
 
 
-@rule(
-    *(f" ({result})" for result in (*SIGNS, "Skipped", "Disabled")),
-    before=r"(?<![^ ])\d{1,6} - (?P<test>\S+(?: \S+){0,5}?)",
-)
+def _listed_name(hit: Hit, _: Ledger | None = None) -> str:
+    number, _dash, name = hit.behind(600).rpartition(" - ")
+    return name if number.rpartition(" ")[2].isdigit() else ""
+
+
+@rule(*(f" ({result})" for result in (*SIGNS, "Skipped", "Disabled")), when=_listed_name)
 def listed(hit: Hit, ledger: Ledger) -> None:
-    name, result = Name.dotted(hit["test"]), hit.cue.strip(" ()")
+    name, result = Name.dotted(_listed_name(hit)), hit.cue.strip(" ()")
     ledger.leave()
     if result in SIGNS:
         ledger.failed(name, Role.SUMMARY, FRAME, SIGNS[result])

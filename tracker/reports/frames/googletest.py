@@ -1,6 +1,6 @@
 """googletest, and the runners that borrow its brackets: absl's and MIGraphX's."""
 
-from tracker.reports.ledger import Ledger
+from tracker.reports.ledger import UNFINISHED, Ledger
 from tracker.reports.names import Name
 from tracker.reports.rules import COUNT, Hit, rule
 from tracker.reports.sections import Role
@@ -26,10 +26,10 @@ def ended(hit: Hit, ledger: Ledger) -> None:
     ledger.finish(_name(hit), OUTCOMES[hit.cue])
 
 
-@rule("[ FAILED ] ", after=rf"{TEST}(?P<took> \([\d.e+]{{1,20}} ?ms\))?", alarms=("FAIL",))
+@rule("[ FAILED ] ", after=rf"{TEST}(?P<took> \([\d.e+]{{1,20}} ?ms\))?", alarms=("FAILED",))
 def failed(hit: Hit, ledger: Ledger) -> None:
     section = ledger.section
-    if hit["took"] and section.role is Role.LOOSE and section.evidence:
+    if (hit["took"] or hit["test"].endswith(",")) and section.role is Role.LOOSE and section.evidence:
         # The start of the test was cut off, or --gtest_brief left it out.
         section.role, section.name = Role.RUNNING, _name(hit)
     ledger.finish(_name(hit), "failed")
@@ -38,13 +38,13 @@ def failed(hit: Hit, ledger: Ledger) -> None:
 @rule("[==========] ", after=rf"(?P<count>{COUNT}) tests?(?: from \d{{1,9}} test (?:suite|case)s?)? ran", alarms=())
 def ran(hit: Hit, ledger: Ledger) -> None:
     ledger.count(FRAME, passed=int(hit["count"]))
-    ledger.flags.discard("interrupted")
+    ledger.flags.discard(UNFINISHED)
     ledger.end()
 
 
 @rule("[==========] Running ", alarms=())
 def running(_: Hit, ledger: Ledger) -> None:
-    ledger.flags.add("interrupted")
+    ledger.flags.add(UNFINISHED)
 
 
 @rule("[ FAILED ] ", "[ SKIPPED ] ", after=rf"(?P<count>{COUNT}) tests?\b", alarms=())

@@ -8,35 +8,43 @@ from tracker.reports.sections import Sign
 
 # "[tag] ", "WARNING: ", "*** " or "test_x: " may stand before the word.
 LEAD = re.compile(r"\W*(?:\[[^\]]*\]\W*|[\w./-]+(?:: | \.\.\. | - )){0,3}")
+# "0 FAILED" is a count, but "output 0 FAILED" is not.
+ZERO = r"(?:^|[^\w .] ?|\. |\b(?:passed|ok|and|with|tests|total) )0"
 NONE_BEFORE = re.compile(
-    r"(?i)(?:(?<![\w.])(?<![:=#] )(?:0|no|none|not|never|zero|expected(?: to)?)(?: tests?| checks?| cases?)?) $"
+    rf"(?i)(?:{ZERO}|\b(?:no|none|not|never|zero|expected(?: to)?))(?: tests?| checks?| cases?)? $"
 )
+SOME_AFTER = re.compile(r"(?i)(?:ed|ure)?s?[:=] ?[1-9]")
 NONE_AFTER = re.compile(
     r"(?i)(?: (?:tests?|checks?|cases?|count))?\W{0,4}(?:0(?![\w.])|none\b|false\b|\[\])| as expected"
 )
+JOINED = re.compile(r"(?:[\w/]|\w[-.=])$")
 SUBJECT = r"(?i:tests?|checks?|cases?|verification|validation|comparison|accuracy|assertion|result|status|outcome):? "
+NAME = r"(?=\S*[_\dA-Z])[\w.\[\]-]+"
+WORD_END = r"(?![\w/]|[-.]\w)"
 FAILED = ("failed", "Failed", "fail", "Fail", "failure", "Failure")
 SKIPPED = ("SKIP", "Skip", "skip")
 
 
 def _is_word(hit: Hit, _: Ledger | None = None) -> bool:
-    joined = re.search(r"(?:[\w/]|\w[-.=])$", hit.word_before) and not re.search(
-        r"(?i)(?:result|status)=$", hit.word_before
-    )
-    return not (joined or NONE_BEFORE.search(hit.line_before) or NONE_AFTER.match(hit.line_after))
+    """The cue is not part of a name or an option, and is not a count of none."""
+    if JOINED.search(hit.word_before[-20:]) and not hit.word_before.lower().endswith(("result=", "status=")):
+        return False
+    if SOME_AFTER.match(hit.sentence, len(hit.cue)):
+        return True
+    return not (NONE_BEFORE.search(hit.line_before[-40:]) or NONE_AFTER.match(hit.line_after))
 
 
 def _leads_line(hit: Hit, _: Ledger) -> bool:
     return _is_word(hit) and bool(LEAD.fullmatch(hit.line_before[-120:]))
 
 
-@rule("FAIL", "MISMATCH", after=r"(?:ED|URE|S)?(?![\w/]|[-.]\w)", output_only=True, when=_is_word)
-@rule(*FAILED, after=r"\b", before=rf"\b{SUBJECT}(?:[\w.\[\]-]*[_\d][\w.\[\]-]* )?", output_only=True, when=_is_word)
-@rule(*FAILED, after=r"s?\b(?! to)", before=r"(?<![\w.])(?<![:=] )[1-9]\d* ", output_only=True, when=_is_word)
+@rule("FAIL", "MISMATCH", after=f"(?:ED|URE|S)?{WORD_END}", output_only=True, when=_is_word)
+@rule(*FAILED, after=WORD_END, before=rf"\b(?:{SUBJECT}(?:{NAME} )?|test{NAME}:? )", output_only=True, when=_is_word)
+@rule(*FAILED, after=f"s?{WORD_END}(?! to)", before=r"(?<![\w.])[1-9]\d* ", output_only=True, when=_is_word)
 @rule(*FAILED, after=r"(?:s?[:=] ?[1-9]\d{0,9}(?![\w.]))", output_only=True, when=_is_word)
 @rule(
     *FAILED,
-    after=r"\b",
+    after=WORD_END,
     output_only=True,
     when=lambda hit, ledger: _leads_line(hit, ledger) and re.match(r"[.!\]]*$|[:\]] ", hit.line_after),
 )
@@ -51,15 +59,15 @@ def _leads_line(hit: Hit, _: Ledger) -> bool:
 )
 def announced(hit: Hit, ledger: Ledger) -> None:
     line = hit.line_before + hit.sentence
+    if line.startswith("-- Performing Test"):  # CMake, probing the compiler
+        return
     is_about_numbers = re.search(r"(?i)match|toleran|diff|accura|allclose", line)
-    if not ledger.section.evidence and not ledger.section.verdict:
+    if not (ledger.section.evidence or ledger.section.verdict or ledger.section.holds_failures):
         ledger.found(Sign.MISMATCH if is_about_numbers else Sign.ERROR, line)
     ledger.section.announced = True
 
 
-@rule(
-    *SKIPPED, after=r"(?i:ped|ping)?(?![\w/]|[-.]\w)", output_only=True, when=lambda hit, ledger: _is_skip(hit, ledger)
-)
+@rule(*SKIPPED, after=f"(?i:ped|ping)?{WORD_END}", output_only=True, when=lambda hit, ledger: _is_skip(hit, ledger))
 @rule("XFAIL", "UNSUPPORTED", "NOT RUN", after=r"(?:ED)?\b", output_only=True, when=_leads_line)
 @rule(
     "o tests ",

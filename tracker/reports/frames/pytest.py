@@ -3,13 +3,23 @@
 import re
 from collections import Counter
 
-from tracker.reports.ledger import Ledger
+from tracker.reports.ledger import UNFINISHED, Ledger
 from tracker.reports.names import Name
 from tracker.reports.rules import Hit, rule
 from tracker.reports.sections import Role, Sign
 
 FRAME = "pytest"
 EXCUSED_PART = "pytest: passes or expected failures"
+FAILURES_PART = "pytest: failures"
+WARNINGS_PART = "pytest: warnings"
+PARTS = {
+    "= FAILURES =": FAILURES_PART,
+    "= ERRORS =": FAILURES_PART,
+    "= PASSES =": EXCUSED_PART,
+    "= XFAILURES =": EXCUSED_PART,
+    "= XPASSES =": EXCUSED_PART,
+    "= warnings summary": WARNINGS_PART,
+}
 PARAMETERS = r"(?P<parameters>\[(?:[^\[\]]|\[(?:[^\[\]]|\[[^\[\]]{0,99}\]){0,200}+\]){0,600}+\]|\[\S{0,600})?"
 PATH = rf"(?P<path>\w{{1,300}}+(?:::(?:\(\)::)?\w{{1,300}}+){{0,5}}){PARAMETERS}"
 NODE = rf"(?P<file>[^\s:]{{1,300}}\.py)::{PATH}"
@@ -22,8 +32,10 @@ OUTCOMES = {
     "SKIPPED": "skipped",
     "XFAIL": "skipped",
 }
-STATUS = rf"(?P<status>{'|'.join(OUTCOMES)})\b"
+REASON = r"(?: \((?:[^()]|\([^()]{0,99}\)){0,300}+\))?"
+STATUS = rf"(?P<status>{'|'.join(OUTCOMES)})\b{REASON}"
 TITLE = rf"(?P<stage>ERROR at \w{{1,9}} of |ERROR collecting )?(?P<path>[A-Za-z][\w./\\-]{{0,300}}+){PARAMETERS}"
+LAST_WORDS = "passed|failed|skipped|deselected|warning|warnings|error|errors|rerun|tests ran|collected"
 SUBTEST = r"(?: [\[(][^_]{0,200}?[\])])?"
 
 
@@ -41,7 +53,7 @@ def _is_progress(hit: Hit, ledger: Ledger) -> bool:
     if hit["status"]:
         return True
     lead = hit.line_before.removesuffix(hit.word_before)
-    is_aside = ledger.section.excused or ledger.section.role is Role.DETAILS
+    is_aside = WARNINGS_PART in ledger.flags or ledger.section.role is Role.DETAILS
     return not is_aside and (not lead or lead.endswith(("%] ", "PASSED ", "pytest ")))
 
 
@@ -56,7 +68,7 @@ def progress(hit: Hit, ledger: Ledger) -> None:
 
 def _finish(name: Name, status: str, ledger: Ledger) -> None:
     ledger.finish(name, OUTCOMES[status])
-    if OUTCOMES[status] == "skipped":
+    if status == "XFAIL":
         ledger.mute()
 
 
@@ -68,7 +80,7 @@ def _leads_its_test(hit: Hit, ledger: Ledger) -> bool:
 @rule(
     *(f"{status} " for status in OUTCOMES),
     after=rf"(?:\[[\d.]{{1,12}}s\] )?{NODE}",
-    alarms=("FAIL", "ERROR"),
+    alarms=("FAILED", "RERUN"),
     when=_leads_its_test,
 )
 @rule("ERROR ", after=r"(?P<module>[^\s:]{1,300}\.py)(?= - | =| !| ERROR| FAILED| \d+ error)", alarms=())
@@ -98,7 +110,7 @@ def heading(hit: Hit, ledger: Ledger) -> None:
     if EXCUSED_PART in ledger.flags:
         ledger.mute()
     elif not hit["path"].endswith(".py"):
-        if re.search("(?i)test", hit["path"]) or "pytest: failures" in ledger.flags:
+        if re.search("(?i)test", hit["path"]) or FAILURES_PART in ledger.flags:
             ledger.failed(_name(hit), Role.DETAILS, FRAME)
     elif hit["stage"]:
         ledger.failed(Name(hit["path"]), Role.DETAILS, FRAME)
@@ -113,47 +125,30 @@ def lost_worker(hit: Hit, ledger: Ledger) -> None:
 
 
 @rule(
-    "= FAILURES =",
-    "= ERRORS =",
-    "= PASSES =",
-    "= XFAILURES =",
-    "= XPASSES =",
-    "= warnings summary",
+    *PARTS,
     "= short test summary info =",
     "= test session starts =",
     "-- Docs: https://docs.pytest.org",
+    alarms=tuple(title for title, part in PARTS.items() if part != WARNINGS_PART),
 )
 def part(hit: Hit, ledger: Ledger) -> None:
-    title = hit.cue.strip("= ")
-    ledger.flags -= {EXCUSED_PART, "pytest: failures"}
+    ledger.flags -= set(PARTS.values())
     ledger.end()
-    if title == "test session starts":
-        ledger.flags.add("interrupted")
-    elif title in ("FAILURES", "ERRORS"):
-        ledger.flags.add("pytest: failures")
-    elif title in ("PASSES", "XFAILURES", "XPASSES"):
-        ledger.flags.add(EXCUSED_PART)
-    elif title == "warnings summary":
+    if hit.cue in PARTS:
+        ledger.flags.add(PARTS[hit.cue])
+    if WARNINGS_PART in ledger.flags:
         ledger.mute()
+    if "session starts" in hit.cue:
+        ledger.flags.add(UNFINISHED)
+
+
+@rule("SKIPPED [", after=r"\d{1,9}\] \S{1,300}\.py", alarms=())
+def reason_for_skip(_: Hit, ledger: Ledger) -> None:
+    ledger.mute()
 
 
 @rule(
-    *(
-        f"{word} in "
-        for word in (
-            "passed",
-            "failed",
-            "skipped",
-            "deselected",
-            "warning",
-            "warnings",
-            "error",
-            "errors",
-            "rerun",
-            "tests ran",
-            "collected",
-        )
-    ),
+    *(f"{word} in " for word in LAST_WORDS.split("|")),
     after=r"\d[\d.]{0,12}(?:s\b| seconds)",
     before=r"(?<![\w.])(?P<counts>(?:\d{1,9} [a-z ]{4,16}, ){0,9}"
     r"(?:\d{1,9}|no|\d{1,9}/\d{1,9}) (?:x|subtests |tests? )?)",
@@ -169,7 +164,7 @@ def totals(hit: Hit, ledger: Ledger) -> None:
         failed=counts["failed"] + counts["error"] + counts["errors"] or counts["rerun"],
         skipped=counts["skipped"] + counts["xfailed"],
     )
-    ledger.flags -= {EXCUSED_PART, "pytest: failures", "interrupted"}
+    ledger.flags -= {*PARTS.values(), UNFINISHED}
     ledger.end()
 
 

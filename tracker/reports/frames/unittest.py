@@ -14,9 +14,10 @@ SUBTEST = (
     r"(?P<subtest> (?:\[[^\]]{1,200}\](?: \(\w+=[^()]{0,200}\))?|\(\w{1,60}=(?:[^()]|\([^()]{0,99}\)){0,300}+\)))?"
 )
 RESULT = r"(?P<result>ok|FAIL|ERROR|skipped|SKIP|expected failure|unexpected success)\b"
+REASON = r"""(?:(?<=skipped) (?:'[^']{0,500}'|"[^"]{0,500}"))?"""
 OUTCOMES = {"ok": "passed", "FAIL": "failed", "ERROR": "failed", "unexpected success": "passed"}
 PROGRESS = re.compile(rf"(?<![\w.])(?P<test>\w{{1,300}}+){PLACE}{SUBTEST}(?P<docstring> [^()]{{1,200}})?\Z")
-NOSE_PROGRESS = re.compile(rf"(?P<test>(?:\w+\.)+test\w*(?:{ARGUMENTS})?)")
+NOSE_PROGRESS = re.compile(rf"(?<!\S)(?P<test>(?:\w+\.)+test\w*(?:{ARGUMENTS})?)\Z")
 
 
 def _name(test: str, place: str = "", subtest: str = "") -> Name:
@@ -29,14 +30,14 @@ def _name(test: str, place: str = "", subtest: str = "") -> Name:
 
 
 def _after_rule(hit: Hit, _: Ledger) -> bool:
-    return hit.page.flat.endswith("===== ", 0, hit.start) or hit.ahead(7).lstrip().startswith("-----")
+    return hit.behind(6) == "===== " or hit.ahead(7).lstrip().startswith("-----")
 
 
 @rule(
     "FAIL: ",
     "ERROR: ",
     after=rf"(?P<test>[A-Za-z_]\w{{0,300}}){PLACE}{SUBTEST}",
-    alarms=("FAIL", "====="),
+    alarms=("FAIL:", "... FAIL", "... ERROR", "ERROR: test"),
     when=lambda hit, ledger: "." in hit["place"] or _after_rule(hit, ledger),
 )
 @rule("FAIL: ", "ERROR: ", after=rf"(?P<test>[A-Za-z_][\w.]{{0,300}}(?:{ARGUMENTS})?)(?= -----)", alarms=())
@@ -48,14 +49,14 @@ def heading(hit: Hit, ledger: Ledger) -> None:
 
 
 def _named_before(hit: Hit) -> Name | None:
-    text = hit.page.flat[max(hit.start - 400, 0) : hit.start].rpartition(" ... ")[2]
+    text = hit.behind(400).rpartition(" ... ")[2]
     if ")" in text and (found := PROGRESS.search(text)) and "." in found["place"]:
         return _name(found["test"], found["place"], found["subtest"] or "")
-    found = NOSE_PROGRESS.fullmatch(hit.line_before)
+    found = NOSE_PROGRESS.search(text) if ".test" in text else None
     return _name(found["test"]) if found else None
 
 
-@rule(" ... ", after=f"(?:{RESULT})?", alarms=(), when=lambda hit, _: _named_before(hit))
+@rule(" ... ", after=f"(?:{RESULT}{REASON})?", alarms=(), when=lambda hit, _: _named_before(hit))
 def progress(hit: Hit, ledger: Ledger) -> None:
     ledger.begin(Role.RUNNING, _named_before(hit), FRAME)
     if hit["result"]:
@@ -67,10 +68,10 @@ def _is_awaited(hit: Hit, ledger: Ledger) -> bool:
     return alone and ledger.section.role is Role.RUNNING and ledger.section.frame == FRAME
 
 
-@rule(" ok", " FAIL", " ERROR", " skipped", " expected failure", after=r"(?= )", alarms=(), when=_is_awaited)
+@rule(" ok", " FAIL", " ERROR", " skipped", " expected failure", after=f"(?= ){REASON}", alarms=(), when=_is_awaited)
 def late_result(hit: Hit, ledger: Ledger) -> None:
     if name := ledger.section.name:
-        ledger.finish(name, OUTCOMES.get(hit["result"] or hit.text, "skipped"))
+        ledger.finish(name, OUTCOMES.get(hit["result"] or hit.cue.strip(), "skipped"))
 
 
 @rule(
