@@ -15,6 +15,7 @@ from threading import Event
 from workers.errors import CancelledError
 
 FAVOUR_SECONDS = 7 * 24 * 3600
+RESERVE_BYTES = 100_000_000  # of free disk, whatever the budget
 
 
 def key(*parts: str) -> str:
@@ -119,6 +120,7 @@ class Cache:
         entries = [Entry(folder) for folder in self.folder.glob("[!.]*")]
         states = sorted(((entry.last_use_and_size() or (0.0, 0), entry) for entry in entries), key=lambda s: s[0])
         excess = sum(size for (_, size), _ in states) - self._budget_bytes
+        excess = max(excess, RESERVE_BYTES - shutil.disk_usage(self.folder).free)
         for (used, size), entry in states:
             if used and excess <= 0:
                 return

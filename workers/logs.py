@@ -6,7 +6,7 @@ HEAD_BYTES = TAIL_BYTES = 96 * 1024
 LINE_BYTES = 400
 WINDOW_BYTES = 64 * 1024  # how long a match of the expected pattern may be
 HINTS = (
-    *(b"fail", b"error", b"mismatch", b"not ", b"differ", b"diff", b"trace", b"fault", b"abort", b"fatal", b"assert"),
+    *(b"fail", b"error", b"mismatch", b"not ", b"diff", b"trace", b"fault", b"abort", b"fatal", b"assert"),
     *(b"skip", b"disabled", b"test", b"pass", b"exception", b"max", b"timeout", b"no space"),
 )
 FAILURE = re.compile(
@@ -20,6 +20,7 @@ SKIP = re.compile(rb"(?i)\bskip|\bdisabled\b|\bnot run\b")
 DETAIL = re.compile(rb"(?i)fail|error|mismatch|diff|fatal|exception|assert")
 # Each sort of line has room of its own, so that a flood of one cannot crowd out another.
 SORTS = ((FAILURE, 40 * 1024), (COUNT, 6 * 1024), (SKIP, 6 * 1024), (DETAIL, 12 * 1024))
+DIGITS = bytes.maketrans(b"23456789", b"11111111")
 NUMBER = re.compile(rb"[1-9]\d*")
 REPEATS = 20  # of lines that differ only in their non-zero numbers
 
@@ -77,23 +78,31 @@ class Log:
         lowered = cut.lower()
         if not any(hint in lowered for hint in HINTS):
             return
-        for line in dict.fromkeys(re.sub(rb"\x1b\[[\d;]*m", b"", cut).splitlines()):
-            for sort, (pattern, _) in enumerate(SORTS):
-                if (sort == 0 or self._room[sort] > 0) and (match := pattern.search(line)):
-                    start = max(0, match.start() - LINE_BYTES // 2) if len(line) > LINE_BYTES else 0
-                    self._keep(line[start : start + LINE_BYTES], sort)
-                    break
+        cut = re.sub(rb"\x1b\[[\d;]*m", b"", cut)
+        # A flood is mostly one line with changing numbers, so each form of line is searched only once.
+        forms = cut.translate(DIGITS).splitlines()
+        wanted = {form: found for form in set(forms) if (found := self._classify(form))}
+        if wanted:
+            for line, form in dict(zip(cut.splitlines(), forms, strict=True)).items():
+                if form in wanted:
+                    self._keep(line, *wanted[form])
 
-    def _keep(self, line: bytes, sort: int) -> None:
-        form = NUMBER.sub(b"1", line)
-        repeats = self._repeats.get(form, 0)
-        if repeats >= REPEATS:
-            return
-        if self._room[sort] > 0:
-            self._room[sort] -= len(line) + 1
-            self._repeats[form] = repeats + 1
-            self._kept.append(line)
-        elif not repeats:
+    def _classify(self, form: bytes) -> tuple[int, int, bytes] | None:
+        """The line's sort, where to quote it from, and what its repeats have in common."""
+        likeness = NUMBER.sub(b"1", form)
+        if self._repeats.get(likeness, 0) < REPEATS:
+            for sort, (pattern, _) in enumerate(SORTS):
+                if (sort == 0 or self._room[sort] > 0) and (match := pattern.search(form)):
+                    return sort, max(0, match.start() - LINE_BYTES // 2) if len(form) > LINE_BYTES else 0, likeness
+        return None
+
+    def _keep(self, line: bytes, sort: int, start: int, likeness: bytes) -> None:
+        repeats = self._repeats.get(likeness, 0)
+        if repeats < REPEATS and self._room[sort] > 0:
+            self._kept.append(line[start : start + LINE_BYTES])
+            self._room[sort] -= len(self._kept[-1]) + 1
+            self._repeats[likeness] = repeats + 1
+        elif sort == 0 and not repeats:
             self.lost_failures = True
 
 

@@ -75,7 +75,7 @@ class Assertions:
             __tracebackhide__ = True
             caller = sys._getframe(1)
             library = caller.f_globals.get("__name__", "").partition(".")[0]
-            if library in ("numpy", "torch") or getattr(self._local, "expecting", 0):
+            if library in ("numpy", "torch") or self._is_expecting_failure():
                 original(*args, **kwargs)  # a library's own check, or one that is meant to fail
                 return
             call = signature.bind(*args, **kwargs)
@@ -100,6 +100,9 @@ class Assertions:
             self._channel.send(assertion=output)
             raise AssertionError(f"Not equal to tolerance {tolerance} when compared in float64")
         self._channel.send(assertion={**output, "outcome": "pass"})
+
+    def _is_expecting_failure(self) -> bool:
+        return bool(vars(self._local).get("expecting"))
 
     def _exempt(self, module: Any, name: str) -> None:
         """Inside pytest.raises or assertRaises, an assertion is meant to fail."""

@@ -12,7 +12,8 @@ def measure(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, A
     try:
         from .compare import compare, summarize
 
-        outputs = [compare(*_arrays(*pair, bool(rtol or atol)), rtol, atol) for pair in _pairs(actual, expected)]
+        pairs = (_arrays(*pair, tolerant=bool(rtol or atol)) for pair in _pairs(actual, expected))
+        outputs = [compare(left, right, rtol, atol) for left, right in pairs]
         outcome, figures = summarize(outputs)
         return {**next(output for output in outputs if output["figures"] is figures), "outcome": outcome}
     except Exception:

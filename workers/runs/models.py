@@ -58,7 +58,9 @@ class ModelRunner:
             fields = read_exit(status, job, harness.out_of_memory)
             if fields["outcome"] not in DAMAGING:
                 fields = {"outcome": Outcome.ERROR, "reason": f"The backend ended its process with status {status}."}
-            self.close()
+            self._worker_runs = None
+            if reply is None:  # the harness itself hangs or is gone
+                self.close()
         fields |= {"log": log.text(), "expect_found": log.expect_found()}
         if job.fresh or fields["outcome"] in (*DAMAGING, Outcome.INCONCLUSIVE):
             self._retire_worker()

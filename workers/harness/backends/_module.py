@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import onnx
 
 from . import Backend, NoEvidenceError, Run
@@ -27,9 +28,17 @@ class Runtime(Backend):
         prepared = self.module.prepare(proto, self.device)
 
         def run(inputs: dict[str, Any]) -> list[Any]:
-            outputs = prepared.run(list(to_arrays(inputs).values()))
+            feeds = list(to_arrays(inputs).values())
+            outputs = prepared.run(feeds)
             if isinstance(outputs, dict):
-                return [outputs[output.name] for output in proto.graph.output if output.name in outputs]
-            return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+                outputs = [outputs[output.name] for output in proto.graph.output if output.name in outputs]
+            return [_copy(value) for value in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
 
         return run
+
+
+def _copy(value: Any) -> Any:
+    """An output may point into the feeds, or into a buffer that the next run writes over."""
+    if isinstance(value, (list, tuple)):
+        return [_copy(item) for item in value]
+    return None if value is None else np.asarray(value).copy()

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
+from ..narrow import NARROW_TYPES
 from ..tensors import Tensor, convert
 
 
@@ -15,4 +16,9 @@ def to_arrays(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_array(tensor: Tensor) -> Any:
-    return numpy_helper.to_array(onnx.TensorProto.FromString(bytes(tensor.encoded))).copy()
+    proto = onnx.TensorProto.FromString(bytes(tensor.encoded))
+    narrow = NARROW_TYPES.get(tensor.element_type)
+    if narrow and narrow.bits in (4, 8, 16):  # onnx 1.17 ignores their raw data, and returns uninitialised memory
+        proto.ClearField("raw_data")
+        proto.int32_data.extend(tensor.raw.cast("H") if narrow.bits == 16 else tensor.raw)
+    return numpy_helper.to_array(proto).copy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import json
 import math
@@ -81,7 +82,7 @@ def _is_about_shapes(node: dict[str, Any]) -> bool:
 def _run(session: Any, inputs: dict[str, Any]) -> list[Any]:
     feeds = {name: convert(value, _to_input) for name, value in inputs.items()}
     if not any(NARROW_OUTPUT.match(output.type) for output in session.get_outputs()):
-        return list(session.run(None, feeds))
+        return copy.deepcopy(list(session.run(None, feeds)))  # in old releases, outputs may point into the feeds
     for name, value in feeds.items():
         if isinstance(value, np.ndarray) and value.dtype != object:
             feeds[name] = ort.OrtValue.ortvalue_from_numpy(value)

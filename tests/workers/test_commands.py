@@ -1,0 +1,125 @@
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.workers.support import TOKEN, wait_until
+
+# Leaves a child in the process group, and a daemon that has left it; both hold the output pipe open.
+STRAYS = """sleep 600 & echo $! >> {0}
+python -S -c 'import subprocess as s; print(s.Popen(["sleep", "600"], start_new_session=True, stdout=2).pid)' >> {0}
+"""
+
+
+def survivors(file):
+    pids = [int(pid) for pid in file.read_text().split()]
+    assert len(pids) == 2
+    return [pid for pid in pids if psutil.pid_exists(pid)]
+
+
+def test_the_exit_status_gives_the_outcome(bench):
+    wanted = {
+        "true": ("pass", 0),
+        "exit 1": ("error", 1),
+        "exit 77": ("skipped", 77),
+        "exit 255": ("error", 255),
+        "exit 134": ("crash", 134),
+        "kill -SEGV $$": ("crash", 139),
+        "kill -KILL 0": ("crash", 137),
+        "read line": ("error", 1),
+        "echo 'write: No space left on device' >&2; exit 1": ("inconclusive", 1),
+        "echo 'what(): get_device_id: No device'; kill -ABRT $$": ("inconclusive", 134),
+    }
+    results = bench.run(*[bench.job("command", line) for line in wanted])
+    assert [(result.outcome, result.exit_status) for result in results] == list(wanted.values())
+    assert results[5].reason == "Killed by SIGSEGV."
+    assert {"host", "cpu", "python"} <= results[0].fingerprint.keys()
+
+
+def test_a_command_gets_its_variables_and_none_of_our_secrets(bench, monkeypatch):
+    secrets = ("ALLCLOSE_HOME", "ALLCLOSE_GITHUB_TOKEN", "DATABASE_URL", "REDIS_URL", "DJANGO_KEY", "CELERY_BROKER_URL")
+    for name in secrets:
+        monkeypatch.setenv(name, "secret")
+    monkeypatch.setenv("COPY", f"Bearer {TOKEN}")
+    monkeypatch.setenv("MINE", "kept")
+    job = bench.job("command", "env; python -S -c 'import sys; print(\"VERSION=\" + sys.version)'", rtol=0.5, seed=7)
+    [result] = bench.run(job, variables={"LIB": "$ALLCLOSE_PREFIX/lib:${MINE}$$", "ALLCLOSE_ATOL": "9"})
+    seen = dict(line.split("=", 1) for line in result.log.splitlines() if "=" in line)
+    assert not seen.keys() & {*secrets, "COPY", "ALLCLOSE_ATOL"}
+    assert seen["LIB"] == seen["ALLCLOSE_PREFIX"] + "/lib:kept$"
+    assert (seen["ALLCLOSE_REVISION"], seen["ALLCLOSE_SEED"]) == (bench.source.revision, "7")
+    assert (seen["ALLCLOSE_RTOL"], seen["VERSION"]) == ("0.5", sys.version)
+
+
+def test_python_is_the_environments_interpreter_whatever_its_name(bench, tmp_path):
+    wrapper = tmp_path / "my python"
+    wrapper.write_text(f'#!/bin/sh\nWRAPPED=yes exec {sys.executable} "$@"\n')
+    wrapper.chmod(0o755)
+    assert bench.command("python -c 'import os; print(os.environ[\"WRAPPED\"])'", python=str(wrapper)).log == "yes\n"
+    missing = bench.command("true", python="/no/such/python")
+    assert (missing.outcome, missing.reason) == ("inconclusive", "The runner has no interpreter /no/such/python.")
+
+
+def test_stray_children_die_with_the_command(bench, tmp_path):
+    assert bench.command(STRAYS.format(tmp_path / "pids")).outcome == "pass"
+    assert survivors(tmp_path / "pids") == []
+
+
+def test_a_hang_is_killed_with_its_children(bench, tmp_path):
+    line = "trap '' TERM; for i in 1 2; do sleep 600 & echo $! >> {}; done; echo waiting; wait"
+    [result] = bench.run(bench.job("command", line.format(tmp_path / "pids"), timeout=1))
+    assert (result.outcome, result.exit_status, result.log) == ("timeout", None, "waiting\n")
+    assert survivors(tmp_path / "pids") == []
+
+
+def test_children_die_when_the_runner_is_killed(tmp_path):
+    pids = tmp_path / "pids"
+    line = STRAYS.format(pids) + "touch ready; wait"
+    code = "import os, sys, threading; from workers.processes import run_to_end\n"
+    code += "run_to_end(['sh', '-c', sys.argv[1]], sys.argv[2], os.environ, threading.Event(), 600)"
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
+    with subprocess.Popen([sys.executable, "-c", code, line, tmp_path], env=os.environ | {"PATH": path}) as runner:
+        wait_until((tmp_path / "ready").exists)
+        assert len(survivors(pids)) == 2
+        runner.kill()
+    wait_until(lambda: not survivors(pids))
+
+
+def test_a_flood_is_capped_but_its_failures_and_the_expected_pattern_are_seen(bench):
+    line = "echo first; seq 300000; echo 'FAILED: conv'; echo done 17; seq 300000; printf 'last \\377\\0'"
+    jobs = [bench.job("command", line, expect=pattern) for pattern in (r"^done \d+$", "absent")]
+    found, absent = bench.run(*jobs)
+    assert (found.expect_found, absent.expect_found) == (True, False)
+    assert found.log.startswith("first\n") and found.log.endswith("last \ufffd\ufffd")
+    assert "\nFAILED: conv\n" in found.log and "done 17" not in found.log
+    assert len(found.log) < 270_000
+
+
+def test_one_runs_writes_in_the_checkout_are_gone_for_the_next(bench):
+    look = "ls; cat data.txt library.py"
+    damage = "mkdir new; touch new/file; echo changed > data.txt; rm library.py; mkdir library.py"
+    before, damaged, after = bench.run(*[bench.job("command", line) for line in (look, damage, look)])
+    assert damaged.outcome == after.outcome == "pass"
+    assert after.log == before.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_memory_and_file_sizes_are_limited(bench, monkeypatch):
+    monkeypatch.setenv("ALLCLOSE_MEMORY_GB", "0.05")
+    monkeypatch.setenv("ALLCLOSE_FILE_GB", "0.001")
+    bench.runner = bench.new_runner()
+    hungry = bench.command("python -S -c 'import time; data = b\"x\" * 10**8; time.sleep(50)'")
+    assert hungry.outcome == "crash" and "memory" in hungry.reason
+    assert bench.command("head -c 2000000 /dev/zero > big").reason == "Killed by SIGXFSZ."
+
+
+def test_a_sandbox_that_does_not_start_is_no_evidence(bench):
+    result = bench.command("exit 1", sandbox="no-such-sandbox --flag")
+    assert result.outcome == "inconclusive" and "no-such-sandbox" in result.reason
+
+
+def test_an_error_of_the_runners_own_costs_one_job(bench):
+    broken, fine = bench.run(bench.job("command", "true", expect="("), bench.job("command", "true"))
+    assert (broken.outcome, fine.outcome) == ("inconclusive", "pass")

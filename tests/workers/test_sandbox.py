@@ -1,0 +1,26 @@
+import subprocess
+
+import pytest
+
+from tests.workers.support import floats, write_case
+from workers.bundles import pack_onnx
+
+BUBBLEWRAP = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all"
+
+
+def test_bubblewrap_wraps_every_kind_of_reproducer(bench, tmp_path):
+    if subprocess.run(f"{BUBBLEWRAP} true", shell=True, capture_output=True).returncode:
+        pytest.skip("bubblewrap is missing, or may not make namespaces here")
+    outside = tmp_path / "outside"
+    folders = [f'--bind "$ALLCLOSE_{name}" "$ALLCLOSE_{name}"' for name in ("CHECKOUT", "PREFIX", "REPRODUCERS")]
+    case = write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])
+    results = bench.run(
+        bench.job("onnx", pack_onnx(case).content),
+        bench.job("command", "touch inside"),
+        bench.job("command", f"touch {outside}"),
+        bench.job("script", f"open({str(outside)!r}, 'w')"),
+        bench.job("script", "import os; os.abort()"),
+        sandbox=" ".join([BUBBLEWRAP, f"--tmpfs {bench.home}", *folders]),
+    )
+    assert [result.outcome for result in results] == ["pass", "pass", "error", "error", "crash"]
+    assert not outside.exists()
