@@ -32,8 +32,12 @@ def matches(path: str, pattern: str) -> bool:
 
 
 def is_named(path: str, command: str) -> bool:
-    for word in re.split(r"""[\s'"`;&|<>()=:,]+""", re.sub(r"\$\{?PWD\}?/|\$\(pwd\)/", "", command)):
+    command = re.sub(r"\$\{?PWD\}?/|\$\(pwd\)/", "", command)
+    quoted = [single or double for single, double in re.findall(r"""'([^']*)'|"([^"]*)\"""", command)]
+    for word in (*quoted, *re.split(r"""[\s'"`;&|<>()=:,]+""", command)):
         name = re.sub(r"^(\.\./)+", "", normpath(word))
+        if not re.search(r"\w", name):  # a bare * is more often a filter of tests than every file
+            continue
         module = name.replace(".", "/")
         for form in (name, f"{module}.py", f"{module}/__main__.py"):
             # The command may have changed folder first.

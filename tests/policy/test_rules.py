@@ -1,0 +1,104 @@
+import pytest
+
+from tracker.policy import loosening, luck, reading
+from tracker.policy.assessment import assess
+from tracker.policy.closing import CaseFacts, IssueFacts, Reason, Trial, decide
+from tracker.policy.evidence import Evidence, Observation, Seen
+from tracker.policy.terms import Assessment, Purpose, Setting, Span, Status, Want
+
+LETTERS = {"F": Seen.BUG, "p": Seen.PASS, "o": Seen.OTHER_FAILURE, "s": Seen.NOT_RUN, "?": Seen.INCONCLUSIVE}
+MEASURED = "F" * 11
+
+
+def evidence(*runs, fresh=True):
+    """Each run is a position and letters, in the order in which they were made."""
+    return Evidence(Observation(at, LETTERS[letter], fresh) for at, letters in runs for letter in letters)
+
+
+def test_the_streak_is_ten_and_twenty_more_for_each_pass_per_failure():
+    assert luck.streak_needed(evidence((0, MEASURED))) == 10
+    assert luck.streak_needed(evidence((0, "F" + "pppF" * 10))) == 70
+
+
+def test_a_long_steady_past_does_not_hide_a_new_flake():
+    assert luck.streak_needed(evidence((0, "F" * 500), (1, "F" + "pppF" * 10))) == 70
+
+
+def test_passes_from_before_the_bug_are_no_flakiness():
+    assert luck.streak_needed(evidence((0, "p" * 100), (1, MEASURED))) == 10
+
+
+def test_passes_in_a_shared_process_are_no_streak():
+    assert assess(evidence((0, MEASURED), (1, "p" * 50), fresh=False), Setting(tip=1)).streak == 0
+
+
+def test_any_other_failure_breaks_the_streak():
+    assert assess(evidence((0, MEASURED), (1, "p" * 9 + "op")), Setting(tip=1)).streak == 1
+
+
+def test_a_control_from_before_the_newest_pass_is_made_again():
+    runs = [(1, "p" * 10), (0, MEASURED)]
+    assert assess(evidence(*runs), Setting(tip=1)).closing_run is None
+    assert assess(evidence(*runs, (2, "p")), Setting(tip=2)).closing_run == Want(Purpose.CONTROL, 0, 1)
+
+
+def test_an_untested_tip_is_waited_for_unless_pushes_outrun_the_runners():
+    proven = evidence((1, "p" * 10), (0, MEASURED))
+
+    def decision(**setting):
+        return decide(IssueFacts([CaseFacts(1, [Trial(1, assess(proven, Setting(tip=2, **setting)), True)])]))
+
+    assert [obstacle.reason for obstacle in decision().obstacles] == [Reason.BEHIND]
+    assert decision(outrun=True).fixed == Span(1, 1)
+
+
+def test_an_environment_that_has_not_seen_anothers_newest_failure_blocks():
+    lagging = Trial(1, Assessment(Status.FIXED, head=3, fixed=Span(2, 2)), True, newest_failure=1)
+    ahead = Trial(2, Assessment(Status.FIXED, head=6, fixed=Span(5, 5)), True, newest_failure=4)
+    [obstacle] = decide(IssueFacts([CaseFacts(1, [lagging, ahead])])).obstacles
+    assert (obstacle.reason, obstacle.environment) == (Reason.BEHIND, 1)
+
+
+@pytest.mark.parametrize(
+    ("run", "reported", "expected"),
+    [
+        (("shape", "", 14), ("mismatch",), True),
+        (("shape", "", 0), ("mismatch",), False),
+        (("error", "ort.capi.Fail"), ("error", "Fail"), True),
+        (("error", "ValueError"), ("error", "RuntimeError"), False),
+        (("error", "ValueError"), ("error",), True),
+        (("error", "ImportError"), ("error",), False),
+        (("timeout",), ("crash",), False),
+    ],
+)
+def test_only_the_reported_way_of_failing_is_the_bug(run, reported, expected):
+    assert reading.is_the_bug(reading.signatures(*run), reading.signatures(*reported)) is expected
+
+
+@pytest.mark.parametrize(
+    ("commits", "command", "doubted"),
+    [
+        ([["src/a.c", "test/a.c"]], "ctest", False),
+        ([["src/testing.c"]], "", False),
+        ([["python/tests/a.py", "docs/x.rst", ".github/workflows/ci.yml", "src/NOTES.md"]], "", True),
+        ([[]], "", True),
+        ([["README.md"], ["src/a.c"]], "", False),
+        ([["tests/a.py"], ["src/a.c"]], "", True),
+        ([["src/a.c", "check.py"]], "python ./check.py", True),
+        ([["src/a.c", "qa/check.py"]], "cd qa && pytest 'check.py::test_x[1]'", True),
+        ([["src/a.c", "qa/check.py"]], "python -m qa.check", True),
+        ([["src/a.c", "qa/my check.py"]], "python 'qa/my check.py'", True),
+        ([["src/a.c", "qa/check.py"]], 'python "$PWD/qa/check.py"', True),
+        ([["src/a.c", "qa/check_1.py"]], "pytest qa/check_*.py", True),
+        ([["src/a.c", "src/recheck.py"]], "python check.py --gtest_filter=*", False),
+    ],
+)
+def test_a_fix_is_doubted_when_it_may_only_have_changed_the_test(commits, command, doubted):
+    assert bool(loosening.doubt(commits, loosening.DEFAULT_TEST_PATHS, command)) is doubted
+
+
+@pytest.mark.parametrize(
+    ("used", "diff", "sure"), [(0.0005, 1e-4, True), (0.5, 1e-2, False), (0.5, 1e-9, True), (None, None, False)]
+)
+def test_a_pass_stands_under_a_looser_tolerance_only_if_the_first_would_hold(used, diff, sure):
+    assert reading.passes_at((1e-5, 1e-8), (1e-2, 1e-8), used, diff) is sure
