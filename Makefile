@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 8000
 
-.PHONY: run test lint requirements
+.PHONY: run test test-releases lint requirements
 
 run: .venv/.runtime
 	@ALLCLOSE_HOME="$${ALLCLOSE_HOME:-$(CURDIR)/.allclose}" exec $(BIN)/allclose serve --demo --port $(PORT)
 
 test: .venv/.development
 	$(BIN)/pytest -n 3 -q
+
+test-releases: .venv/.development
+	$(BIN)/pytest -q -m releases
 
 lint: .venv/.development
 	$(BIN)/ruff check .

@@ -30,9 +30,9 @@ class CommandLine:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, env=self.variables, text=True, **(pipes | options))
 
-    def __call__(self, *arguments):
+    def __call__(self, *arguments, timeout=240):
         process = self.start(*arguments)
-        output, errors = process.communicate(timeout=280)
+        output, errors = process.communicate(timeout=timeout)
         assert (process.returncode, errors) == (0, "")
         return output
 

@@ -3,11 +3,12 @@
 A Celery message names an environment and nothing more. The runner then calls the tracker's API under `/api/runner/`,
 with `Authorization: Bearer <runner token>`:
 
+    POST heartbeat                 Heartbeat        -> Assignment, or 404 with a `detail` for an unknown environment
     POST claim                     Claim            -> Batch, or 204 when nothing is due
     POST reproducers               ReproducerQuery  -> a zip with one entry per digest
     POST leases/<lease>/progress   Progress         -> 204, or 410 once the lease is lost
 
-Every Progress renews the lease, so an empty one is a heartbeat. Sending one twice is harmless.
+Every Progress renews the lease, an empty one too. Sending one twice is harmless.
 """
 
 from enum import StrEnum
@@ -45,6 +46,23 @@ class ReproducerKind(StrEnum):
 
 class Message(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")  # bare NaN is not JSON
+
+
+HEARTBEAT_SECONDS = 10
+
+
+class Heartbeat(Message):
+    """A runner says that it is alive, and what it offers."""
+
+    runner: str
+    environments: list[str]  # each PROJECT/ENVIRONMENT
+    slots: int
+    devices: list[str] = []  # the GPU of each slot
+    out_of_service: dict[int, str] = {}  # why, by environment id
+
+
+class Assignment(Message):
+    environments: dict[str, int]  # the id of each one asked for
 
 
 class Claim(Message):

@@ -105,6 +105,7 @@ def test_a_failure_unlike_the_reported_one_is_not_the_bug(repository, track):
 
 def test_a_changed_machine_is_no_fix_and_a_restored_one_is_tried_again(repository, track, tmp_path):
     driver = tmp_path / "new-driver"
+    repository.commit(GOOD)
     repository.commit(f"test -e {driver} && exit 0; {BAD}")
     tracked = track()
     tracked.add()

@@ -6,7 +6,7 @@ from django.db import models, transaction
 
 from tracker.errors import UserError
 from tracker.models import Case, Event, Issue
-from tracker.scheduling.scheduler import news
+from tracker.scheduling.signals import news
 from tracker.text import clean
 
 

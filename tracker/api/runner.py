@@ -10,7 +10,7 @@ from ninja.security import HttpBearer
 
 from tracker.models import Blob, Case, Token
 from tracker.scheduling import leases
-from tracker.scheduling.scheduler import news
+from tracker.scheduling.signals import news
 from workers import protocol
 
 

@@ -79,7 +79,7 @@ def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evi
 
 
 def _is_failed_control(sighting: Sighting, last_failures: dict[int, int]) -> bool:
-    """A control after which the bug never showed again. It may only tell of a machine that has since been restored."""
+    """The machine may since have been restored. Once the bug shows again these count after all, as flakiness."""
     return sighting.purpose == Purpose.CONTROL and sighting.id > last_failures.get(sighting.position, 0)
 
 

@@ -1,7 +1,6 @@
 """The steps that keep work moving. Each is safe to repeat, and to run in several processes at once."""
 
 import logging
-import threading
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -15,14 +14,12 @@ from tracker.revisions.sync import poll
 from tracker.scheduling import leases
 from tracker.scheduling.dispatch import Dispatcher
 from tracker.scheduling.queue import retry_stalled
+from tracker.scheduling.signals import news
 
 log = logging.getLogger(__name__)
 
 STEP_SECONDS = 0.25
 RETRY_AFTER = timedelta(hours=1)
-
-# Set when this process learns something, to spare the wait for the next step. Other processes are found by looking.
-news = threading.Event()
 
 
 class Scheduler:

@@ -1,9 +1,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from tracker.github import duties
+from tracker.github.client import Client
 from tracker.models import Issue
 from tracker.scheduling.loop import Loop
-from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, news, poll_due_projects
+from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, poll_due_projects
+from tracker.scheduling.signals import news
 from tracker.service.http import http_server
 from tracker.service.local_runner import local_runner
 
@@ -16,7 +19,13 @@ def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[st
         serve_environments = stack.enter_context(local_runner(url, cache_bytes=cache_bytes))
         scheduler = stack.enter_context(closing(Scheduler(before_dispatch=serve_environments)))
         Issue.objects.filter(state=Issue.State.OPEN).mark_for_review()  # the rules may be newer than the last review
-        for loop in (Loop("scheduler", scheduler.step, STEP_SECONDS, news), Loop("poller", poll_due_projects, 0.5)):
+        reader, writer = stack.enter_context(Client()), stack.enter_context(Client())
+        for loop in (
+            Loop("scheduler", scheduler.step, STEP_SECONDS, news),
+            Loop("poller", poll_due_projects, 0.5),
+            Loop("GitHub sync", duties.Poller(reader).step, duties.SECONDS_BETWEEN_STEPS),
+            Loop("GitHub outbox", lambda: duties.send_step(writer), duties.SECONDS_BETWEEN_STEPS),
+        ):
             loop.start()
             stack.callback(loop.stop)
         yield url

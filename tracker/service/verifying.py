@@ -5,24 +5,27 @@ from contextlib import closing, contextmanager
 
 from django.utils import timezone
 
+from tracker.github.duties import visiting
 from tracker.models import Case, Environment, Job, Project, Revision, Standing
 from tracker.policy.terms import Purpose
 from tracker.revisions.sync import poll
 from tracker.scheduling.queue import request_runs, retry_stalled
-from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, news
+from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler
+from tracker.scheduling.signals import news
 from tracker.service.http import http_server
 from tracker.service.local_runner import local_runner
 
 
 def verify(project: Project, on_step: Callable[[], None]) -> None:
-    """Fetch revisions, then run and decide until nothing more is due."""
+    """Fetch revisions and upstream's news, then run, decide and tell upstream until nothing more is due."""
     started = timezone.now()
     poll(project)
     project.issues.all().mark_for_review()
-    with _working(project) as scheduler:
+    with visiting(project) as github, _working(project) as scheduler:
+        github.sync()
         scheduler.review()
         retry_stalled(Standing.objects.filter(environment__project=project), last_tried_before=started)
-        while not scheduler.is_idle():
+        while not scheduler.is_idle() or github.send(has_work=lambda: not scheduler.is_idle()):
             news.clear()
             scheduler.step()
             on_step()
