@@ -4,31 +4,39 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
+from tracker.github.outbox import announce
 from tracker.models import Event, Issue, Run
+from tracker.notifications.messages import notify
 
 
 def close_as_fixed(issue: Issue, environments: Sequence[str]) -> Event:
     text = f"Fixed by {issue.fixed_text}, confirmed on {', '.join(environments)}"
-    return close(issue, Issue.Resolution.FIXED, text)
+    return announce(close(issue, Issue.Resolution.FIXED, text))
 
 
 def close(issue: Issue, resolution: str, text: str, actor: str = "") -> Event:
     issue.state, issue.resolution, issue.closed_at = Issue.State.CLOSED, resolution, timezone.now()
     issue.reopened_by_person = False
     issue.save()
-    return issue.events.create(kind=Event.Kind.CLOSED, text=text, actor=actor, revision=issue.fixed_by)
+    return notify(issue.events.create(kind=Event.Kind.CLOSED, text=text, actor=actor, revision=issue.fixed_by))
 
 
 def reopen_as_regressed(issue: Issue, run: Run | None) -> Event:
     cause = f"broken by {issue.broken_text}" if issue.broken_by else "it fails again"
     _open(issue)
-    return issue.events.create(kind=Event.Kind.REOPENED, text=f"Reopened: {cause}", run=run, revision=issue.broken_by)
+    event = issue.events.create(kind=Event.Kind.REOPENED, text=f"Reopened: {cause}", run=run, revision=issue.broken_by)
+    return announce(notify(event))
+
+
+def reopen_with_pull_request(issue: Issue) -> Event:
+    _open(issue)
+    return notify(issue.events.create(kind=Event.Kind.REOPENED, text="Reopened with its pull request"))
 
 
 def reopen_by_person(issue: Issue, text: str, actor: str) -> Event:
     issue.reopened_by_person = issue.needs_review = True
     _open(issue)
-    return issue.events.create(kind=Event.Kind.REOPENED, text=text, actor=actor)
+    return notify(issue.events.create(kind=Event.Kind.REOPENED, text=text, actor=actor))
 
 
 def _open(issue: Issue) -> None:

@@ -77,6 +77,8 @@ def set_project(
     builds_per_day: Annotated[int | None, typer.Option(help="Builds that bisection may spend.")] = None,
     test_path: Annotated[list[str] | None, typer.Option(help="What is not code under test. May be repeated.")] = None,
     poll_seconds: int | None = None,
+    sync_label: Annotated[str | None, typer.Option(metavar="LABEL", help="Import the GitHub issues with it.")] = None,
+    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Slack-compatible. '' turns it off.")] = None,
 ) -> None:
     """Change a project's settings."""
     project = open_project(name)
@@ -94,7 +96,11 @@ def set_project(
         builds_per_day=builds_per_day,
         test_paths=test_path or None,
         poll_seconds=poll_seconds,
+        sync_label=sync_label,
+        webhook_url=webhook,
     )
+    if sync_label and not (github or project.github_repository):
+        raise UserError("--sync-label needs the project's repository: give --github OWNER/REPO too.")
     if not changes:
         raise UserError("Say what to change. See `allclose project set --help`.")
     update_project(project, **changes)

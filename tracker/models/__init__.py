@@ -7,16 +7,20 @@ from tracker.models.event import Event
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
 from tracker.models.label import Label
+from tracker.models.notice import Notice
+from tracker.models.outgoing import Outgoing
 from tracker.models.person import Person
 from tracker.models.project import Project
+from tracker.models.quota import Quota
 from tracker.models.report import Report
 from tracker.models.reproducer import Blob, Reproducer
 from tracker.models.revision import Revision
 from tracker.models.run import Run
-from tracker.models.runner import Runner
+from tracker.models.runner import Offer, Runner
 from tracker.models.saved_view import SavedView
 from tracker.models.sign_in_attempt import SignInAttempt
 from tracker.models.standing import Standing
+from tracker.models.thread import Thread
 from tracker.models.token import Token
 
 __all__ = [
@@ -31,8 +35,12 @@ __all__ = [
     "Job",
     "Label",
     "Lease",
+    "Offer",
+    "Notice",
+    "Outgoing",
     "Person",
     "Project",
+    "Quota",
     "Report",
     "Reproducer",
     "Revision",
@@ -41,5 +49,6 @@ __all__ = [
     "SavedView",
     "SignInAttempt",
     "Standing",
+    "Thread",
     "Token",
 ]

@@ -8,6 +8,7 @@ from tracker.policy.luck import BASE_STREAK
 
 NAME = RegexValidator(r"\A[A-Za-z0-9][\w.-]*\Z", "Use letters, digits, dots, dashes and underscores.", flags=re.ASCII)
 REPOSITORY = RegexValidator(r"\A[A-Za-z0-9][\w-]*/(?!\.+\Z)[\w.-]+\Z", "Write it as OWNER/REPO.", flags=re.ASCII)
+HTTP_URL = RegexValidator(r"\Ahttps?://[^\s/?#:][!-~]*\Z", "Give a URL that starts with http:// or https://.")
 
 
 def default_test_paths() -> list[str]:
@@ -37,6 +38,10 @@ class Project(models.Model):
     onnx_version = models.CharField("onnx version", max_length=32, blank=True)
     github_repository = models.CharField("GitHub repository", max_length=200, blank=True, validators=[REPOSITORY])
     mode = models.CharField(max_length=8, choices=Mode, default=Mode.DRY_RUN)
+    sync_label = models.CharField(max_length=100, blank=True)  # the repository's issues with it are imported
+    label_polled_at = models.DateTimeField(null=True, blank=True)
+
+    webhook_url = models.CharField("webhook URL", max_length=1000, blank=True, validators=[HTTP_URL])  # a secret
 
     test_paths = models.JSONField(default=default_test_paths, blank=True)
     base_streak = models.PositiveIntegerField(default=BASE_STREAK, validators=[MinValueValidator(BASE_STREAK)])

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing, contextmanager
 from tracker.github import duties
 from tracker.github.client import Client
 from tracker.models import Issue
+from tracker.notifications import sending
 from tracker.scheduling.loop import Loop
 from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, poll_due_projects
 from tracker.scheduling.signals import news
@@ -25,6 +26,7 @@ def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[st
             Loop("poller", poll_due_projects, 0.5),
             Loop("GitHub sync", duties.Poller(reader).step, duties.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: duties.send_step(writer), duties.SECONDS_BETWEEN_STEPS),
+            Loop("webhook", sending.send_due, sending.SECONDS_BETWEEN_STEPS),
         ):
             loop.start()
             stack.callback(loop.stop)

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from tracker.github.duties import visiting
 from tracker.models import Case, Environment, Job, Project, Revision, Standing
+from tracker.notifications.sending import send_before_exit
 from tracker.policy.terms import Purpose
 from tracker.revisions.sync import poll
 from tracker.scheduling.queue import request_runs, retry_stalled
@@ -67,3 +68,4 @@ def _working(project: Project, requested_only: bool = False) -> Iterator[Schedul
         closing(Scheduler(project, before_dispatch=serve_environments)) as scheduler,
     ):
         yield scheduler
+    send_before_exit(project)

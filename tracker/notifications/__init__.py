@@ -1,0 +1,1 @@
+"""Telling a project's Slack-compatible webhook of closes and reopens."""
