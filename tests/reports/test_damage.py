@@ -95,6 +95,15 @@ def test_another_encoding_or_an_archive_gives_the_same_text_and_answer(saving):
     assert answer(read_bytes(SAVINGS[saving](text))) == answer(read_text(text)) != []
 
 
+@pytest.mark.parametrize("name", ["googletest_assertions.log", "miopen_verbose.log", "pytest_tb_short.log"])
+def test_lines_run_together_with_no_space_keep_their_figures(name):
+    assert answer(read_text(fixture(name).replace("\n", ""))) == answer(read_text(fixture(name)))
+
+
+def test_parameters_wrapped_at_a_hyphen_are_rejoined():
+    assert read_text("FAILED a.py::test_dot[32-\nfloat16] - KeyError: 1").failures[0].test == "test_dot[32-float16]"
+
+
 def test_a_windows_code_page_is_read():
     assert decode("1.0 ± 0.1 – é".encode("cp1252")) == "1.0 ± 0.1 – é"  # noqa: RUF001
 
@@ -147,6 +156,11 @@ def test_where_a_page_ends_makes_no_difference(name):
 def test_a_failure_deep_in_a_long_log_is_found(name):
     filler = "[ 42%] Building CXX object src/CMakeFiles/ops.dir/convolution.cpp.o\n" * 40_000
     assert answer(read_text(filler + fixture(name) + filler)) == answer(read_text(fixture(name)))
+
+
+def test_passes_after_a_long_noisy_build_are_listed():
+    noise = "hipcc --offload-arch=gfx90a -c op.cpp -o op.o -I include -I third_party/include -DLEVEL=ERROR \n" * 50_000
+    assert read_text(noise + "a.py::test_x PASSED [100%]\n" + noise[:200_000]).passed == ["test_x"]
 
 
 def test_shuffled_and_mangled_logs_never_crash_the_readers():

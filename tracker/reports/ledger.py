@@ -25,6 +25,7 @@ class Ledger:
         self.failing: list[Section] = []
         self.passed: dict[Name, None] = {}
         self.skipped: dict[Name, None] = {}
+        self.finished = 0
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)  # frame -> passed, failed, skipped
         self.doubts: dict[str, None] = {}  # reasons to think that the test did not run
         self.measured: Values = {}  # the worst of the figures that were not called failures
@@ -85,6 +86,7 @@ class Ledger:
     def finish(self, name: Name, outcome: str) -> None:
         """A test has ended as "passed", "skipped" or "failed"."""
         running = self.is_running(name)
+        self.finished += 1
         if outcome == "failed":
             self.condemn(self.section if running else self.begin(Role.SUMMARY, name))
         else:

@@ -1,7 +1,7 @@
 """Finds every rule's cues in one pass over a page, and runs the rules that match there."""
 
 import pkgutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
@@ -15,7 +15,26 @@ from tracker.reports.ledger import Ledger
 from tracker.reports.pages import Page, blocks
 from tracker.reports.rules import RULES, Hit, Rule
 
-PAGES_ALWAYS_READ = 32
+PAGES_ALWAYS_READ = 16
+FRUITLESS_PAGES = 16
+
+
+class Skimmer:
+    """Picks the pages of a long log that may name passing tests. It gives up on words that keep leading nowhere."""
+
+    def __init__(self, words: set[str]) -> None:
+        self.matches_left = limits.ROUTINE_MATCHES
+        self._patience = Counter(dict.fromkeys(words, FRUITLESS_PAGES))
+        self._finder: AhoCorasick | None = None
+
+    def words_in(self, block: str) -> set[str]:
+        self._finder = self._finder or _finder(+self._patience)
+        return set(self._finder.find_matches_as_strings(block))
+
+    def read_in_vain(self, words: set[str]) -> None:
+        self._patience.subtract(words)
+        if any(self._patience[word] == 0 for word in words):
+            self._finder = None
 
 
 class Scanner:
@@ -28,24 +47,27 @@ class Scanner:
         self._cues = sorted(by_cue.items(), key=lambda item: (item[1][0].output_only, -len(item[0])))
         self._cue_finder = AhoCorasick([cue for cue, _ in self._cues], implementation=Implementation.DFA)
         self._alarm_finder = _finder(word for rule in rules for word in rule.alarms)
-        self._routine_finder = _finder(word for rule in rules for word in rule.routine)
+        self._routine_words = {word for rule in rules for word in rule.routine}
 
     def read(self, pieces: Iterable[str], ledger: Ledger) -> None:
-        routine_left = limits.ROUTINE_MATCHES
+        """Read the pages that may hold a failure, and the others while they yield passing tests."""
+        skimmer = Skimmer(self._routine_words)
         marked = ((block, bool(self._alarm_finder.find_matches_as_indexes(block))) for block in blocks(pieces))
         before = ""
         for index, ((block, alarming), (after, alarm_follows)) in enumerate(pairwise(chain(marked, [("", True)]))):
-            if (
-                alarming
-                or alarm_follows
-                or index < PAGES_ALWAYS_READ
-                or ledger.own_output
-                or (routine_left > 0 and self._routine_finder.find_matches_as_indexes(block))
-            ):
-                page = Page(before, block, after) if ledger.own_output else self._best_page(before, block, after)
-                routine_left -= self._read_page(page, ledger)
-            elif routine_left <= 0:
+            if ledger.own_output:
+                self._read_page(Page(before, block, after), ledger)
+            elif alarming or alarm_follows or index < PAGES_ALWAYS_READ:
+                self._read_page(self._best_page(before, block, after), ledger)
+            elif skimmer.matches_left <= 0:
                 ledger.skip_page()
+            elif words := skimmer.words_in(block):
+                finished = ledger.finished
+                matches = self._read_page(Page(before, block, after), ledger)
+                if ledger.finished > finished:
+                    skimmer.matches_left -= matches
+                else:
+                    skimmer.read_in_vain(words)
             before = block
 
     def _read_page(self, page: Page, ledger: Ledger) -> int:
@@ -79,8 +101,11 @@ class Scanner:
             return page
         return max(page, Page(before, rejoined, after), key=self._recognised)
 
-    def _recognised(self, page: Page) -> int:
-        return sum(len(hit.text.replace(" ", "")) + 20 for _, hit in self._hits(page, Ledger()))
+    def _recognised(self, page: Page) -> tuple[int, int, int]:
+        """The most matches, then the longest, then those with the fewest breaks inside."""
+        texts = [hit.text for _, hit in self._hits(page, Ledger())]
+        spaces = sum(text.count(" ") for text in texts)
+        return len(texts), sum(map(len, texts)) - spaces, -spaces
 
 
 def _finder(words: Iterable[str]) -> AhoCorasick:

@@ -63,7 +63,9 @@ def settle(ledger: Ledger) -> tuple[list[Failure], list[str], list[str]]:
         failed_by_bare[name.bare].append(name)
 
     def never_failed(name: Name) -> bool:
-        return name.bare not in failed_by_bare or not any(map(name.may_be, failed_by_bare[name.bare][:100]))
+        return name.bare not in failed_by_bare or not any(
+            map(name.may_be, failed_by_bare[name.bare][: limits.NAMESAKES])
+        )
 
     skipped = list(filter(never_failed, ledger.skipped))
     passed = [name for name in filter(never_failed, ledger.passed) if name not in ledger.skipped]
@@ -77,17 +79,17 @@ def _by_test(sections: list[Section]) -> list[FailedTest]:
     namesakes: dict[str, dict[Name, None]] = defaultdict(dict)
     for name in sorted((each.name for each in sections if each.name), key=lambda name: (not name.file, not name.group)):
         known = namesakes[name.bare]
-        if (name.file and name.group) or len(known) > 100 or not any(map(name.may_be, known)):
+        if (name.file and name.group) or len(known) > limits.NAMESAKES or not any(map(name.may_be, known)):
             known[name] = None
     turns: Counter[object] = Counter()
     tests: dict[object, FailedTest] = {}
     for section in sections:
-        name = section.name
-        if name and name not in namesakes[name.bare]:
-            fitting = list(filter(name.may_be, namesakes[name.bare]))
-            turns[name, section.role] += 1
-            name = fitting[(turns[name, section.role] - 1) % len(fitting)]
-        tests.setdefault(name or section, FailedTest(name)).sections.append(section)
+        full = section.name
+        if full and full not in namesakes[full.bare]:
+            fitting = list(filter(full.may_be, namesakes[full.bare]))
+            turns[full, section.role] += 1
+            full = fitting[(turns[full, section.role] - 1) % len(fitting)]
+        tests.setdefault(full or section, FailedTest(full)).sections.append(section)
     return list(tests.values())
 
 

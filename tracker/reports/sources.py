@@ -157,8 +157,8 @@ def within_xml_limits(texts: Iterable[str]) -> Iterator[str]:
             yield text
             break
         yield text
-        # Expat reads an unfinished token again with each piece, which is quadratic on an enormous one.
-        if (index + 1) * PIECE_BYTES - parser.CurrentByteIndex > 4 * limits.MB:
+        # The rules read XML as text, so no depth can harm them, and checking it all would halve the speed.
+        if index * PIECE_BYTES > limits.XML_CHECKED_CHARS:
             break
     yield from texts
 

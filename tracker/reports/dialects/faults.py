@@ -10,7 +10,7 @@ SIGNALS = ("Segmentation fault", "Bus error", "Illegal instruction", "Floating p
 SHELL_LEAD = re.compile(r"(?:^|line \d+: \d+ |\[\d+\]\+? (?:\d+ )?|\] Error \d+ |\] |Signal: |\.\.\. )$")
 
 
-@rule("Memory access fault by GPU", "GPU core dump created", "GPU coredump: ")
+@rule("Memory access fault by GPU", "Memory exception on virtual address", "GPU core dump created", "GPU coredump: ")
 @rule("HW Exception by GPU", "Windows fatal exception: ", "ERROR: AddressSanitizer: ", "SEH exception with code ")
 @rule("aborting with error", after=r" ?: HSA_STATUS_ERROR")
 @rule("Fatal Python error: ", after=r"(?!Aborted)")

@@ -8,7 +8,7 @@ from tracker.reports.sections import Sign
 
 MODEL = re.compile(r"([^/\\]+)\.(?:onnx|pb|mxr|json|py)$")
 # Newer releases put a logger's prefix on each line.
-NEXT_LINE = r" (?:\S{1,200} ){0,6}?"
+NEXT_LINE = r" ?(?:\S{1,200}+ ){0,6}?"
 
 
 @rule("rms_tol: ", after=rf"{NUMBER}{NEXT_LINE}atol: {ATOL}{NEXT_LINE}rtol: {RTOL}", alarms=())
@@ -23,8 +23,8 @@ def command(hit: Hit, ledger: Ledger) -> None:
     ledger.command = hit.line_after
 
 
-@rule("FAILED: ", after=rf"(?!{NUMBER} )(?P<name>\S{{1,500}}){NEXT_LINE}(?:RMS Error|error): {RMS}")
-@rule("FAILED: ", after=rf"(?P<name>\S{{1,500}}){NEXT_LINE}(?P<shape>Shape mismatch) ")
+@rule("FAILED: ", after=rf"(?!{NUMBER} )(?P<name>\S{{1,500}}?)(?: {NEXT_LINE})?(?:RMS Error|error): {RMS}")
+@rule("FAILED: ", after=rf"(?P<name>\S{{1,500}}+){NEXT_LINE}(?P<shape>Shape mismatch) ")
 @rule("FAILED: ", after=r"(?P<name>\S{1,500}\.(?:onnx|mxr)|gpu|cpu|ref)(?= )")
 @rule("RMS Error: ", after=rf"{RMS}(?={NEXT_LINE}Max diff: {NUMBER}{NEXT_LINE}Mismatch at )")
 def failed(hit: Hit, ledger: Ledger) -> None:

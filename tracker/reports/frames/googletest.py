@@ -8,7 +8,7 @@ from tracker.reports.sections import Role
 FRAME = "googletest"
 # MIGraphX's names are C++ templates, with spaces between the angle brackets.
 TEMPLATE = r"<(?:[^<>]|<(?:[^<>]|<[^<>]{0,99}>){0,200}+>){0,400}+>"
-TEST = rf"(?P<test>(?!\d+ tests?\b)\w(?:[^\s<]|{TEMPLATE}){{0,1500}}+)"
+TEST = rf"(?P<test>(?!\d+ tests?\b)\w(?:[^\s<\[]|\[(?![ =-])|{TEMPLATE}){{0,1500}}+)"
 OUTCOMES = {"[ OK ] ": "passed", "[ COMPLETE ] ": "passed", "[ SKIPPED ] ": "skipped", "[ DISABLED ] ": "skipped"}
 
 
@@ -29,8 +29,9 @@ def ended(hit: Hit, ledger: Ledger) -> None:
 @rule("[ FAILED ] ", after=rf"{TEST}(?P<took> \([\d.e+]{{1,20}} ?ms\))?", alarms=("FAILED",))
 def failed(hit: Hit, ledger: Ledger) -> None:
     section = ledger.section
-    if (hit["took"] or hit["test"].endswith(",")) and section.role is Role.LOOSE and section.evidence:
-        # The start of the test was cut off, or --gtest_brief left it out.
+    is_summary = not hit["took"] and not hit["test"].endswith(",")
+    if not is_summary and section.evidence and (section.role is Role.LOOSE or section.frame == FRAME):
+        # The line that started the test may be cut off or mangled, and --gtest_brief leaves it out.
         section.role, section.name = Role.RUNNING, _name(hit)
     ledger.finish(_name(hit), "failed")
 

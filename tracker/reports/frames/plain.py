@@ -50,10 +50,14 @@ def _leads_line(hit: Hit, _: Ledger) -> bool:
 )
 @rule("not ok ", after=r"\d", output_only=True, when=lambda hit, _: not hit.line_before)
 @rule(
-    "Outputs do not match",
-    "Results do not match",
-    "Mismatch found",
-    "Mismatch detected",
+    *(f"{word} " for subject in ("output", "outputs", "result", "results") for word in (subject, subject.title())),
+    after=r"(?:do(?:es)? not match|differs?|mismatch|(?:is|are) (?:wrong|incorrect))\b(?!: \d)",
+    output_only=True,
+    when=_leads_line,
+)
+@rule(
+    "Mismatch",
+    after=r"(?:!| found| detected)",
     output_only=True,
     when=_leads_line,
 )
@@ -83,6 +87,7 @@ def announced(hit: Hit, ledger: Ledger) -> None:
     before=r"(?<![\w.])",
     output_only=True,
 )
+@rule("0 passed", output_only=True, when=lambda hit, _: re.search(r"(?:^|\W )$", hit.line_before[-2:]))
 @rule("Ran 0 tests", "Running 0 tests", "ran 0 tests", "running 0 tests", output_only=True)
 def did_not_run(hit: Hit, ledger: Ledger) -> None:
     if not ledger.section.excused and len(ledger.doubts) < 1000:

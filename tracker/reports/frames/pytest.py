@@ -41,7 +41,12 @@ SUBTEST = r"(?: [\[(][^_]{0,200}?[\])])?"
 
 def _name(hit: Hit, file: str = "") -> Name:
     *groups, function = re.split(r"::(?:\(\)::)?|\.", hit["path"])
-    return Name(function + hit["parameters"], ".".join(groups), file or hit["file"])
+    parameters = hit["parameters"]
+    if "- " in parameters:
+        # Mail and editors wrap lines after a hyphen.
+        start = hit.page.flat.find(parameters, hit.start)
+        parameters = hit.page.text[start : start + len(parameters)].replace("-\n", "-").replace("\n", " ")
+    return Name(function + parameters, ".".join(groups), file or hit["file"])
 
 
 def _is_running(_: Hit, ledger: Ledger) -> bool:
@@ -74,7 +79,9 @@ def _finish(name: Name, status: str, ledger: Ledger) -> None:
 
 def _leads_its_test(hit: Hit, ledger: Ledger) -> bool:
     """With -s the status of one test can stand alone, on the line before the next test."""
-    return hit.page.text[hit.start + len(hit.cue) - 1] == " " or not _is_running(hit, ledger)
+    if hit.page.text[hit.start + len(hit.cue) - 1] == " ":
+        return True
+    return hit.line_before[-2:] in ("", "] ") and not _is_running(hit, ledger)
 
 
 @rule(
