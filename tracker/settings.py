@@ -16,6 +16,13 @@ BROKER_URL = REDIS_URL or "memory://localhost/"
 SITE_URL = os.environ.get("ALLCLOSE_URL", "").rstrip("/")  # as people reach it
 PUBLIC = False  # whether anyone may read; `serve --public` sets it
 
+GITHUB_API = os.environ.get("ALLCLOSE_GITHUB_API", "").strip().rstrip("/")
+GITHUB_API_VERSION = os.environ.get("ALLCLOSE_GITHUB_API_VERSION", "").strip() or "2022-11-28"
+GITHUB_TOKEN = os.environ.get("ALLCLOSE_GITHUB_TOKEN", "").strip()
+GITHUB_APP_ID = os.environ.get("ALLCLOSE_GITHUB_APP_ID", "").strip()
+GITHUB_APP_KEY = os.environ.get("ALLCLOSE_GITHUB_APP_KEY", "").strip()  # the key itself, or its path
+GITHUB_WEBHOOK_SECRET = os.environ.get("ALLCLOSE_GITHUB_WEBHOOK_SECRET", "")
+
 # A wheel carries templates and static files inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parent
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent

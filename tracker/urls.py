@@ -1,8 +1,14 @@
 from django.urls import include, path
 
+from tracker import monitoring
 from tracker.api import runner
+from tracker.github import webhooks
 
 urlpatterns = [
+    path("healthz", monitoring.healthz),
+    path("metrics", monitoring.metrics),
     path("api/runner/", runner.api.urls),
+    path("webhooks/github", webhooks.receive),
+    path("webhooks/github/", webhooks.receive, name="github-webhook"),  # GitHub follows no redirect
     path("", include("tracker.web.urls")),
 ]

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from tracker.cli import cases, files, github, issues, people, projects, running, status
+from tracker.cli import cases, files, github, issues, people, projects, serving, status, verifying
 from tracker.errors import UserError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (running, projects, cases, issues, github, people, status, files):
+for commands in (serving, verifying, projects, cases, issues, github, people, status, files):
     app.add_typer(commands.app)
 
 INTERRUPTED = 130

@@ -30,15 +30,23 @@ def import_report(
     project = open_project(project_name)
     from tracker import reports
     from tracker.actions.importing import import_report
+    from tracker.github.addresses import is_url
     from tracker.revisions.sync import find_revision
 
     revision = find_revision(project, known_bad) if known_bad else None
-    text = reports.decode(read_bytes(Path(source)))
-    imported = import_report(project, text, actor(), source=Path(source).name, number=issue, known_bad=revision)
+    if is_url(source):
+        from tracker.github.importing import import_url
+
+        imported = import_url(project, source, actor(), issue, revision)
+    else:
+        text = reports.decode(read_bytes(Path(source)))
+        imported = import_report(project, text, actor(), source=Path(source).name, number=issue, known_bad=revision)
     already = f", {imported.known} already there" if imported.known else ""
     say(f"Issue {imported.issue.number}, {imported.issue.title}: {count(len(imported.added), 'case')} added{already}.")
     for case in imported.added:
         say(f"    {case}: {_reproducer(case)}")
+    if not imported.added and not imported.known:
+        say("    No failure was recognised. `allclose case add` adds one by hand.")
 
 
 # `--onnx A B C` reads as the option with A, then the arguments B and C.

@@ -2,6 +2,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from tracker.github.addresses import site_url
 from tracker.models.project import REPOSITORY
 from tracker.models.revision import span_text
 
@@ -22,6 +23,12 @@ class Issue(models.Model):
         OBSOLETE = "obsolete", "obsolete"
         NOT_REPRODUCIBLE = "not_reproducible", "not reproducible"
         DUPLICATE = "duplicate", "duplicate"
+
+    class UpstreamState(models.TextChoices):
+        OPEN = "open", "open"
+        CLOSED = "closed", "closed"
+        MERGED = "merged", "merged"
+        DELETED = "deleted", "deleted"
 
     class Priority(models.IntegerChoices):
         NONE = 0
@@ -48,6 +55,7 @@ class Issue(models.Model):
 
     upstream_repository = models.CharField(max_length=200, blank=True, validators=[REPOSITORY])
     upstream_number = models.PositiveIntegerField(null=True, blank=True)
+    upstream_state = models.CharField(max_length=8, choices=UpstreamState, blank=True)  # empty until first read
     is_pull_request = models.BooleanField(default=False)
     # A pull request's cases run on its own head, once a maintainer has approved that very commit.
     pull_head = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
@@ -94,7 +102,7 @@ class Issue(models.Model):
         if not self.upstream_number:
             return ""
         kind = "pull" if self.is_pull_request else "issues"
-        return f"https://github.com/{self.upstream_repository}/{kind}/{self.upstream_number}"
+        return f"{site_url()}/{self.upstream_repository}/{kind}/{self.upstream_number}"
 
     @property
     def fixed_text(self) -> str:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from tracker import lifecycle
+from tracker.github.history import flag_closed_upstream
 from tracker.models import Blocker, Case, Event, Issue, Job, Run, Standing
 from tracker.policy.bisection import latest_stretch
 from tracker.policy.closing import (
     CaseFacts,
     Decision,
     IssueFacts,
+    Obstacle,
     Reason,
     decide,
     has_regressed,
@@ -58,6 +60,11 @@ class Review:
             Standing.objects.filter(case__issue=issue).update(stalled_on=None)
             issue.blockers.all().delete()
         issue.save()
+
+    def doubts(self) -> list[Blocker]:
+        """What would keep a closed issue from closing now, but for one more control. Changes nothing."""
+        decision = decide(self._read_facts())
+        return [] if decision.closing_runs else self._blockers(decision.obstacles)
 
     def _weigh_and_act(self, schedule: bool) -> None:
         issue = self.issue
@@ -158,12 +165,15 @@ class Review:
         if issue.is_pull_request:  # it never closes, so only what keeps its cases from running or passing matters
             moot = (Reason.NO_ENVIRONMENT, Status.NEVER_FAILED)
             obstacles = [obstacle for obstacle in obstacles if obstacle.reason not in moot]
-        blockers = [
-            blocker_for(o, issue, self.cases.get(o.case), self.tracks.get((o.case, o.environment))) for o in obstacles
-        ]
+        blockers = self._blockers(obstacles)
+        blockers = flag_closed_upstream(issue, blockers) + blockers
         if list(map(str, blockers)) != list(map(str, issue.blockers.all())):
             issue.blockers.all().delete()
             Blocker.objects.bulk_create(blockers)
+
+    def _blockers(self, obstacles: Sequence[Obstacle]) -> list[Blocker]:
+        cases, tracks = self.cases, self.tracks
+        return [blocker_for(o, self.issue, cases.get(o.case), tracks.get((o.case, o.environment))) for o in obstacles]
 
 
 def _earliest_break(tracks: Sequence[Track]) -> Span | None:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from tracker.github import duties
@@ -18,7 +18,15 @@ def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[st
     with ExitStack() as stack:
         url = stack.enter_context(http_server(host, port))
         serve_environments = stack.enter_context(local_runner(url, cache_bytes=cache_bytes))
-        scheduler = stack.enter_context(closing(Scheduler(before_dispatch=serve_environments)))
+        stack.enter_context(scheduling(serve_environments))
+        yield url
+
+
+@contextmanager
+def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Every loop that works in the background."""
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(closing(Scheduler(before_dispatch=before_dispatch)))
         Issue.objects.filter(state=Issue.State.OPEN).mark_for_review()  # the rules may be newer than the last review
         reader, writer = stack.enter_context(Client()), stack.enter_context(Client())
         for loop in (
@@ -30,4 +38,4 @@ def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[st
         ):
             loop.start()
             stack.callback(loop.stop)
-        yield url
+        yield

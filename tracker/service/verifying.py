@@ -1,20 +1,27 @@
 """Running a project's due work to the end, with or without a server running beside."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from tracker.errors import UserError
 from tracker.github.duties import visiting
-from tracker.models import Case, Environment, Job, Project, Revision, Standing
+from tracker.models import Case, Environment, Issue, Job, Project, Revision, Run, Standing
 from tracker.notifications.sending import send_before_exit
 from tracker.policy.terms import Purpose
 from tracker.revisions.sync import poll
+from tracker.scheduling import fleet
 from tracker.scheduling.queue import request_runs, retry_stalled
 from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler
 from tracker.scheduling.signals import news
 from tracker.service.http import http_server
 from tracker.service.local_runner import local_runner
+
+SECONDS_TO_WAIT_FOR_A_RUNNER = 20
 
 
 def verify(project: Project, on_step: Callable[[], None]) -> None:
@@ -26,9 +33,11 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
         github.sync()
         scheduler.review()
         retry_stalled(Standing.objects.filter(environment__project=project), last_tried_before=started)
+        watch = _FleetWatch(project, scheduler.jobs)
         while not scheduler.is_idle() or github.send(has_work=lambda: not scheduler.is_idle()):
             news.clear()
             scheduler.step()
+            watch.check()
             on_step()
             if not scheduler.is_idle():
                 news.wait(STEP_SECONDS)
@@ -37,27 +46,52 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
 def verify_revisions(
     project: Project,
     revisions: Sequence[Revision],
-    environments: Sequence[Environment],
-    cases_of: Sequence[int],
     on_step: Callable[[], None],
-) -> list[int]:
-    """Run each case once more on just these revisions, and give the numbers of the jobs."""
+    *,
+    environments: Sequence[Environment] = (),
+    issues: Sequence[Issue] = (),
+    seeds: Sequence[int | None] = (None,),
+) -> QuerySet[Run]:
+    """Run each case once more for each seed on just these revisions, and give the runs."""
     # A pull request's cases are for its own head.
     cases = Case.objects.filter(issue__project=project, issue__is_pull_request=False)
-    jobs = [
-        job.pk for job in request_runs(cases.filter(issue__in=cases_of) if cases_of else cases, revisions, environments)
-    ]
+    active = [environment for environment in environments or project.environments.all() if not environment.retired]
+    jobs = request_runs(cases.filter(issue__in=issues) if issues else cases, revisions, active, seeds)
     if not jobs:
-        return jobs
-    ours = Job.objects.filter(environment__project=project, purpose=Purpose.REQUESTED, pk__range=(jobs[0], jobs[-1]))
+        return Run.objects.none()
+    ours = {"environment__project": project, "purpose": Purpose.REQUESTED}
+    numbers = jobs[0].pk, jobs[-1].pk
+    watch = _FleetWatch(project, Job.objects.filter(**ours, pk__range=numbers))
     with _working(project, requested_only=True) as scheduler:
-        while ours.exists():
+        while True:
             news.clear()
+            if not watch.jobs.exists():
+                break
             scheduler.dispatch()
+            watch.check()
             on_step()
             news.wait(STEP_SECONDS)
         scheduler.review(schedule=False)
-    return jobs
+    return Run.objects.filter(**ours, job_number__range=numbers)
+
+
+class _FleetWatch:
+    """With Redis the runners are elsewhere, and may never come."""
+
+    def __init__(self, project: Project, jobs: QuerySet[Job]) -> None:
+        self.project, self.jobs = project, jobs
+        self._served_at = self._checked_at = time.monotonic()
+
+    def check(self) -> None:
+        if not settings.REDIS_URL or time.monotonic() - self._checked_at < 1:
+            return
+        self._checked_at = time.monotonic()
+        needed = set(self.jobs.values_list("environment", flat=True).distinct())
+        waiting = [queue for queue in fleet.queues(self.project) if queue.environment.pk in needed]
+        if not waiting or not all(queue.trouble for queue in waiting):
+            self._served_at = self._checked_at
+        elif self._checked_at - self._served_at > SECONDS_TO_WAIT_FOR_A_RUNNER:
+            raise UserError(f"The jobs of {waiting[0].environment} stay queued: {waiting[0].trouble}.")
 
 
 @contextmanager

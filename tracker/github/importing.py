@@ -1,0 +1,123 @@
+"""Making an issue from a GitHub issue or pull request."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from django.db import transaction
+from django.utils import timezone
+
+from tracker import reports
+from tracker.actions.importing import Imported, case_name
+from tracker.actions.issues import find_linked, link_upstream, open_issue
+from tracker.errors import UserError
+from tracker.github import commands, posts
+from tracker.github.addresses import Address, parse_url
+from tracker.github.client import Client
+from tracker.github.errors import Refused
+from tracker.github.reading import DESCRIPTION, Snapshot, read_upstream
+from tracker.github.sync import address_of, editing_thread, follow_state, sync_issue
+from tracker.models import Issue, Project, Revision, Thread
+
+PATIENCE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Fetched:
+    text: str  # the description and the comments, without our own
+    report: reports.Report
+
+
+def fetch_report(url: str) -> Fetched:
+    """What `import_url` would read. No issue is made."""
+    address = parse_url(url)
+    with Client(PATIENCE_SECONDS) as client:
+        snapshot = _read(client, address)
+    failures: dict[str, reports.Failure] = {}
+    for post in snapshot.posts:
+        for failure in posts.failures_in(post):
+            failures.setdefault(case_name(failure), failure)
+    issue = snapshot.issue
+    report = reports.Report(
+        list(failures.values()),
+        title=issue.title,
+        upstream=reports.Upstream(*snapshot.address, is_pull_request=snapshot.pull is not None),
+        date=issue.created_at.date() if issue.created_at else None,
+    )
+    return Fetched("\n\n".join(post.text for post in snapshot.posts), report)
+
+
+def import_url(
+    project: Project, url: str, actor: str, number: int | None = None, known_bad: Revision | None = None
+) -> Imported:
+    """Importing again adds only what is new. With no failure in the text, the issue is made without cases."""
+    address = parse_url(url)
+    with Client(PATIENCE_SECONDS) as client:
+        return import_address(client, project, address, actor, number, known_bad, by_person=True)
+
+
+def import_address(
+    client: Client,
+    project: Project,
+    address: Address,
+    actor: str,
+    number: int | None = None,
+    known_bad: Revision | None = None,
+    *,
+    by_person: bool,
+) -> Imported:
+    """A person vouches for the whole thread as it stands. A label vouches for the description alone."""
+    snapshot = _read(client, address)
+    parsed = posts.parse_posts(project, snapshot.posts)
+    orders = commands.new_commands(client, Thread(), snapshot)
+    linked = find_linked(project, *snapshot.address) or find_linked(project, *address)
+    had = set(linked.cases.values_list("pk", flat=True)) if linked else set()
+    if linked:
+        _check_number(linked, number)
+        sync_issue(client, linked, in_full=True)
+    names = {case_name(failure) for each in parsed for failure in each.failures}
+    with transaction.atomic():
+        issue = linked or _link(project, snapshot, number, actor)
+        had = had if linked else set(issue.cases.values_list("pk", flat=True))
+        with editing_thread(issue) as (current, thread):
+            is_new, thread.imported = thread.is_unread, True
+            if is_new:
+                follow_state(current, thread, snapshot)
+                thread.digests, thread.polled_at = posts.digests(snapshot), timezone.now()
+        for each in parsed:
+            posts.store_post(issue, each, actor, vouched=by_person or each.post.key == DESCRIPTION)
+        if known_bad:
+            issue.cases.filter(name__in=names).update(known_bad=known_bad)
+        for order in orders if is_new else []:
+            commands.obey(issue, order)
+    issue.refresh_from_db()
+    added = list(issue.cases.filter(name__in=names).exclude(pk__in=had))
+    return Imported(issue, added, len(names) - len(added))
+
+
+def _read(client: Client, address: Address) -> Snapshot:
+    try:
+        snapshot = read_upstream(client, address)
+    except Refused as error:
+        hidden = error.status == HTTPStatus.NOT_FOUND
+        hint = " If it is private, ALLCLOSE_GITHUB_TOKEN must be able to read it." if hidden else ""
+        raise Refused(f"Cannot read {address}: {error}{hint}", error.status) from error
+    if snapshot is None:
+        raise UserError(f"GitHub sent nothing for {address}.")
+    return snapshot
+
+
+def _link(project: Project, snapshot: Snapshot, number: int | None, actor: str) -> Issue:
+    Project.objects.select_for_update(no_key=True).get(pk=project.pk)
+    if linked := find_linked(project, *snapshot.address):  # by another process, just now
+        _check_number(linked, number)
+        return linked
+    issue = open_issue(project, number, snapshot.issue.title, actor)
+    if issue.upstream_number:
+        raise UserError(f"Issue {issue.number} already links to {address_of(issue)}.")
+    link_upstream(issue, *snapshot.address, actor, is_pull_request=snapshot.pull is not None)
+    return issue
+
+
+def _check_number(linked: Issue, number: int | None) -> None:
+    if number not in (None, linked.number):
+        raise UserError(f"Issue {linked.number} already links to {address_of(linked)}.")

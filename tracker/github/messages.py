@@ -1,0 +1,85 @@
+"""The text of our comments. Of what users and logs wrote, only names appear, and only as code."""
+
+import re
+import secrets
+
+from django.conf import settings
+
+from tracker.models import Issue, Outgoing, Revision, Run, Standing
+from tracker.policy.terms import Status
+from tracker.text import clean, count, figure
+from workers.protocol import FAILURES, Outcome
+
+MARKER = re.compile(r"<!-- allclose:[0-9a-f]{32} -->")
+MOST_ROWS = 20
+ZERO_WIDTH_SPACE = "\u200b"
+
+
+def new_marker() -> str:
+    return f"<!-- allclose:{secrets.token_hex(16)} -->"
+
+
+def compose(issue: Issue, action: str, marker: str) -> str:
+    """That the issue is fixed or, if it is open, that it fails again."""
+    required = Standing.objects.filter(case__issue=issue, required=True).order_by("case", "environment")
+    standings = list(required.select_related("case", "environment"))
+    if issue.is_open:
+        standings = [standing for standing in standings if standing.status == Status.FAILING]
+        cause = f", broken by {_span(issue.broken_from, issue.broken_by)}" if issue.broken_by else ""
+        news = f"**This fails again**{cause}. Confirmed on {_environments(standings)}."
+    else:
+        news = f"**Fixed by** {_span(issue.fixed_from, issue.fixed_by)}. Confirmed on {_environments(standings)}."
+    table = ["| Case | Environment | Before | After |", "|---|---|---|---|"]
+    table += [_row(standing, regressed=issue.is_open) for standing in standings[:MOST_ROWS]]
+    more = f"And {count(len(standings) - MOST_ROWS, 'more row')}." if len(standings) > MOST_ROWS else ""
+    path = issue.get_absolute_url()
+    footer = f"[Every run, in Allclose]({settings.SITE_URL}{path})." if settings.SITE_URL else f"Allclose: `{path}`."
+    if action == Outgoing.Action.CLOSE:
+        footer += " If a person reopens this, Allclose leaves it open."
+    return "\n\n".join(filter(None, (news, "\n".join(table), more, footer, marker)))
+
+
+def code(text: str) -> str:
+    """A code span that nothing can leave, nor its table cell. It would ping nobody even as plain text."""
+    printable = "".join(character if character.isprintable() else " " for character in clean(text, 150))
+    inert = re.sub(
+        r"@|#(?=\d)|<(?=!)|(?i:\bGH)(?=-\d)|:(?=//)", rf"\g<0>{ZERO_WIDTH_SPACE}", " ".join(printable.split())
+    )
+    return "`" + (inert.replace("`", "'").replace("|", "¦") or "?") + "`"
+
+
+def _environments(standings: list[Standing]) -> str:
+    return ", ".join(map(code, sorted({standing.environment.name for standing in standings})))
+
+
+def _span(first: Revision | None, last: Revision | None) -> str:
+    return _revision(last) if first in (None, last) else f"one of {_revision(first)} to {_revision(last)}"
+
+
+def _revision(revision: Revision | None) -> str:
+    """GitHub makes a link of a bare commit id."""
+    name = revision.name if revision else ""
+    return name if re.fullmatch(r"[0-9a-f]{40,}", name) else code(name)
+
+
+def _row(standing: Standing, regressed: bool) -> str:
+    runs = standing.case.runs.filter(environment=standing.environment, epoch=standing.case.epoch, voided=False)
+    runs = runs.exclude(revision__position=None).select_related("revision").defer(*Run.BULKY)
+    after = runs.filter(pk=standing.run_id).first() if standing.run_id else None
+    earlier = runs.filter(revision__position__lt=after.revision.position) if after else runs
+    before = earlier.filter(outcome__in=[Outcome.PASS] if regressed else FAILURES).order_by("revision__position", "pk")
+    cells = (code(standing.case.name), code(standing.environment.name), _figures(before.last()), _figures(after))
+    return f"| {' | '.join(cells)} |"
+
+
+def _figures(run: Run | None) -> str:
+    if run is None:
+        return "none"
+    parts = [f"{run.outcome} at {code(str(run.revision))}"]
+    if run.mismatched is not None and run.total:
+        parts.append(f"{run.mismatched:,} of {run.total:,} wrong")
+    elif run.mismatch_percent is not None:
+        parts.append(f"{figure(run.mismatch_percent)}% wrong")
+    differences = {"max abs": run.max_abs_diff, "max rel": run.max_rel_diff}
+    parts += [f"{label} {figure(value)}" for label, value in differences.items() if value is not None]
+    return ", ".join(parts)

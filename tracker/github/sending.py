@@ -1,0 +1,50 @@
+"""Working through the outbox."""
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from tracker.github.client import Client
+from tracker.github.delivery import Delivery
+from tracker.github.errors import Faulted, Unavailable, is_outage
+from tracker.github.locking import sole_writer
+from tracker.models import Outgoing, Project
+
+
+def pending(project: Project | None = None) -> QuerySet[Outgoing]:
+    messages = Outgoing.objects.filter(state=Outgoing.State.PENDING)
+    return messages.filter(issue__project=project) if project else messages
+
+
+def next_in_line(project: Project | None = None) -> QuerySet[Outgoing]:
+    """Each issue's messages go in the order in which they were made."""
+    earlier = pending().filter(issue=OuterRef("issue"), pk__lt=OuterRef("pk"))
+    return pending(project).filter(~Exists(earlier)).order_by("due_at", "pk")
+
+
+def send_due(client: Client, project: Project | None = None) -> bool:
+    """Try each message that is due, once. False if another process is writing; raises if GitHub takes nothing now."""
+    tried: set[int] = set()
+    faults = 0
+
+    def due() -> QuerySet[Outgoing]:
+        return next_in_line(project).filter(due_at__lte=timezone.now()).exclude(pk__in=tried)
+
+    while due().exists():
+        with sole_writer() as alone:
+            if not alone:
+                return False
+            if message := due().first():  # again, now that nobody else can change it
+                tried.add(message.pk)
+                try:
+                    Delivery(client, message).attempt()
+                except Unavailable as error:
+                    faults += isinstance(error, Faulted)
+                    if is_outage(error, faults):
+                        raise
+    return True
+
+
+def retry_failed(project: Project) -> int:
+    """After a permission has been mended. What is no longer true is dropped as ever."""
+    failed = Outgoing.objects.filter(issue__project=project, state=Outgoing.State.FAILED)
+    return failed.update(state=Outgoing.State.PENDING, error="", setbacks=0, due_at=timezone.now())
