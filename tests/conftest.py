@@ -3,8 +3,21 @@ import subprocess
 import sys
 
 import pytest
+from django.db import connection
 
+from tests.servers import Postgres
 from tests.support import Repository, Tracked
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings():
+    """Each process has a database of its own: an SQLite file, or with TEST_DATABASE=postgresql a whole server."""
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with Postgres(durable=False) as server:
+        connection.settings_dict["PORT"] = server.port
+        yield
 
 
 @pytest.fixture

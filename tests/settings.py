@@ -15,6 +15,14 @@ for _name in ("DATABASE_URL", "REDIS_URL", *(name for name in os.environ if name
 from tracker.settings import *  # noqa: E402, F403
 from tracker.settings import DATABASES, HOME  # noqa: E402
 
-# A file, since servers and workers reach the database from other threads.
-DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+if os.environ.get("TEST_DATABASE") == "postgresql":  # conftest.py starts the server, and fills in its port
+    DATABASES["default"] = {
+        "ENGINE": "django.db.backends.postgresql",
+        "HOST": "127.0.0.1",
+        "USER": "allclose",
+        "NAME": "postgres",
+    }
+else:
+    # A file, since servers and workers reach the database from other threads.
+    DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

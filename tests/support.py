@@ -72,14 +72,12 @@ class Tracked:
         stored, _ = add_cases(self.project, issue, {name: draft}, CaseOptions(known_bad=revision, **options), "tests")
         return stored.cases.get(name=name)
 
-    def verify(self, *revisions):
+    def verify(self, *revisions, **options):
         """Run and decide, or run just these revisions. Gives the first issue as it then stands."""
         self.project.refresh_from_db()
         if revisions:
             found = [find_revision(self.project, name) for name in revisions]
-            verify_revisions(
-                self.project, found, list(self.project.environments.filter(retired=False)), [], lambda: None
-            )
+            verify_revisions(self.project, found, lambda: None, **options)
         else:
             verify(self.project, lambda: None)
         return self.project.issues.order_by("number").first()

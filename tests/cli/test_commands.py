@@ -3,13 +3,13 @@
 import json
 import signal
 import sqlite3
-import time
 
 import httpx
 import numpy as np
 import psutil
 import pytest
 
+from tests.servers import wait_until
 from tests.support import BAD, CHECK, GOOD
 from tracker.demo.bugs import BUGS
 
@@ -30,13 +30,6 @@ def issues(allclose):
 def dump(allclose):
     with sqlite3.connect(allclose.home / "allclose.sqlite3") as database:
         return [line for line in database.iterdump() if not line.startswith('INSERT INTO "tracker_project"')]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 def test_a_pasted_log_becomes_a_closed_issue(allclose, repository, tmp_path):

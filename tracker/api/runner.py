@@ -4,12 +4,13 @@ import io
 import zipfile
 from uuid import UUID
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
 
+from tracker.errors import UserError
 from tracker.models import Blob, Case, Token
-from tracker.scheduling import leases
+from tracker.scheduling import fleet, leases
 from tracker.scheduling.signals import news
 from workers import protocol
 
@@ -24,6 +25,14 @@ class RunnerRequest(HttpRequest):
 
 
 api = NinjaAPI(urls_namespace="runner", auth=RunnerToken(), docs_url=None, openapi_url=None)
+
+
+@api.post("heartbeat")
+def heartbeat(request: RunnerRequest, heartbeat: protocol.Heartbeat) -> HttpResponse:
+    try:
+        return JsonResponse(fleet.take_heartbeat(heartbeat, request.auth).model_dump())
+    except UserError as error:
+        return JsonResponse({"detail": str(error)}, status=404)
 
 
 @api.post("claim")

@@ -29,6 +29,11 @@ def status(project_name: ProjectName, as_json: AsJson = False) -> None:
 
 
 def print_issues(project: "Project") -> None:
+    from django.conf import settings
+    from django.utils.timesince import timesince
+
+    from tracker.scheduling import fleet
+
     issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
     for issue in issues.prefetch_related("blockers"):
         facts = [
@@ -37,8 +42,6 @@ def print_issues(project: "Project") -> None:
             issue.fixed_text and f"fixed by {issue.fixed_text}",
         ]
         if issue.is_open and issue.evidence_at:
-            from django.utils.timesince import timesince
-
             facts.append(f"newest evidence {timesince(issue.evidence_at, depth=1)} old")
         say(f"#{issue.number} {issue.title}: {', '.join(filter(None, facts))}")
         blockers = list(issue.blockers.all())
@@ -46,5 +49,9 @@ def print_issues(project: "Project") -> None:
             say(f"    {blocker}")
         if len(blockers) > BLOCKERS_SHOWN:
             say(f"    And {count(len(blockers) - BLOCKERS_SHOWN, 'more blocker')}; --json lists them all.")
+    if settings.REDIS_URL:
+        for queue in fleet.queues(project):
+            if queue.trouble:
+                say(f"The environment {queue.environment} has {count(queue.waiting, 'job')} waiting: {queue.trouble}.")
     if not issues:
         say(f"{project} has no issues yet. Add one with `allclose import` or `allclose case add`.")

@@ -1,7 +1,7 @@
 """An issue's runs, read as evidence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -30,6 +30,7 @@ class Sighting:
     seconds: float
     created_at: datetime
     rigour: dict[str, Any] | None
+    seed: int | None
     seen: Seen = Seen.INCONCLUSIVE
     weakness: str = ""
 
@@ -39,7 +40,7 @@ def read_sightings(issue: Issue, branch: Branch) -> dict[int, list[Sighting]]:
     runs = Run.objects.filter(case__issue=issue, epoch=F("case__epoch"), voided=False, environment__retired=False)
     rows = runs.order_by("pk").values_list(
         *("case", "revision", "revision__position", "error_type", "mismatched"),
-        *("pk", "environment", "purpose", "outcome", "fresh", "seconds", "created_at", "rigour"),
+        *("pk", "environment", "purpose", "outcome", "fresh", "seconds", "created_at", "rigour", "seed"),
     )
     by_case = defaultdict(list)
     for case, revision, stored_position, error_type, mismatched, pk, environment, purpose, outcome, *rest in rows:
@@ -68,7 +69,7 @@ def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evi
     _discount_weak_passes(sightings)
     last_failures = {sighting.position: sighting.id for sighting in sightings if sighting.seen is Seen.BUG}
     evidence = Evidence()
-    for sighting in sightings:
+    for sighting in _without_echoes(sightings):
         forgiven = case.rechecked_at is not None and sighting.created_at <= case.rechecked_at
         if forgiven and (sighting.outcome == Outcome.INCONCLUSIVE or _is_failed_control(sighting, last_failures)):
             continue
@@ -76,6 +77,16 @@ def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evi
         probe = sighting.purpose in PROBES
         evidence.record(Observation(sighting.position, sighting.seen, sighting.fresh, probe, seconds))
     return evidence
+
+
+def _without_echoes(sightings: Sequence[Sighting]) -> Iterator[Sighting]:
+    """The same seed giving the same answer again says nothing about luck."""
+    last_seen: dict[tuple[int, int | None], Seen] = {}
+    for sighting in sightings:
+        trial = sighting.position, sighting.seed
+        if sighting.purpose != Purpose.REQUESTED or last_seen.get(trial) is not sighting.seen:
+            yield sighting
+        last_seen[trial] = sighting.seen
 
 
 def _is_failed_control(sighting: Sighting, last_failures: dict[int, int]) -> bool:

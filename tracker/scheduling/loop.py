@@ -2,11 +2,11 @@ import logging
 import threading
 from collections.abc import Callable
 
-from django.db import close_old_connections, connection
+from django.db import InterfaceError, OperationalError, connection
 
 log = logging.getLogger(__name__)
 
-SECONDS_AFTER_FAULT = 5.0
+SECONDS_AFTER_FAULT = 2.0
 
 
 class Loop(threading.Thread):
@@ -23,9 +23,11 @@ class Loop(threading.Thread):
             self._wake.clear()
             try:
                 self._step()
-            except Exception:
-                log.exception("The %s failed, and will try again.", self.name)
-                close_old_connections()
+            except Exception as error:
+                outage = isinstance(error, OperationalError | InterfaceError)
+                cause = str(error).partition("\n")[0]
+                log.error("The %s failed, and will try again: %s", self.name, cause, exc_info=not outage)
+                connection.close()
                 self._stopping.wait(SECONDS_AFTER_FAULT)
             self._wake.wait(self._seconds)
         connection.close()

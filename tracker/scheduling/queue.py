@@ -24,30 +24,40 @@ HANDICAP_MINUTES = {
 GUESSED_SECONDS = {ReproducerKind.ONNX: 0.05, ReproducerKind.SCRIPT: 5.0, ReproducerKind.COMMAND: 5.0}
 
 
-def new_job(case: Case, environment_id: int, revision_id: int, purpose: Purpose, seconds: float = 0) -> Job:
-    """An unsaved job. Each has a seed of its own, so that passes are independent."""
+def new_seed() -> int:
+    return secrets.randbits(31)
+
+
+def new_job(
+    case: Case, environment_id: int, revision_id: int, purpose: Purpose, seconds: float = 0, seed: int | None = None
+) -> Job:
+    """An unsaved job. Unless told, each has a seed of its own, so that passes are independent."""
     assert case.reproducer is not None
     return Job(
         case_id=case.pk,
         environment_id=environment_id,
         revision_id=revision_id,
         purpose=purpose,
-        seed=secrets.randbits(31),
+        seed=new_seed() if seed is None else seed,
         likely_seconds=seconds or GUESSED_SECONDS[ReproducerKind(case.reproducer.kind)],
         rank=timezone.now() + timedelta(minutes=HANDICAP_MINUTES[purpose]),
     )
 
 
 def request_runs(
-    cases: QuerySet[Case], revisions: Sequence[Revision], environments: Iterable[Environment]
+    cases: QuerySet[Case],
+    revisions: Sequence[Revision],
+    environments: Iterable[Environment],
+    seeds: Sequence[int | None] = (None,),
 ) -> list[Job]:
-    """One more run of each case that can run, on each revision and environment."""
+    """One more run of each case that can run, on each revision and environment, for each seed."""
     runnable = list(cases.filter(approved=True).exclude(reproducer=None).select_related("reproducer"))
     jobs = [
-        new_job(case, environment.pk, revision.pk, Purpose.REQUESTED)
+        new_job(case, environment.pk, revision.pk, Purpose.REQUESTED, seed=seed)
         for environment in environments
         for revision in revisions
         for case in runnable
+        for seed in seeds
     ]
     return Job.objects.bulk_create(jobs, batch_size=1000)
 

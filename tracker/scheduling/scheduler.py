@@ -1,6 +1,7 @@
 """The steps that keep work moving. Each is safe to repeat, and to run in several processes at once."""
 
 import logging
+import time
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -19,6 +20,7 @@ from tracker.scheduling.signals import news
 log = logging.getLogger(__name__)
 
 STEP_SECONDS = 0.25
+GRACE_SECONDS = 5.0
 RETRY_AFTER = timedelta(hours=1)
 
 
@@ -28,6 +30,8 @@ class Scheduler:
         self.jobs = Job.objects.filter(environment__project=project) if project else Job.objects.all()
         self._before_dispatch = before_dispatch
         self._dispatcher = Dispatcher(settings.BROKER_URL)
+        self._swept_at = time.monotonic()
+        self._spared_until = self._swept_at + GRACE_SECONDS
 
     def step(self) -> None:
         self.review()
@@ -46,9 +50,18 @@ class Scheduler:
             raise fault
 
     def dispatch(self) -> None:
-        leases.sweep()
+        self._sweep()
         self._before_dispatch()
         self._dispatcher.announce(self.jobs)
+
+    def _sweep(self) -> None:
+        """Not just after a start or an outage, when runners have had no chance to renew their leases."""
+        now = time.monotonic()
+        if now - self._swept_at > leases.LEASE_SECONDS / 2 and self._spared_until < self._swept_at:
+            self._spared_until = now + GRACE_SECONDS
+        if now >= self._spared_until:
+            leases.sweep()
+        self._swept_at = now
 
     def is_idle(self) -> bool:
         # In this order, as a result turns a job into a review. The review that turns back is checked for last.

@@ -1,0 +1,125 @@
+"""Real PostgreSQL and Redis servers on loopback, for one test run."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+import redis
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def find_program(name):
+    """Missing, it is a skip on a laptop and a failure in CI."""
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    found = shutil.which(name) or (debian and str(debian[-1]))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed.")
+    return found
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "Waited in vain."
+        time.sleep(0.1)
+    return result
+
+
+class Server:
+    """Can be killed and started again on the same port and data."""
+
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="allclose-server-"))
+        self.options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self.process = subprocess.Popen(self.command(), **self.options)
+        wait_until(self._is_ready)
+
+    def kill(self):
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        self.process.kill()
+        self.process.wait()
+        for child in family:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+    def _is_ready(self):
+        if self.process.poll() is not None:  # the one before it had not quite gone
+            self.process = subprocess.Popen(self.command(), **self.options)
+        with suppress(psycopg.OperationalError, redis.RedisError):
+            self.connect().close()
+            return True
+        return False
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, durable=True):
+        self.program, initdb = find_program("postgres"), find_program("initdb")
+        super().__init__()
+        self.durable = durable
+        self.url = f"postgresql://allclose@127.0.0.1:{self.port}/postgres"
+        if os.geteuid() == 0:  # it refuses to run as root
+            shutil.chown(self.folder, "nobody")
+            self.options["user"] = "nobody"
+        setup = ["--no-sync", "--auth=trust", "--username=allclose", "--encoding=UTF8", "--locale=C", "data"]
+        subprocess.run([initdb, *setup], check=True, **self.options)
+
+    def command(self):
+        return [
+            self.program,
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+            *["-F"] * (not self.durable),
+        ]
+
+    def connect(self):
+        return psycopg.connect(self.url, autocommit=True, connect_timeout=2)
+
+
+class Redis(Server):
+    def __init__(self):
+        self.program = find_program("redis-server")
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def command(self):
+        return [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
+
+    def connect(self):
+        client = redis.Redis.from_url(self.url)
+        client.ping()
+        return client

@@ -1,0 +1,78 @@
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import BAD, GOOD, reasons
+from tracker.actions.people import first_maintainer
+from tracker.models import Runner, Token
+from tracker.policy.variation import Variation, variation
+from tracker.review.issue import review_issue
+from tracker.scheduling.fleet import queues
+
+
+@pytest.fixture
+def environment(repository, track):
+    repository.commit(BAD)
+    tracked = track()
+    review_issue(tracked.add().issue_id)
+    return tracked.project.environments.get()
+
+
+def bearer(kind, **fields):
+    return {"Authorization": f"Bearer {Token.issue(kind, **fields)[1]}"}
+
+
+def beat(client, **fields):
+    body = {"runner": "box", "environments": ["kernels/local"], "slots": 4, **fields}
+    return client.post("/api/runner/heartbeat", body, "application/json", headers=bearer(Token.Kind.RUNNER))
+
+
+def test_an_environment_says_when_nothing_can_run_there(client, environment):
+    assert [(queue.waiting, queue.trouble) for queue in queues()] == [(1, "no live runner")]
+    assert beat(client).json() == {"environments": {"kernels/local": environment.pk}}
+    assert [(queue.slots, queue.trouble) for queue in queues()] == [(4, "")]
+    beat(client, out_of_service={environment.pk: "No device"})
+    assert [(queue.slots, queue.trouble) for queue in queues()] == [(0, "box is out of service: No device")]
+    Runner.objects.update(seen_at="2020-01-01T00:00Z")
+    assert queues()[0].trouble == "no live runner"
+
+
+def test_an_unknown_environment_is_named(client, environment):
+    response = beat(client, environments=["kernels/h100"])
+    assert (response.status_code, "'kernels/h100'" in response.json()["detail"]) == (404, True)
+
+
+def test_metrics_need_a_token_and_show_the_queues(client, environment):
+    assert client.get("/metrics").status_code == 401
+    text = client.get("/metrics", headers=bearer(Token.Kind.API, person=first_maintainer())).text
+    values = {s.name: s.value for family in text_string_to_metric_families(text) for s in family.samples}
+    assert (values["allclose_jobs_waiting"], values["allclose_live_slots"], values["allclose_issues"]) == (1, 0, 1)
+
+
+def test_healthz_tells_of_a_broker_that_is_down(client, db, settings, tmp_path):
+    assert client.get("/healthz").json() == {"database": "up", "broker": "up"}
+    settings.REDIS_URL = f"unix://{tmp_path}/nothing"
+    response = client.get("/healthz")
+    assert (response.status_code, response.json()["broker"]) == (503, "down")
+
+
+@pytest.mark.parametrize(
+    ("results", "expected"),
+    [
+        ([(1, "a"), (1, "a"), (2, "a")], Variation.STEADY),
+        ([(1, "a"), (1, "a"), (2, "b"), (2, "b")], Variation.INPUT),
+        ([(1, "a"), (1, "b"), (2, "a")], Variation.DEVICE),
+        ([(1, "a"), (2, "b")], Variation.UNKNOWN),
+    ],
+)
+def test_seeds_and_repeats_tell_the_input_from_the_device(results, expected):
+    assert variation(results) is expected
+
+
+def test_repeats_of_one_lucky_seed_are_no_streak(repository, track):
+    bad = repository.commit(BAD)
+    head = repository.commit(f"[ $ALLCLOSE_SEED = 7 ] && {GOOD} && exit 0; {BAD}")
+    tracked = track()
+    tracked.add()
+    tracked.verify(head, seeds=12 * [7])
+    assert reasons(tracked.verify(bad, seeds=range(12))) == ["checking"]
+    assert reasons(tracked.verify()) == ["failing"]
