@@ -3,14 +3,16 @@
 import ipaddress
 import logging
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from threading import Event
 from urllib.parse import quote
 
 import httpx
+from pydantic import ValidationError
 
-from workers.errors import CancelledError
-from workers.protocol import Batch, Claim, Message, Progress, ReproducerQuery
+from workers.errors import CancelledError, SettingError
+from workers.protocol import Assignment, Batch, Claim, Heartbeat, Message, Progress, ReproducerQuery
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +24,16 @@ class ApiError(Exception):
     """The tracker refused, or stayed out of reach."""
 
 
+class RefusedError(ApiError):
+    """The tracker knows no such token or environment, so asking again is of no use."""
+
+
 class Api:
     def __init__(self, url: str, token: str) -> None:
         """`url` is the server's address, with or without /api/runner."""
-        base = httpx.URL(url.rstrip("/").removesuffix("/api/runner") + "/api/runner/")
+        base = _parse(url.rstrip("/").removesuffix("/api/runner") + "/api/runner/")
+        if base is None:
+            raise SettingError(f"The tracker's address must be an http:// or https:// URL, not {url!r}.")
         local = _is_loopback(base.host)
         self._client = httpx.Client(
             base_url=base,
@@ -34,6 +42,13 @@ class Api:
             trust_env=not local,  # a proxy cannot reach our loopback, and must not see the token
             verify=base.scheme == "https",  # loading certificates is slow
         )
+
+    def heartbeat(self, heartbeat: Heartbeat) -> Assignment:
+        """One short try, since the next heartbeat is the retry."""
+        try:
+            return Assignment.model_validate_json(self._post("heartbeat", heartbeat, Event(), patience=0).content)
+        except ValidationError:
+            raise ApiError(f"{self._client.base_url.netloc.decode()} does not answer as Allclose does.") from None
 
     def claim(self, claim: Claim, cancelled: Event) -> Batch | None:
         response = self._post("claim", claim, cancelled, CLAIM_PATIENCE_SECONDS)
@@ -55,24 +70,43 @@ class Api:
         deadline, pause = time.monotonic() + patience, 0.05
         while True:
             try:
-                timeout = 3 if cancelled.is_set() else httpx.USE_CLIENT_DEFAULT
+                timeout = 3 if cancelled.is_set() else 10 if not patience else httpx.USE_CLIENT_DEFAULT
                 response = self._client.post(route, content=content, timeout=timeout)
             except httpx.TransportError as error:
                 problem = f"The tracker at {self._client.base_url.netloc.decode()} is out of reach: {error}"
             else:
                 if response.is_success or response.status_code == HTTPStatus.GONE:
                     return response
+                if refusal := _refusal(response):
+                    raise RefusedError(refusal)
                 problem = f"The tracker answered {response.status_code} to {route}: {response.text[:200]}"
                 if response.status_code == HTTPStatus.INTERNAL_SERVER_ERROR:  # more likely a fault than a restart
                     deadline = min(deadline, time.monotonic() + CLAIM_PATIENCE_SECONDS)
                 elif not response.is_server_error and response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
                     raise ApiError(problem)
-            if time.monotonic() > deadline:
+            if time.monotonic() >= deadline:
                 raise ApiError(problem)
             logger.debug("%s; trying again", problem)
             if cancelled.wait(pause):
                 raise CancelledError
             pause = min(2 * pause, 2.0)
+
+
+def _parse(url: str) -> httpx.URL | None:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        return None
+    return parsed if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16 else None
+
+
+def _refusal(response: httpx.Response) -> str:
+    if response.status_code == HTTPStatus.UNAUTHORIZED:
+        return "The tracker refused the runner token (401)."
+    if response.status_code == HTTPStatus.NOT_FOUND:
+        with suppress(ValueError, LookupError, TypeError):  # a proxy's 404 has no detail, and may pass
+            return str(response.json()["detail"])
+    return ""
 
 
 def _is_loopback(host: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any
@@ -53,13 +54,14 @@ class WorkerGroup:
         self._threads: dict[int, list[Thread]] = {}
         self._lock = Lock()
         self._stopping = Event()
+        self._complaint = Lock()
 
     def serve(self, environment_id: int) -> None:
         with self._lock:
             if environment_id in self._threads or self._stopping.is_set():
                 return
             threads = self._threads[environment_id] = []
-            for number in range(self._runner.slots + 1):  # one more, to build while the others run
+            for number in range(len(self._runner.pool.slots) + 1):  # one more, to build while the others run
                 name = f"allclose-{environment_id}-{number}"
                 worker = self._make_worker(environment_id, name)
                 threads.append(Thread(target=_run_worker, args=[worker], name=name, daemon=True))
@@ -82,12 +84,14 @@ class WorkerGroup:
         def work(environment_id: int) -> None:
             self._runner.work(environment_id)
 
+        in_service = staticmethod(lambda: self._runner.pool.serves(environment_id))
+        shared = {"stopping": self._stopping, "complaint": self._complaint, "in_service": in_service}
         return app.WorkController(
             hostname=f"{name}@{self._runner.name}",
             queues=[queue_name(environment_id)],
             pool_cls="solo",
             concurrency=1,
-            consumer_cls=type("Consumer", (_StoppableConsumer,), {"stopping": self._stopping}),
+            consumer_cls=type("Consumer", (_StoppableConsumer,), shared),
             use_eventloop=False,  # there is only one per process
             without_heartbeat=True,
             without_gossip=True,
@@ -105,12 +109,17 @@ class _StoppableConsumer(Consumer):
     """Celery's own stop signals are shared by the whole process, and its loop looks at them every two seconds."""
 
     stopping: Event
+    complaint: Lock  # held while the broker is away, so that only one worker says so, once
+    in_service: Callable[[], bool]
 
     def loop(self, consumer: Any, connection: Any, task_consumer: Any, *_: Any) -> None:
         task_consumer.on_message = consumer.create_task_handler()
-        task_consumer.consume()
         consumer.on_ready()
+        listening = False
         while not self.stopping.is_set():
+            if listening != self.in_service():  # out of service, it leaves the messages to other runners
+                listening = not listening
+                (task_consumer.consume if listening else task_consumer.cancel)()
             with suppress(TimeoutError):
                 connection.drain_events(timeout=2 * POLL_SECONDS)
             consumer.perform_pending_operations()
@@ -118,9 +127,14 @@ class _StoppableConsumer(Consumer):
 
     def ensure_connected(self, conn: Any) -> Any:
         def complain(error: Exception, _: float) -> None:
-            logger.warning("The broker is out of reach: %s", error)
+            if self.complaint.acquire(blocking=False):
+                logger.warning("The broker is out of reach, so no work arrives. Waiting for it. %s", error)
 
-        return conn.ensure_connection(complain, interval_max=2, callback=self._end_if_stopping)
+        connection = conn.ensure_connection(complain, interval_max=2, callback=self._end_if_stopping)
+        with suppress(RuntimeError):
+            self.complaint.release()
+            logger.info("The broker answers.")
+        return connection
 
     def _end_if_stopping(self) -> None:
         if self.stopping.is_set():

@@ -1,6 +1,10 @@
 """The ways in which work ends without a verdict."""
 
 
+class SettingError(ValueError):
+    """The runner cannot start as it is set up. The message is one line for people."""
+
+
 class CancelledError(Exception):
     """The runner is stopping, or the lease is lost."""
 

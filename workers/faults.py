@@ -1,22 +1,40 @@
-"""Failures of the machine, which say nothing about the code under test."""
+"""What a log says about the machine, as opposed to the code under test."""
 
 import re
 import shutil
 from pathlib import Path
 
 FULL_DISK_BYTES = 4 * 1024 * 1024
+DISK_IS_FULL = "The runner's disk is full."
 FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 NO_DEVICE = re.compile(
-    "get_device_id: No device|hipErrorNoDevice|no ROCm-capable device|No HIP GPUs are available|cudaErrorNoDevice"
-    "|CUDA_ERROR_NO_DEVICE|no CUDA-capable device|No CUDA GPUs are available|Found no NVIDIA driver"
-    "|CUDA driver version is insufficient|Torch not compiled with CUDA enabled"
+    r"get_device_id: No device|(?:MIOpen Error|\.cpp:\d+):[^\n]{0,200}? No device\b|hipErrorNoDevice"
+    "|no ROCm-capable device|No HIP GPUs are available|Unable to open /dev/kfd|ROCk module is NOT loaded"
+    "|cudaErrorNoDevice|CUDA_ERROR_NO_DEVICE|no CUDA-capable device|No CUDA GPUs are available|Found no NVIDIA driver"
+    "|CUDA driver version is insufficient|NVIDIA driver on your system is too old|CUDA driver initialization failed"
+    r"|Driver/library version mismatch|CUDA-capable device(?:\(s\)|s)? (?:is/)?are busy or unavailable"
+    r"|libcuda\.so[.\d]*: cannot open shared object|Torch not compiled with CUDA enabled|No visible GPU devices"
+    "|Unknown backend:? '?(?:gpu|cuda|rocm)|uncorrectable ECC error|GPU is lost"
 )
+# Either the code's doing or the machine's: only a probe tells which.
+DEVICE_FAULT = re.compile(
+    r"(?:CUDA|HIP) (?:error|failure|out of memory)|(?:cuda|hip)Error[A-Z]|CUDA_ERROR_|HSA_STATUS_ERROR|GPU Hang"
+    "|Memory access fault|HW Exception|(?:CU|HIP|ROC)[A-Z]+_STATUS_|miopenStatus|illegal memory access|launch failure"
+)
+RAISED = re.compile(r"(?:Error|Exception)\b[^\n]{0,20}:|what\(\):|C\+\+ exception")
 
 
 def machine_fault(log: str, folder: Path, died: bool = True) -> str:
     """Why a failure is no evidence, or "" if it is. A program that only warns of a missing device may still fail."""
     if FULL_DISK.search(log) or shutil.disk_usage(folder).free < FULL_DISK_BYTES:
-        return "The runner's disk is full."
-    if died and (match := NO_DEVICE.search(log[-4000:])):
-        return f"The runner has no device: {match[0]}"
+        return DISK_IS_FULL
+    return no_device(log, last_words=4000) if died else ""
+
+
+def no_device(log: str, last_words: int = 0) -> str:
+    """Counts if an exception says it, wherever a test framework printed that, or if it is in the log's last words."""
+    for match in NO_DEVICE.finditer(log):
+        line = log[log.rfind("\n", 0, match.start()) + 1 : match.end()]
+        if match.end() > len(log) - last_words or RAISED.search(line[-500:]):
+            return f"The runner has no device: {match[0]}"
     return ""

@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from threading import Event, Thread
 from typing import Self
 
 from workers.api import Api, ApiError
 from workers.errors import CancelledError
-from workers.protocol import Batch, BuildReport, Progress, Result
+from workers.protocol import Batch, BuildReport, Outcome, Progress, Result
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,8 @@ MESSAGE_BYTES = 1_000_000  # roughly; servers limit the size of a request
 class Lease:
     def __init__(self, api: Api, batch: Batch, cancelled: Event) -> None:
         """Sets `cancelled` when the lease is lost."""
-        self.answered: set[int] = set()
+        self.answered: dict[int, Outcome] = {}  # by job
+        self._started = time.monotonic()
         self._api = api
         self._batch = batch
         self._cancelled = cancelled
@@ -39,8 +40,15 @@ class Lease:
         if self._cancelled.is_set():  # whatever ended now may have been killed by us
             raise CancelledError
         if isinstance(news, Result):
-            self.answered.add(news.job)
+            self.answered[news.job] = news.outcome
         self._pending.append(news)
+
+    def summary(self) -> str:
+        batch, tally = self._batch, Counter[str](self.answered.values())
+        tally["handed back"] = len(batch.jobs) - len(self.answered)
+        outcomes = ", ".join(f"{times:,} {outcome}" for outcome, times in tally.most_common() if times)
+        seconds = time.monotonic() - self._started
+        return f"{batch.environment.name} at {batch.source.revision[:12]}: {outcomes} in {seconds:.1f} s"
 
     def _hold(self) -> None:
         try:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+from workers.errors import SettingError
+
 GB = 10**9
 
 
@@ -34,6 +36,6 @@ def build_seconds() -> float:
 def setting(name: str, default: float) -> float:
     text = os.environ.get(name) or str(default)
     with suppress(ValueError):
-        if 0 <= float(text) < math.inf:
+        if 0 <= float(text) < 1e9:
             return float(text)
-    raise ValueError(f"{name} must be a number, zero or more, not {text!r}.")
+    raise SettingError(f"{name} must be a number from 0 to a billion, not {text!r}.")

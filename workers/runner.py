@@ -3,25 +3,29 @@
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from threading import Condition, Event, Semaphore
+from threading import Condition, Event
 
 from workers.api import Api, ApiError
 from workers.builds.git import GitRecipe
 from workers.builds.pypi import PypiRecipe
 from workers.builds.recipe import Order, Recipe
 from workers.cache import Cache
+from workers.checkup import Checkup
 from workers.errors import BuildError, CancelledError, InconclusiveError
 from workers.interpreters import find_interpreter
 from workers.lease import Lease
-from workers.limits import Limits, cache_budget
-from workers.protocol import Batch, BuildReport, Claim, Job, ReproducerKind
+from workers.limits import Limits, build_seconds, cache_budget
+from workers.pool import Pool
+from workers.protocol import Batch, BuildReport, Claim, Job, Outcome, ReproducerKind, Result
 from workers.reproducers import fetch_reproducers
 from workers.runs.jobs import no_evidence, run_jobs
 from workers.runs.results import make_result
 from workers.runs.stage import Stage
+from workers.slots import Slot
 from workers.variables import inherited_variables
 
 logger = logging.getLogger(__name__)
@@ -33,32 +37,44 @@ IMPORTS_ONNX = re.compile(rb"^\s*(?:from|import)\s(?:[\w., ]*,)?\s*onnx\b", re.M
 
 class Runner:
     def __init__(
-        self, api_url: str, token: str, home: Path, name: str, slots: int = 1, cache_bytes: int | None = None
+        self,
+        api_url: str,
+        token: str,
+        home: Path,
+        name: str,
+        slots: list[Slot] | None = None,
+        cache_bytes: int | None = None,
+        leaves_service: bool = False,
     ) -> None:
-        """`slots` batches run at once, whatever their environments. A bad limit in os.environ is a ValueError."""
+        """Each slot runs one batch at a time, whatever its environment. Raises SettingError.
+
+        With `leaves_service`, a sick machine leaves its jobs to other runners. Without, they are inconclusive.
+        """
         self.name = name
-        self.slots = slots
+        self.pool = Pool(slots or [Slot()])
+        self._leaves_service = leaves_service
         self._token = token
         self._home = home.resolve()
         self._limits = Limits.for_reproducers()
+        build_seconds()  # refuses a bad setting now, rather than at the first build
         self._cache = Cache(self._home / "cache", cache_budget() if cache_bytes is None else cache_bytes)
-        self._api = Api(api_url, token)
-        self._free_slots = Semaphore(slots)
+        self.api = Api(api_url, token)
         self._changed = Condition()
         self._turns: set[Event] = set()  # each cancels one call of `work`
-        self._stopped = False
+        self._stopped = Event()
 
     def work(self, environment_id: int) -> None:
         """Runs batches until none is due or the turn is over. Any number of threads may call it."""
         deadline = time.monotonic() + TURN_SECONDS
         try:
-            while time.monotonic() < deadline:
+            while time.monotonic() < deadline and self.pool.serves(environment_id):
                 with self._turn() as cancelled:
-                    batch = self._api.claim(Claim(runner=self.name, environment=environment_id), cancelled)
+                    batch = self.api.claim(Claim(runner=self.name, environment=environment_id), cancelled)
                     if batch is None:
                         return
-                    with Lease(self._api, batch, cancelled) as lease, suppress(CancelledError):
-                        self._run_batch(batch, lease, cancelled)
+                    with Lease(self.api, batch, cancelled) as lease, suppress(CancelledError):
+                        self._run_batch(environment_id, batch, lease, cancelled)
+                    logger.info("%s", lease.summary())
         except CancelledError:
             pass
         except ApiError as error:
@@ -67,17 +83,17 @@ class Runner:
     def stop(self) -> None:
         """Kills what is running and hands its leases back. The runner takes no work after this."""
         with self._changed:
-            self._stopped = True
+            self._stopped.set()
             for cancelled in self._turns:
                 cancelled.set()
             if self._changed.wait_for(lambda: not self._turns, STOP_SECONDS):
-                self._api.close()
+                self.api.close()
 
     @contextmanager
     def _turn(self) -> Iterator[Event]:
         cancelled = Event()
         with self._changed:
-            if self._stopped:
+            if self._stopped.is_set():
                 raise CancelledError
             self._turns.add(cancelled)
         try:
@@ -87,30 +103,32 @@ class Runner:
                 self._turns.remove(cancelled)
                 self._changed.notify_all()
 
-    def _run_batch(self, batch: Batch, lease: Lease, cancelled: Event) -> None:
-        with _answering(batch.jobs, lease), self._cache.use("reproducers", cancelled) as store:
-            paths = fetch_reproducers(batch.jobs, store, self._api, cancelled)
+    def _run_batch(self, environment_id: int, batch: Batch, lease: Lease, cancelled: Event) -> None:
+        inherited = inherited_variables(self._token)
+        checkup = Checkup(batch.environment, inherited, self._cache, self._stopped)
+
+        def answer(result: Result, slot: Slot | None = None) -> None:
+            ailment = checkup.examine(result, slot)
+            if ailment and result.outcome != Outcome.INCONCLUSIVE:
+                result = result.model_copy(update={"outcome": Outcome.INCONCLUSIVE, "reason": ailment.reason})
+            lease.add(result)
+            if ailment and self._leaves_service:
+                logger.warning("Out of service for %s. %s", batch.environment.name, ailment.reason)
+                self.pool.withdraw(environment_id, slot, ailment)
+                raise CancelledError  # the other jobs go back to the queue
+
+        with _answering(batch.jobs, lease, answer), self._cache.use("reproducers", cancelled) as store:
+            paths = fetch_reproducers(batch.jobs, store, self.api, cancelled)
             interpreter = find_interpreter(batch.environment.python)
-            inherited = inherited_variables(self._token)
             order = Order(batch.source, batch.environment, interpreter, inherited, self._home, self._cache, cancelled)
             for recipe, jobs in _plan(order, [job for job in batch.jobs if job.id in paths], paths):
-                with _answering(jobs, lease), recipe.built(batch.control) as (build, report):
+                with _answering(jobs, lease, answer), recipe.built(batch.control) as (build, report):
                     lease.add(report)
-                    stage = Stage(build, batch.environment, store.folder, self._limits, cancelled)
-                    with self._slot(cancelled):
-                        run_jobs(stage, jobs, paths, lease.add)
+                    with self.pool.take(environment_id, cancelled) as slot:
+                        stage = Stage(build, batch.environment, store.folder, self._limits, slot, cancelled)
+                        run_jobs(stage, jobs, paths, partial(answer, slot=slot))
             if len(paths) < len(batch.jobs):
                 raise InconclusiveError("The tracker sent no reproducer that fits the digest.")
-
-    @contextmanager
-    def _slot(self, cancelled: Event) -> Iterator[None]:
-        while not self._free_slots.acquire(timeout=0.05):
-            if cancelled.is_set():
-                raise CancelledError
-        try:
-            yield
-        finally:
-            self._free_slots.release()
 
 
 def _plan(order: Order, jobs: list[Job], paths: dict[int, Path]) -> list[tuple[Recipe, list[Job]]]:
@@ -128,7 +146,7 @@ def _plan(order: Order, jobs: list[Job], paths: dict[int, Path]) -> list[tuple[R
 
 
 @contextmanager
-def _answering(jobs: list[Job], lease: Lease) -> Iterator[None]:
+def _answering(jobs: list[Job], lease: Lease, answer: Callable[[Result], None]) -> Iterator[None]:
     """If the block fails, the jobs that have no result yet are inconclusive."""
     started = time.monotonic()
     try:
@@ -142,4 +160,4 @@ def _answering(jobs: list[Job], lease: Lease) -> Iterator[None]:
             fields["log"] = error.log[-2000:]  # the whole of it is in the report, once
         for job in jobs:
             if job.id not in lease.answered:
-                lease.add(make_result(job, fields))
+                answer(make_result(job, fields))

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 import typer
 
-from tracker.cli import cases, files, github, issues, people, projects, serving, status, verifying
+from tracker.cli import cases, files, github, issues, people, projects, runner, serving, status, verifying
 from tracker.errors import UserError
+from workers.errors import SettingError
 
 app = typer.Typer(
     help="Track numerical test failures across revisions, and close them on evidence.",
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (serving, verifying, projects, cases, issues, github, people, status, files):
+for commands in (serving, verifying, runner, projects, cases, issues, github, people, status, files):
     app.add_typer(commands.app)
 
 INTERRUPTED = 130
@@ -30,7 +31,7 @@ def main() -> None:
             signal.signal(number, _interrupt)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="allclose", standalone_mode=False))
-    except UserError as error:
+    except (UserError, SettingError) as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
         _fail(error.format_message(), 2)

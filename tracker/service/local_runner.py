@@ -1,13 +1,14 @@
-import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from django.conf import settings
 
 from tracker.models import Environment, Project, Token
 from workers.celery_worker import WorkerGroup
+from workers.heartbeats import Heartbeats
 from workers.runner import Runner
+from workers.slots import local_slots
 
 
 @contextmanager
@@ -16,25 +17,26 @@ def local_runner(
 ) -> Iterator[Callable[[], None]]:
     """A runner in this process, which talks to the tracker as any other does.
 
-    Gives a function that starts a Celery worker for each environment that has none yet. With Redis there is no local
-    runner, and the function does nothing.
+    Gives a function that starts a Celery worker for each environment that has none yet, and has `Heartbeats` offer it.
+    With Redis there is no local runner, and the function does nothing. This runner never leaves service, since no other
+    would take its jobs: a sick machine's are inconclusive.
     """
     if settings.REDIS_URL:
         yield lambda: None
         return
-    token, secret = Token.issue(Token.Kind.RUNNER, project=project, requested_only=requested_only)
-    slots = int(os.environ.get("ALLCLOSE_SLOTS") or 1)
-    runner = Runner(api_url, secret, settings.HOME / "runner", socket.gethostname(), slots, cache_bytes=cache_bytes)
-    workers = WorkerGroup(runner, settings.BROKER_URL)
-    environments = project.environments.all() if project else Environment.objects.all()
+    environments = (project.environments if project else Environment.objects).filter(retired=False)
+    with ExitStack() as stack:
+        token, secret = Token.issue(Token.Kind.RUNNER, project=project, requested_only=requested_only)
+        stack.callback(token.delete)
+        runner = Runner(api_url, secret, settings.HOME / "runner", socket.gethostname(), local_slots(), cache_bytes)
+        workers, heartbeats = WorkerGroup(runner, settings.BROKER_URL), Heartbeats(runner)
+        stack.callback(workers.stop)
+        stack.enter_context(heartbeats)
 
-    def serve_environments() -> None:
-        for environment_id in environments.filter(retired=False).values_list("pk", flat=True):
-            workers.serve(environment_id)
+        def serve_environments() -> None:
+            found = list(environments.values_list("pk", "project__name", "name"))
+            heartbeats.offer(f"{project_name}/{name}" for _, project_name, name in found)
+            for environment_id, _, _ in found:
+                workers.serve(environment_id)
 
-    try:
         yield serve_environments
-    finally:
-        runner.stop()
-        workers.stop()
-        token.delete()

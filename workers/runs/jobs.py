@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workers.builds.pristine import clean_checkout
 from workers.errors import CancelledError, InconclusiveError
-from workers.faults import FULL_DISK, machine_fault
+from workers.faults import DISK_IS_FULL, FULL_DISK, machine_fault, no_device
 from workers.fingerprint import machine_fingerprint
 from workers.protocol import FAILURES, Job, Outcome, ReproducerKind, Result
 from workers.runs.models import ModelRunner
@@ -41,7 +41,7 @@ def no_evidence(error: Exception) -> Fields:
     reason = f"The runner failed: {type(error).__name__}: {error}"
     logger.warning("%s", reason)
     if FULL_DISK.search(str(error)):
-        reason = "The runner's disk is full."
+        reason = DISK_IS_FULL
     return {"outcome": Outcome.INCONCLUSIVE, "reason": reason, "log": log}
 
 
@@ -50,13 +50,18 @@ def _run(stage: Stage, job: Job, path: Path, run: Callable[[Job, Path], Fields])
     machine = {**machine_fingerprint(), "python": stage.build.interpreter.version}
     try:
         fields = run(job, path)
-        if fields["outcome"] in FAILURES:
-            died = fields["outcome"] in (Outcome.ERROR, Outcome.CRASH)
-            if fault := machine_fault(fields["log"], stage.build.entry.folder, died):
-                fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
+        if fault := _machine_fault(fields["outcome"], fields["log"], stage):
+            fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
         fields["fingerprint"] = machine | fields.get("fingerprint", {})
         return make_result(job, fields | {"seconds": time.monotonic() - started})
     except CancelledError:
         raise
     except Exception as error:
         return make_result(job, no_evidence(error) | {"fingerprint": machine})
+
+
+def _machine_fault(outcome: Outcome, log: str, stage: Stage) -> str:
+    if outcome in FAILURES:
+        return machine_fault(log, stage.build.entry.folder, died=outcome in (Outcome.ERROR, Outcome.CRASH))
+    # A pipe or a driver may hide the exit status, and the tracker would then read the log as the case's failure.
+    return no_device(log) if outcome == Outcome.PASS else ""

@@ -12,6 +12,7 @@ from workers.limits import Limits
 from workers.logs import last_line
 from workers.processes import Child
 from workers.protocol import Environment, Job
+from workers.slots import Slot
 from workers.variables import with_settings
 
 HARNESS = Path(harness.__file__).parent
@@ -24,6 +25,7 @@ class Stage:
     environment: Environment
     reproducers: Path
     limits: Limits
+    slot: Slot
     cancelled: Event
 
     def start_shell(self, line: str, job: Job | None = None) -> Child:
@@ -41,7 +43,7 @@ class Stage:
                 raise InconclusiveError(f"The sandbox did not start: {last_line(child.log.text())}", child.log.text())
 
     def _start(self, argv: list[str], job: Job | None, talks: bool) -> Child:
-        own = {"ALLCLOSE_DEVICE": self.environment.device}
+        own = {"ALLCLOSE_DEVICE": self.environment.device, **self.slot.pin(self.environment)}
         if job:
             given = {"ALLCLOSE_SEED": job.seed, "ALLCLOSE_RTOL": job.rtol, "ALLCLOSE_ATOL": job.atol}
             own |= {name: str(value) for name, value in given.items() if value is not None}

@@ -1,0 +1,86 @@
+"""Probes the machine after a suspect result, so that a sick machine is never blamed on a case."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from threading import Event
+
+from workers import device_probe
+from workers.cache import RESERVE_BYTES, Cache
+from workers.errors import InconclusiveError
+from workers.faults import DEVICE_FAULT, DISK_IS_FULL, NO_DEVICE
+from workers.logs import last_line
+from workers.pool import Ailment
+from workers.processes import run_to_end
+from workers.protocol import Environment, Outcome, Result
+from workers.slots import Slot
+from workers.variables import with_settings
+
+PROBE_SECONDS = 60
+GPU_DEVICE = re.compile("gpu|cuda|rocm|hip|gfx|migraphx|tensorrt", re.IGNORECASE)
+
+
+class Checkup:
+    """For one batch."""
+
+    def __init__(self, environment: Environment, inherited: Mapping[str, str], cache: Cache, stopping: Event) -> None:
+        self._environment = environment
+        self._inherited = inherited
+        self._cache = cache
+        self._stopping = stopping
+        self._command = os.environ.get("ALLCLOSE_PROBE", "")
+        self._cleared_of_no_evidence = False
+
+    def examine(self, result: Result, slot: Slot | None) -> Ailment | None:
+        """What is wrong with the machine, if the result gives cause to look. There is no slot during a build."""
+        if result.reason == DISK_IS_FULL:
+            reason = self._probe_disk()
+            return Ailment(reason, self._probe_disk, whole_machine=True) if reason else None
+        if slot is None or not self._needs_device(slot):
+            return None
+        if result.outcome == Outcome.INCONCLUSIVE:
+            if self._cleared_of_no_evidence:  # a backend that does not load says so for every job
+                return None
+            self._cleared_of_no_evidence = needs_driver = True
+        elif NO_DEVICE.search(result.log):  # even on a pass, which then ran on something else
+            needs_driver = True
+        elif result.outcome in (Outcome.CRASH, Outcome.TIMEOUT) or DEVICE_FAULT.search(result.log):
+            needs_driver = False
+        else:
+            return None
+        reason = self._probe_device(slot, needs_driver)
+        return Ailment(reason, lambda: self._probe_device(slot, needs_driver=True)) if reason else None
+
+    def _needs_device(self, slot: Slot) -> bool:
+        """One case that asks for a GPU must not take a runner out of service for an environment that has none."""
+        if device := self._environment.device:
+            return bool(GPU_DEVICE.search(device) or (self._command and not re.match("(?i)cpu|ref|llvm", device)))
+        return bool(self._command or slot.pin(self._environment))
+
+    def _probe_device(self, slot: Slot, needs_driver: bool) -> str:
+        argv = ["/bin/sh", "-c", self._command] if self._command else [sys.executable, "-IS", device_probe.__file__]
+        variables = with_settings(self._inherited, self._environment.variables) | slot.pin(self._environment)
+        variables["ALLCLOSE_DEVICE"] = self._environment.device
+        try:
+            probe = run_to_end(argv, Path("/"), variables, self._stopping, PROBE_SECONDS)
+        except (InconclusiveError, OSError) as error:
+            problem = str(error)
+        else:
+            if probe.status == 0 or (probe.status == device_probe.NO_DRIVER and not (needs_driver or self._command)):
+                return ""
+            problem = "it hangs" if probe.status is None else last_line(probe.output) or f"exit status {probe.status}"
+        return f"The runner's {f'GPU {slot.gpu}' if slot.gpu else 'device'} fails its probe: {problem[:200]}"
+
+    def _probe_disk(self) -> str:
+        try:
+            self._cache.evict()
+            for folder in (self._cache.folder, tempfile.gettempdir()):
+                with tempfile.TemporaryFile(dir=folder, buffering=0) as file:  # free space does not show a quota
+                    file.write(bytes(2**20))
+            return DISK_IS_FULL if shutil.disk_usage(self._cache.folder).free < RESERVE_BYTES else ""
+        except OSError as error:
+            return f"The runner cannot write to its disk: {error.strerror}."
