@@ -13,6 +13,7 @@ HOME = home_folder()
 SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
 REDIS_URL = os.environ.get("REDIS_URL", "")
 BROKER_URL = REDIS_URL or "memory://localhost/"
+LEASE_SECONDS = float(os.environ.get("ALLCLOSE_LEASE_SECONDS") or 30)  # of silence, before a runner loses its jobs
 SITE_URL = os.environ.get("ALLCLOSE_URL", "").rstrip("/")  # as people reach it
 PUBLIC = False  # whether anyone may read; `serve --public` sets it
 
@@ -52,6 +53,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "ninja",  # or its docs page would load Swagger from a CDN
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -83,7 +85,7 @@ STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
 AUTH_USER_MODEL = "tracker.Person"
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *os.environ.get("ALLCLOSE_HOSTS", "").replace(",", " ").split()]
 if SITE_URL:
     ALLOWED_HOSTS.append(urlsplit(SITE_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [SITE_URL]

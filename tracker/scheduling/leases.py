@@ -3,6 +3,7 @@
 from datetime import timedelta
 from uuid import UUID
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
@@ -13,10 +14,9 @@ from tracker.scheduling.results import store_results
 from tracker.text import clean
 from workers import protocol
 
-LEASE_SECONDS = 30
 BATCH_SECONDS = 30  # so that a new head never waits long behind one batch
 BATCH_JOBS = 500
-MOST_LEASES_LOST = 3  # a job that keeps killing its runner must not do so for ever
+MOST_LEASES_LOST = 4  # a job that keeps killing its runner must not do so for ever
 
 
 @transaction.atomic
@@ -38,14 +38,14 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
         runner=runner,
         environment=environment,
         revision=first.revision,
-        expires_at=timezone.now() + timedelta(seconds=LEASE_SECONDS),
+        expires_at=timezone.now() + timedelta(seconds=settings.LEASE_SECONDS),
     )
     # A review may have moved or dropped some of them meanwhile.
     waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
     jobs = list(lease.jobs.select_related("case__reproducer").order_by("rank", "pk"))
     return protocol.Batch(
         lease=str(lease.pk),
-        lease_seconds=LEASE_SECONDS,
+        lease_seconds=settings.LEASE_SECONDS,
         source=_source(first.revision),
         environment=protocol.Environment.model_validate(environment, from_attributes=True),
         jobs=[_order(job) for job in jobs],
@@ -57,7 +57,7 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
 def report(lease_id: UUID, progress: protocol.Progress) -> bool:
     """Take a runner's progress and renew its lease. False if the lease was lost, and then nothing counts."""
     now = timezone.now()
-    if not Lease.objects.filter(pk=lease_id).update(expires_at=now + timedelta(seconds=LEASE_SECONDS)):
+    if not Lease.objects.filter(pk=lease_id).update(expires_at=now + timedelta(seconds=settings.LEASE_SECONDS)):
         return False
     lease = Lease.objects.select_related("runner").get(pk=lease_id)
     Runner.objects.filter(pk=lease.runner_id).update(seen_at=now)
@@ -77,12 +77,18 @@ def sweep() -> None:
             lease = lapsed.select_for_update().filter(pk=lease_id).first()
             if lease is None:
                 continue
-            reason = f"The runner was lost {MOST_LEASES_LOST} times."
-            hopeless = lease.jobs.filter(leases_lost__gte=MOST_LEASES_LOST - 1).values_list("pk", flat=True)
-            inconclusive = protocol.Outcome.INCONCLUSIVE
-            store_results(lease, [protocol.Result(job=job, outcome=inconclusive, reason=reason) for job in hopeless])
-            lease.jobs.update(leases_lost=F("leases_lost") + 1)
+            # Jobs run in order, so only the first that has no result can be to blame.
+            if suspect := lease.jobs.order_by("rank", "pk").first():
+                _blame(suspect, lease)
             lease.delete()
+
+
+def _blame(job: Job, lease: Lease) -> None:
+    if job.leases_lost + 1 < MOST_LEASES_LOST:
+        Job.objects.filter(pk=job.pk).update(leases_lost=F("leases_lost") + 1)
+    else:
+        reason = f"The runner was lost {MOST_LEASES_LOST} times."
+        store_results(lease, [protocol.Result(job=job.pk, outcome=protocol.Outcome.INCONCLUSIVE, reason=reason)])
 
 
 def _fitting_one_batch(jobs: QuerySet[Job]) -> list[int]:

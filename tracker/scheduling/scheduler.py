@@ -57,7 +57,7 @@ class Scheduler:
     def _sweep(self) -> None:
         """Not just after a start or an outage, when runners have had no chance to renew their leases."""
         now = time.monotonic()
-        if now - self._swept_at > leases.LEASE_SECONDS / 2 and self._spared_until < self._swept_at:
+        if now - self._swept_at > settings.LEASE_SECONDS / 2 and self._spared_until < self._swept_at:
             self._spared_until = now + GRACE_SECONDS
         if now >= self._spared_until:
             leases.sweep()
