@@ -8,6 +8,7 @@ urlpatterns = [
     path("healthz", monitoring.healthz),
     path("metrics", monitoring.metrics),
     path("api/runner/", runner.api.urls),
+    path("api/v1/", include("tracker.api.urls")),
     path("webhooks/github", webhooks.receive),
     path("webhooks/github/", webhooks.receive, name="github-webhook"),  # GitHub follows no redirect
     path("", include("tracker.web.urls")),

@@ -1,0 +1,78 @@
+"""Who is asking, and whether they may. Cookies are never read, so no other site can borrow a session."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.http import HttpRequest
+from ninja.errors import AuthenticationError, AuthorizationError
+from ninja.security import HttpBearer
+
+from tracker.access import Ability, may, refusal
+from tracker.models import Environment, Person, Token
+from tracker.text import without_credentials
+from tracker.web.redaction import redact
+
+
+@dataclass
+class Caller:
+    reader: Person | None  # None for the public
+
+    @property
+    def person(self) -> Person:
+        assert self.reader is not None
+        return self.reader
+
+    @property
+    def name(self) -> str:
+        return self.person.username
+
+    def may(self, ability: Ability) -> bool:
+        return may(self.reader, ability)
+
+    def require(self, ability: Ability) -> None:
+        if self.may(ability):
+            return
+        if self.reader is None:
+            raise AuthenticationError(message="Send an API token, as `Authorization: Bearer TOKEN`.")
+        raise AuthorizationError(message=refusal(ability))
+
+    def redact(self, text: str) -> str:
+        """Maintainers get it unchanged: they must see exactly what they approve."""
+        if self.may(Ability.CONFIGURE):
+            return text
+        for environment in self._environments_with_variables:
+            text = redact(text, environment, self.reader)
+        return without_credentials(text)
+
+    @cached_property
+    def _environments_with_variables(self) -> list[Environment]:
+        return list(Environment.objects.exclude(variables={}).only("variables"))
+
+
+class Request(HttpRequest):
+    auth: Caller
+
+
+class ApiToken(HttpBearer):
+    def __init__(self, ability: Ability) -> None:
+        super().__init__()
+        self.ability = ability
+
+    def __call__(self, request: HttpRequest) -> Caller:
+        # Another scheme's header, such as a proxy's Basic, is not ours to judge.
+        caller: Caller = super().__call__(request) or Caller(None)
+        caller.require(self.ability)
+        return caller
+
+    def authenticate(self, request: HttpRequest, token: str) -> Caller:
+        found = Token.find(Token.Kind.API, token.strip())
+        if not (found and found.person and found.person.is_active):
+            raise AuthenticationError(message="That API token is unknown, or has been revoked.")
+        return Caller(found.person)
+
+
+READ = ApiToken(Ability.READ)
+OWN_ACCOUNT = ApiToken(Ability.OWN_ACCOUNT)
+TRIAGE = ApiToken(Ability.TRIAGE)
+APPROVE = ApiToken(Ability.APPROVE)
+CONFIGURE = ApiToken(Ability.CONFIGURE)

@@ -1,0 +1,178 @@
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import prefetch_related_objects
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from tracker.access import Ability
+from tracker.actions import cases, evidence, reproducers
+from tracker.actions.issues import find_issue
+from tracker.actions.projects import find_environment
+from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.fields import Input, Number, Redacted, RedactedData
+from tracker.api.finding import CASE, ISSUE, case_at, issue_at
+from tracker.api.paging import Page, Paged, Paging
+from tracker.api.triage import Queued
+from tracker.errors import UserError
+from tracker.models import Case, Project, Reproducer
+from tracker.policy.terms import Status
+from tracker.revisions.sync import find_revision
+from workers.protocol import ReproducerKind
+
+router = Router(tags=["Cases"])
+
+
+class ReproducerOut(Schema):
+    kind: ReproducerKind
+    digest: str = Field(alias="blob_id", description="The SHA-256 of its content.")
+    size: int
+    command: Redacted
+    operators: list[str]
+    origin: str
+
+    @staticmethod
+    def resolve_operators(reproducer: Reproducer) -> list[str]:
+        return reproducer.operators.split()
+
+
+class StandingOut(Schema):
+    environment: str = Field(alias="environment.name")
+    status: Status
+    required: bool
+    flaky: bool
+    run: int | None = Field(alias="run_id", description="The telling one on the newest revision.")
+
+
+class CaseOut(Schema):
+    id: int
+    project: str = Field(alias="issue.project.name")
+    issue: int = Field(alias="issue.number")
+    name: Redacted
+    reported: RedactedData = Field(description="The failure as `allclose parse --json` gives it.")
+    reproducer: ReproducerOut | None
+    approved: bool
+    waived: bool
+    rtol: float | None
+    atol: float | None
+    timeout: float
+    expect: Redacted
+    known_bad: str | None = Field(None, alias="known_bad.name")
+    required_environments: list[str] = Field(description="None means wherever it has failed.")
+    epoch: int = Field(description="Only runs of this epoch are evidence.")
+    standings: list[StandingOut]
+
+    @staticmethod
+    def resolve_required_environments(case: Case) -> list[str]:
+        return [environment.name for environment in case.required_environments.all()]
+
+
+class Code(Input):
+    """Just one of these. A model is uploaded as a file instead."""
+
+    command: str | None = Field(None, description="A shell line.")
+    script: str | None = Field(None, description="Python source.")
+    conformance: str | None = Field(None, description="The name of one of ONNX's own tests.")
+
+    def draft(self, project: Project) -> reproducers.Draft:
+        match self.command, self.script, self.conformance:
+            case str(command), None, None:
+                return reproducers.from_command(command)
+            case None, str(script), None:
+                return reproducers.from_script(script.encode())
+            case None, None, str(test):
+                return reproducers.from_conformance(reproducers.conformance_suite(project), test)
+        raise UserError("Give one of command, script and conformance.")
+
+
+class CaseSettings(Input):
+    timeout: float | None = None
+    expect: str | None = Field(None, description="A regular expression that the output of a pass holds.")
+    known_bad: str | None = Field(None, description="A revision on which it fails.")
+
+    def options(self, project: Project, rtol: float | None = None, atol: float | None = None) -> cases.CaseOptions:
+        known_bad = find_revision(project, self.known_bad) if self.known_bad else None
+        return cases.CaseOptions(rtol, atol, self.timeout, self.expect, known_bad)
+
+
+class NewCase(CaseSettings):
+    name: str
+    reproducer: Code | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class CaseChange(CaseSettings):
+    waived: bool | None = None
+    required_environments: list[str] | None = Field(None, max_length=100)
+    issue: Number | None = Field(None, description="Moves it there, with its runs.")
+
+
+class Tolerance(Input):
+    rtol: float
+    atol: float
+    reason: str
+
+
+def with_details(found: Sequence[Case]) -> Sequence[Case]:
+    related = ("issue__project", "reproducer", "known_bad", "required_environments", "standings__environment")
+    prefetch_related_objects(found, *related)
+    return found
+
+
+@router.get(ISSUE + "/cases", auth=READ, response=Page[CaseOut])
+def list_cases(request: Request, project: str, number: int, paging: Query[Paging]) -> Paged:
+    page = paging.by_key(request, issue_at(project, number).cases.all())
+    return page | {"items": with_details(page["items"])}
+
+
+@router.post(ISSUE + "/cases", auth=TRIAGE, response={201: CaseOut})
+def add_case(request: Request, project: str, number: int, body: NewCase) -> Case:
+    """A triager's reproducer waits for approval."""
+    issue, name = issue_at(project, number), body.name.strip()
+    draft = body.reproducer.draft(issue.project) if body.reproducer else None
+    options = body.options(issue.project, body.rtol, body.atol)
+    approved = request.auth.may(Ability.APPROVE)
+    if issue.cases.filter(name=name).exists():  # or its tolerance could change with no reason given
+        raise UserError(f"Issue {number} already has a case named {name}.")
+    cases.add_cases(issue.project, number, {name: draft}, options, request.auth.name, approved=approved)
+    return issue.cases.get(name=name)
+
+
+@router.get(CASE, auth=READ, response=CaseOut)
+def get_case(request: Request, case: int) -> Case:
+    return with_details([case_at(case)])[0]
+
+
+@router.patch(CASE, auth=TRIAGE, response=CaseOut)
+def change_case(request: Request, case: int, body: CaseChange) -> Case:
+    """Only the keys that are given change: all of them, or none."""
+    found, actor = case_at(case), request.auth.name
+    project = found.issue.project
+    options = body.options(project)
+    with transaction.atomic():
+        # First, as it locks the two issues in the order that cannot deadlock.
+        if body.issue and body.issue != found.issue.number:
+            evidence.move_case(found, find_issue(project, body.issue), actor)
+        cases.edit_case(found, None, options, actor)
+        if body.waived is not None:
+            evidence.waive(found, actor, body.waived)
+        if body.required_environments is not None:
+            environments = [find_environment(project, name) for name in dict.fromkeys(body.required_environments)]
+            evidence.require_environments(found, environments, actor)
+    return found
+
+
+@router.put(CASE + "/tolerance", auth=TRIAGE, response=CaseOut)
+def change_tolerance(request: Request, case: int, body: Tolerance) -> Case:
+    """A pass that depends on the change is never called a fix."""
+    found = case_at(case)
+    cases.change_tolerance(found, body.rtol, body.atol, body.reason, request.auth.name)
+    return found
+
+
+@router.post(CASE + "/recheck", auth=TRIAGE, response={202: Queued})
+def recheck_case(request: Request, case: int) -> dict[str, int]:
+    """Run it again on the newest revision."""
+    found = case_at(case)
+    return {"runs": evidence.recheck(found.issue, request.auth.name, found)}

@@ -1,0 +1,146 @@
+"""Reading issues."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, QuerySet, prefetch_related_objects
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from tracker.api.auth import READ, Request
+from tracker.api.fields import Figure, Priority, Redacted
+from tracker.api.finding import ISSUE, issue_at
+from tracker.api.paging import Page, Paged, Paging
+from tracker.listing.needs import WORDS, Need, needing
+from tracker.listing.query import IssueQuery
+from tracker.listing.summaries import Summary, summarise
+from tracker.models import Issue, Label
+from tracker.status import _change as blame
+
+router = Router(tags=["Issues"])
+
+REVISIONS = ("fixed_from", "fixed_by", "broken_from", "broken_by", "pull_head", "approved_head")
+
+
+class UpstreamOut(Schema):
+    repository: str = Field(alias="upstream_repository")
+    number: int = Field(alias="upstream_number")
+    url: str = Field(alias="upstream_url")
+    state: str = Field(alias="upstream_state", description="Empty until it has been read.")
+    is_pull_request: bool
+    head: str | None = Field(None, alias="pull_head.name")
+    approved_head: str | None = Field(None, alias="approved_head.name")
+
+
+class IssueOut(Schema):
+    id: int
+    project: str
+    number: int
+    title: Redacted
+    url: str = Field(description="The path of its page.")
+    state: Issue.State
+    resolution: Issue.Resolution | None
+    duplicate_of: int | None
+    held: bool
+    reopened_by_person: bool = Field(description="It then closes on evidence only after it is re-armed.")
+    priority: Priority
+    assignee: str | None
+    labels: list[str]
+    upstream: UpstreamOut | None
+    fixed_by: str | None
+    fixed_range: list[str] | None = Field(description="First and last, when untestable revisions hide the fix.")
+    broken_by: str | None
+    broken_range: list[str] | None
+    cases: int = Field(description="Not counting waived ones.")
+    passing: int
+    failing: int
+    flaky: bool
+    mismatch_percent: Figure = Field(description="The worst over the cases' newest runs.")
+    max_abs_diff: Figure
+    created_at: datetime
+    closed_at: datetime | None
+    evidence_at: datetime | None
+
+
+class BlockerOut(Schema):
+    reason: str
+    case: int | None = Field(alias="case_id")
+    environment: str | None = Field(None, alias="environment.name")
+    text: Redacted
+    action: Redacted = Field(description="What clears it.")
+
+
+class NeedOut(Schema):
+    need: Need
+    title: str
+    issues: int
+
+
+class LabelOut(Schema):
+    name: str
+    issues: int = Field(alias="uses")
+
+
+def describe(issues: Sequence[Issue]) -> list[dict[str, Any]]:
+    prefetch_related_objects(issues, "project", "assignee", "labels", "duplicate_of", *REVISIONS)
+    return [_describe(summary) for summary in summarise(issues)]
+
+
+def describe_one(issue: Issue) -> dict[str, Any]:
+    return describe([issue])[0]
+
+
+def page_of_issues(request: Request, paging: Paging, issues: QuerySet[Issue]) -> Paged:
+    page = paging.by_offset(request, issues)
+    return page | {"items": describe(page["items"])}
+
+
+def _describe(summary: Summary) -> dict[str, Any]:
+    issue = summary.issue
+    return {
+        **vars(issue),
+        **vars(summary),
+        **blame("fixed", issue.fixed_from, issue.fixed_by),
+        **blame("broken", issue.broken_from, issue.broken_by),
+        "project": issue.project.name,
+        "url": issue.get_absolute_url(),
+        "resolution": issue.resolution or None,
+        "duplicate_of": issue.duplicate_of and issue.duplicate_of.number,
+        "priority": Issue.Priority(issue.priority).name.lower(),
+        "assignee": issue.assignee and issue.assignee.username,
+        "labels": [label.name for label in issue.labels.all()],
+        "upstream": issue if issue.upstream_number else None,
+    }
+
+
+@router.get("issues", auth=READ, response=Page[IssueOut])
+def list_issues(request: Request, query: Query[IssueQuery], paging: Query[Paging]) -> Paged:
+    """Takes the same filters and sorting as the triage list's URL."""
+    return page_of_issues(request, paging, query.issues(request.auth.reader))
+
+
+@router.get(ISSUE, auth=READ, response=IssueOut)
+def get_issue(request: Request, project: str, number: int) -> dict[str, Any]:
+    return describe_one(issue_at(project, number))
+
+
+@router.get(ISSUE + "/blockers", auth=READ, response=Page[BlockerOut])
+def list_blockers(request: Request, project: str, number: int, paging: Query[Paging]) -> Paged:
+    """Why it is not closing."""
+    return paging.by_key(request, issue_at(project, number).blockers.select_related("environment"))
+
+
+@router.get("needs", auth=READ, response=Page[NeedOut])
+def list_needs(request: Request, paging: Query[Paging]) -> Paged:
+    """How many issues need a person, and why. `issues?needs=` lists them."""
+    needs = [
+        {"need": need, "title": WORDS[need][0], "issues": Issue.objects.filter(needing(need)).count()} for need in Need
+    ]
+    return paging.by_offset(request, needs)
+
+
+@router.get("labels", auth=READ, response=Page[LabelOut])
+def list_labels(request: Request, paging: Query[Paging]) -> Paged:
+    """Those in use."""
+    return paging.by_offset(request, Label.objects.annotate(uses=Count("issues")).filter(uses__gt=0).order_by("name"))

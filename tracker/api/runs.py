@@ -1,0 +1,118 @@
+"""Runs are listed only by case, issue or revision, so that no filter scans them all."""
+
+from datetime import datetime
+
+from django.db.models import QuerySet
+from ninja import Query, Router, Schema
+from pydantic import BaseModel, Field
+
+from tracker.actions import evidence
+from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.fields import Figure, Redacted, RedactedData, Text
+from tracker.api.finding import CASE, ISSUE, REVISION, RUN, case_at, issue_at, revision_at, run_at
+from tracker.api.paging import Page, Paged, Paging
+from tracker.api.triage import Reason
+from tracker.models import Run
+from tracker.policy.terms import Purpose
+from workers.protocol import Outcome
+
+router = Router(tags=["Runs"])
+
+
+class RunOut(Schema):
+    id: int
+    case: int = Field(alias="case_id")
+    revision: str = Field(alias="revision.name")
+    environment: str = Field(alias="environment.name")
+    outcome: Outcome
+    reason: Redacted
+    mismatched: int | None
+    total: int | None
+    mismatch_percent: Figure
+    max_abs_diff: Figure
+    max_rel_diff: Figure
+    rms_error: Figure
+    nan_count: int | None
+    inf_count: int | None
+    tolerance_used: Figure
+    rtol: float | None
+    atol: float | None
+    purpose: Purpose
+    epoch: int
+    seed: int | None
+    voided: bool
+    seconds: float
+    created_at: datetime
+
+
+class RunDetail(RunOut):
+    error_type: str
+    exit_status: int | None
+    fresh: bool = Field(description="Whether it had a process to itself.")
+    runner: str = Field(alias="runner_name")
+    fingerprint: RedactedData
+    outputs: list[RedactedData] = Field(description="The figures and the worst elements of each.")
+    log: Redacted
+
+
+class RunQuery(BaseModel):
+    environment: Text = ""
+    outcome: Outcome | None = None
+
+    def page(self, request: Request, paging: Paging, runs: QuerySet[Run]) -> Paged:
+        if self.environment:
+            runs = runs.filter(environment__name=self.environment)
+        if self.outcome:
+            runs = runs.filter(outcome=self.outcome)
+        return paging.by_key(request, runs.defer(*Run.BULKY).prefetch_related("revision", "environment"), "-pk")
+
+
+@router.get(CASE + "/runs", auth=READ, response=Page[RunOut])
+def list_case_runs(request: Request, case: int, query: Query[RunQuery], paging: Query[Paging]) -> Paged:
+    """Newest first."""
+    return query.page(request, paging, case_at(case).runs.all())
+
+
+@router.get(ISSUE + "/runs", auth=READ, response=Page[RunOut])
+def list_issue_runs(
+    request: Request, project: str, number: int, query: Query[RunQuery], paging: Query[Paging]
+) -> Paged:
+    """Newest first."""
+    return query.page(request, paging, Run.objects.filter(case__issue=issue_at(project, number)))
+
+
+@router.get(REVISION + "/runs", auth=READ, response=Page[RunOut])
+def list_revision_runs(
+    request: Request, project: str, revision: str, query: Query[RunQuery], paging: Query[Paging]
+) -> Paged:
+    """Newest first."""
+    return query.page(request, paging, revision_at(project, revision).runs.all())
+
+
+@router.get(RUN, auth=READ, response=RunDetail)
+def get_run(request: Request, run: int) -> Run:
+    return run_at(run)
+
+
+@router.post(RUN + "/void", auth=TRIAGE, response=RunOut)
+def void_run(request: Request, run: int, body: Reason) -> Run:
+    """Make it count for nothing."""
+    found = run_at(run)
+    evidence.void_run(found, body.reason, request.auth.name)
+    return found
+
+
+@router.post(RUN + "/restore", auth=TRIAGE, response=RunOut)
+def restore_run(request: Request, run: int, body: Reason) -> Run:
+    """Make a voided run count again."""
+    found = run_at(run)
+    evidence.void_run(found, body.reason, request.auth.name, voided=False)
+    return found
+
+
+@router.post(RUN + "/accept", auth=TRIAGE, response=RunOut)
+def accept_failure(request: Request, run: int) -> Run:
+    """Call the way in which it failed its case's bug, though the report tells of another."""
+    found = run_at(run)
+    evidence.accept_failure(found, request.auth.name)
+    return found

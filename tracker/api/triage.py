@@ -1,0 +1,127 @@
+"""Changing issues."""
+
+from typing import Annotated, Any
+
+from django.db import transaction
+from ninja import Router, Schema
+from pydantic import Field
+
+from tracker.actions import evidence, issues, triage
+from tracker.actions.people import find_person
+from tracker.api.auth import APPROVE, TRIAGE, Request
+from tracker.api.fields import BY_VALUE, Input, Number, Priority
+from tracker.api.finding import ISSUE, PROJECT, issue_at, project_at
+from tracker.api.issues import IssueOut, describe_one
+from tracker.models import Issue
+
+router = Router(tags=["Triage"])
+
+MOST_LABELS = 50
+
+
+class NewIssue(Input):
+    title: str
+
+
+class IssueChange(Input):
+    title: str | None = None
+    title_was: str | None = Field(None, description="The change is refused if the title is no longer this.")
+    priority: Priority | None = None
+    assignee: str | None = Field(None, description="A person's name, or null for nobody.")
+    held: bool | None = None
+    add_labels: list[str] = Field([], max_length=MOST_LABELS)
+    remove_labels: list[str] = Field([], max_length=MOST_LABELS)
+
+
+class Reason(Input):
+    reason: str = Field("", max_length=triage.LONGEST_NOTE)
+
+
+class Closing(Reason):
+    resolution: Annotated[Issue.Resolution, BY_VALUE]
+    duplicate_of: Number | None = None
+
+
+class Link(Input):
+    repository: str = Field(description="OWNER/REPO")
+    number: Number
+
+
+class Head(Input):
+    commit: str = Field(description="The full id of the commit that you read.")
+
+
+class Queued(Schema):
+    runs: int
+
+
+@router.post(PROJECT + "/issues", auth=TRIAGE, response={201: IssueOut})
+def open_issue(request: Request, project: str, body: NewIssue) -> dict[str, Any]:
+    """With the next free number, and no cases yet."""
+    return describe_one(issues.open_issue(project_at(project), None, body.title, request.auth.name))
+
+
+@router.patch(ISSUE, auth=TRIAGE, response=IssueOut)
+def change_issue(request: Request, project: str, number: int, body: IssueChange) -> dict[str, Any]:
+    """Only the keys that are given change: all of them, or none."""
+    issue, actor = issue_at(project, number), request.auth.name
+    with transaction.atomic():
+        if body.title is not None:
+            triage.retitle(issue, body.title, actor, body.title_was)
+        if body.priority:
+            triage.prioritise(issue, triage.find_priority(body.priority), actor)
+        if "assignee" in body.model_fields_set:
+            triage.assign(issue, find_person(body.assignee) if body.assignee else None, actor)
+        if body.held is not None:
+            issues.hold(issue, actor, body.held)
+        for name in body.remove_labels:
+            triage.label(issue, name, actor, labelled=False)
+        for name in body.add_labels:
+            triage.label(issue, name, actor)
+    return describe_one(issue)
+
+
+@router.post(ISSUE + "/close", auth=TRIAGE, response=IssueOut)
+def close_issue(request: Request, project: str, number: int, body: Closing) -> dict[str, Any]:
+    """It closes as `fixed` only if its cases all pass."""
+    issue = issue_at(project, number)
+    original = issues.find_issue(issue.project, body.duplicate_of) if body.duplicate_of else None
+    issues.close(issue, body.resolution, request.auth.name, body.reason, original)
+    return describe_one(issue)
+
+
+@router.post(ISSUE + "/reopen", auth=TRIAGE, response=IssueOut)
+def reopen_issue(request: Request, project: str, number: int, body: Reason) -> dict[str, Any]:
+    """It then stays open until a person re-arms or closes it."""
+    issue = issue_at(project, number)
+    issues.reopen(issue, request.auth.name, body.reason)
+    return describe_one(issue)
+
+
+@router.post(ISSUE + "/rearm", auth=TRIAGE, response=IssueOut)
+def rearm_issue(request: Request, project: str, number: int) -> dict[str, Any]:
+    """Let an issue that a person reopened close on evidence again."""
+    issue = issue_at(project, number)
+    issues.rearm(issue, request.auth.name)
+    return describe_one(issue)
+
+
+@router.post(ISSUE + "/recheck", auth=TRIAGE, response={202: Queued})
+def recheck_issue(request: Request, project: str, number: int) -> dict[str, int]:
+    """Run its cases again on the newest revision."""
+    return {"runs": evidence.recheck(issue_at(project, number), request.auth.name)}
+
+
+@router.put(ISSUE + "/upstream", auth=TRIAGE, response=IssueOut)
+def link_upstream(request: Request, project: str, number: int, body: Link) -> dict[str, Any]:
+    issue = issue_at(project, number)
+    issues.link_upstream(issue, body.repository, body.number, request.auth.name)
+    return describe_one(issue)
+
+
+@router.post(ISSUE + "/approve-head", auth=APPROVE, response=IssueOut)
+def approve_head(request: Request, project: str, number: int, body: Head) -> dict[str, Any]:
+    """Let a pull request's cases run on its head."""
+    issue = issue_at(project, number)
+    issues.approve_head(issue, body.commit, request.auth.name)
+    return describe_one(issue)
