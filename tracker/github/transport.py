@@ -1,5 +1,6 @@
 """One request to the configured API, and what its answer means."""
 
+from functools import cache
 from typing import Any, Self
 
 import httpx
@@ -13,6 +14,8 @@ from tracker.text import clean
 
 TIMEOUT_SECONDS = 15.0  # GitHub gives up on a request after 10
 MOST_REDIRECTS = 5
+
+_certificates = cache(httpx.create_ssl_context)  # slow to load
 
 
 class Transport:
@@ -47,6 +50,7 @@ class Transport:
     def _send(self, method: str, url: httpx.URL, headers: dict[str, str], body: object) -> httpx.Response:
         self._http = self._http or httpx.Client(
             timeout=TIMEOUT_SECONDS,
+            verify=_certificates(),
             trust_env=url.host not in LOOPBACK,  # no proxy can reach it
             headers={
                 "Accept": "application/vnd.github+json",
