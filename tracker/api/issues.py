@@ -1,15 +1,17 @@
-"""Reading issues."""
-
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from django.db import transaction
 from django.db.models import Count, QuerySet, prefetch_related_objects
 from ninja import Query, Router, Schema
 from pydantic import Field
 
-from tracker.api.auth import READ, Request
-from tracker.api.fields import Figure, Priority, Redacted
+from tracker.actions import triage
+from tracker.actions.issues import hold
+from tracker.actions.people import find_person
+from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.fields import Figure, Input, Priority, Redacted
 from tracker.api.finding import ISSUE, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.listing.needs import WORDS, Need, needing
@@ -20,6 +22,7 @@ from tracker.status import _change as blame
 
 router = Router(tags=["Issues"])
 
+MOST_LABELS = 50
 REVISIONS = ("fixed_from", "fixed_by", "broken_from", "broken_by", "pull_head", "approved_head")
 
 
@@ -61,6 +64,16 @@ class IssueOut(Schema):
     created_at: datetime
     closed_at: datetime | None
     evidence_at: datetime | None
+
+
+class IssueChange(Input):
+    title: str | None = None
+    title_was: str | None = Field(None, description="The change is refused if the title is no longer this.")
+    priority: Priority | None = None
+    assignee: str | None = Field(None, description="A person's name, or null for nobody.")
+    held: bool | None = None
+    add_labels: list[str] = Field([], max_length=MOST_LABELS)
+    remove_labels: list[str] = Field([], max_length=MOST_LABELS)
 
 
 class BlockerOut(Schema):
@@ -123,6 +136,26 @@ def list_issues(request: Request, query: Query[IssueQuery], paging: Query[Paging
 @router.get(ISSUE, auth=READ, response=IssueOut)
 def get_issue(request: Request, project: str, number: int) -> dict[str, Any]:
     return describe_one(issue_at(project, number))
+
+
+@router.patch(ISSUE, auth=TRIAGE, response=IssueOut)
+def change_issue(request: Request, project: str, number: int, body: IssueChange) -> dict[str, Any]:
+    """Only the keys that are given change: all of them, or none."""
+    issue, actor = issue_at(project, number), request.auth.name
+    with transaction.atomic():
+        if body.title is not None:
+            triage.retitle(issue, body.title, actor, body.title_was)
+        if body.priority:
+            triage.prioritise(issue, triage.find_priority(body.priority), actor)
+        if "assignee" in body.model_fields_set:
+            triage.assign(issue, find_person(body.assignee) if body.assignee else None, actor)
+        if body.held is not None:
+            hold(issue, actor, body.held)
+        for name in body.remove_labels:
+            triage.label(issue, name, actor, labelled=False)
+        for name in body.add_labels:
+            triage.label(issue, name, actor)
+    return describe_one(issue)
 
 
 @router.get(ISSUE + "/blockers", auth=READ, response=Page[BlockerOut])

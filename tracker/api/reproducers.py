@@ -46,7 +46,7 @@ def set_reproducer(request: Request, case: int, body: Code) -> Case:
 def upload_reproducer(request: Request, case: int, kind: Literal["onnx", "script"], file: File[UploadedFile]) -> Case:
     """A zip in ONNX's test-data layout, or a Python script. A triager's waits for approval."""
     found = case_at(case)
-    read = reproducers.from_onnx if kind == ReproducerKind.ONNX else reproducers.from_script
+    read = reproducers.from_onnx if kind == "onnx" else reproducers.from_script
     return _replace(request, found, read(file.read()))
 
 

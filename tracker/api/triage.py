@@ -1,36 +1,22 @@
-"""Changing issues."""
+"""Opening, closing and the other things that are done to an issue."""
 
 from typing import Annotated, Any
 
-from django.db import transaction
 from ninja import Router, Schema
 from pydantic import Field
 
 from tracker.actions import evidence, issues, triage
-from tracker.actions.people import find_person
 from tracker.api.auth import APPROVE, TRIAGE, Request
-from tracker.api.fields import BY_VALUE, Input, Number, Priority
+from tracker.api.fields import BY_VALUE, Input, Number
 from tracker.api.finding import ISSUE, PROJECT, issue_at, project_at
 from tracker.api.issues import IssueOut, describe_one
 from tracker.models import Issue
 
 router = Router(tags=["Triage"])
 
-MOST_LABELS = 50
-
 
 class NewIssue(Input):
     title: str
-
-
-class IssueChange(Input):
-    title: str | None = None
-    title_was: str | None = Field(None, description="The change is refused if the title is no longer this.")
-    priority: Priority | None = None
-    assignee: str | None = Field(None, description="A person's name, or null for nobody.")
-    held: bool | None = None
-    add_labels: list[str] = Field([], max_length=MOST_LABELS)
-    remove_labels: list[str] = Field([], max_length=MOST_LABELS)
 
 
 class Reason(Input):
@@ -59,26 +45,6 @@ class Queued(Schema):
 def open_issue(request: Request, project: str, body: NewIssue) -> dict[str, Any]:
     """With the next free number, and no cases yet."""
     return describe_one(issues.open_issue(project_at(project), None, body.title, request.auth.name))
-
-
-@router.patch(ISSUE, auth=TRIAGE, response=IssueOut)
-def change_issue(request: Request, project: str, number: int, body: IssueChange) -> dict[str, Any]:
-    """Only the keys that are given change: all of them, or none."""
-    issue, actor = issue_at(project, number), request.auth.name
-    with transaction.atomic():
-        if body.title is not None:
-            triage.retitle(issue, body.title, actor, body.title_was)
-        if body.priority:
-            triage.prioritise(issue, triage.find_priority(body.priority), actor)
-        if "assignee" in body.model_fields_set:
-            triage.assign(issue, find_person(body.assignee) if body.assignee else None, actor)
-        if body.held is not None:
-            issues.hold(issue, actor, body.held)
-        for name in body.remove_labels:
-            triage.label(issue, name, actor, labelled=False)
-        for name in body.add_labels:
-            triage.label(issue, name, actor)
-    return describe_one(issue)
 
 
 @router.post(ISSUE + "/close", auth=TRIAGE, response=IssueOut)
