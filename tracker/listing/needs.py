@@ -62,7 +62,7 @@ def _condition(need: Need) -> Q:
         case Need.WORSE:
             return fails & _happened(Q(kind=Event.Kind.WORSE), since=[Event.Kind.BETTER, Event.Kind.CLOSED])
         case Need.CLOSED_UPSTREAM:
-            return fails & Q(pk=None)
+            return fails & Q(upstream_state=Issue.UpstreamState.CLOSED, is_pull_request=False)
         case Need.APPROVAL:
             new_head = Q(pull_head__isnull=False) & (Q(approved_head=None) | ~Q(approved_head=F("pull_head")))
             return _blocked(Q(reason=Reason.UNAPPROVED)) | new_head

@@ -1,0 +1,40 @@
+// Draws the figure that the server put in the page, and again whenever it or the theme changes.
+
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  showSendToCloud: false,
+  showTips: false,
+  doubleClick: "reset",
+  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+};
+const drawn = new WeakMap();
+
+// Plotly cannot read CSS variables, so the browser works each one out on a probe.
+function withColours(json) {
+  const probe = document.body.appendChild(document.createElement("span"));
+  const resolve = (value) => {
+    probe.style.color = value;
+    return getComputedStyle(probe).color;
+  };
+  const colours = {};
+  const resolved = json.replace(/(?<!\\)"(var\(--[\w-]+\))"/g, (_, value) => `"${(colours[value] ??= resolve(value))}"`);
+  probe.remove();
+  return resolved;
+}
+
+async function draw() {
+  const chart = document.getElementById("chart");
+  if (!chart) return;
+  const json = withColours(document.getElementById("chart-figure").textContent);
+  if (drawn.get(chart) === json) return;
+  const isNew = !drawn.has(chart);
+  drawn.set(chart, json);
+  const { data, layout } = JSON.parse(json);
+  await Plotly.react(chart, data, layout, { ...CONFIG, displayModeBar: layout.xaxis.fixedrange ? false : "hover" });
+  if (isNew) chart.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
+}
+
+draw();
+document.addEventListener("refreshed", draw);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

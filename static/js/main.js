@@ -1,0 +1,4 @@
+import "./controls.js";
+import "./forms.js";
+import "./keys.js";
+import "./list.js";

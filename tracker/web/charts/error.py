@@ -1,0 +1,211 @@
+"""A case's error over revisions: four panels on one horizontal axis, with a line for each environment."""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle
+from typing import NamedTuple
+
+from django.urls import reverse
+
+from tracker.models import Case, Revision, Standing
+from tracker.web.charts import style
+from tracker.web.charts.scales import Scale, log_scale, percent_scale
+from tracker.web.charts.style import Json, as_text
+from tracker.web.charts.thinning import thin
+from tracker.web.history import Point, date_of, evidence, points_of, revisions_of
+from tracker.web.tags import figure, percent
+
+HEIGHT = 470
+HEADING = 0.065  # of the height, above each panel
+
+
+class Panel(NamedTuple):
+    measure: str
+    title: str
+    bound: str = ""  # the case's tolerance that belongs on it
+
+
+PANELS = (
+    Panel("mismatch_percent", "Mismatched elements"),
+    Panel("max_abs_diff", "Max absolute difference", "atol"),
+    Panel("max_rel_diff", "Max relative difference", "rtol"),
+    Panel("tolerance_used", "Tolerance used"),
+)
+
+
+def error_chart(case: Case, by_date: bool = False) -> Json | None:
+    points = points_of(evidence().filter(case=case))
+    return ErrorChart(case, points, by_date).figure() if points else None
+
+
+class ErrorChart:
+    def __init__(self, case: Case, points: list[Point], by_date: bool) -> None:
+        self.case, self.by_date = case, by_date
+        self.turns = _turns(case)
+        marked = {revision for revision, _ in self.turns}
+        series = (
+            (environment.name, thin([point for point in points if point.environment == environment.pk], marked))
+            for environment in case.issue.project.environments.all()
+        )
+        self.series = {name: kept for name, kept in series if kept}
+        self.points = [point for kept in self.series.values() for point in kept]
+        self.revisions = {each.pk: each for each in revisions_of(marked | {point.revision for point in self.points})}
+        self.layout = style.layout(
+            HEIGHT,
+            f"{case.pk} {by_date}",
+            margin={"l": 56, "r": 16, "t": 8, "b": 28},
+            xaxis=self._horizontal_axis(),
+            showlegend=len(self.series) > 1,
+            legend={"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom"},
+            shapes=[],
+            annotations=[],
+        )
+
+    def figure(self) -> Json:
+        traces = [trace for row, panel in enumerate(PANELS, 1) for trace in self._panel(panel, row)]
+        for revision, verb in sorted(self.turns):
+            self._mark_turn(self.revisions[revision], verb)
+        return {"data": traces, "layout": self.layout}
+
+    def _horizontal_axis(self) -> Json:
+        axis = {
+            **style.AXIS,
+            "anchor": f"y{len(PANELS)}",
+            "showgrid": False,
+            "ticks": "outside",
+            "tickcolor": style.LINE,
+        }
+        axis |= {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikecolor": style.MUTED}
+        if self.by_date:
+            return axis | {"type": "date"}
+        names = list(map(self._x, self.revisions.values()))
+        ends = [-0.5 - len(names) / 100, len(names) - 0.5 + len(names) / 100]
+        return axis | {"type": "category", "categoryarray": names, "range": ends, "nticks": 14}
+
+    def _x(self, revision: Revision) -> str:
+        return f"{date_of(revision):%F %T}" if self.by_date else as_text(revision)
+
+    def _panel(self, panel: Panel, row: int) -> Iterator[Json]:
+        levels = self._levels(panel)
+        values = [value for point in self.points if (value := _value(point, panel)) is not None]
+        scale_of = percent_scale if panel.measure == "mismatch_percent" else log_scale
+        scale = scale_of([*values, *levels.values()], _top_label(self.points, panel))
+        axis = f"y{row}" if row > 1 else "y"
+        top = 1 - (row - 1) / len(PANELS) - HEADING
+        domain = [1 - row / len(PANELS), top]
+        self.layout[axis.replace("y", "yaxis")] = {**style.AXIS, **scale.axis, "domain": domain, "fixedrange": True}
+        self._annotate(panel.title, style.TEXT, x=0, y=top, xref="paper", yref="paper", xanchor="left")
+        for place, (words, level) in enumerate(levels.items()):
+            self._mark_level(axis, scale.place(level), words, "top right" if place else "top left")
+        for (name, points), colour, dash in zip(self.series.items(), cycle(style.SERIES), cycle(style.DASHES)):
+            trace = self._trace(name, points, panel, scale, colour)
+            yield trace | {"yaxis": axis, "showlegend": row == 1, "line": {**trace["line"], "dash": dash}}
+
+    def _levels(self, panel: Panel) -> dict[str, float]:
+        levels = {}
+        if panel.measure == "tolerance_used":
+            levels["tolerance"] = 1.0
+        elif panel.bound and (bound := getattr(self.case, panel.bound)):
+            levels[f"{panel.bound} {figure(bound)}"] = bound
+        if (reported := self.case.reported.get(panel.measure)) is not None:
+            levels[f"reported {_shown(reported, panel)}"] = float(reported)
+        return levels
+
+    def _trace(self, name: str, points: list[Point], panel: Panel, scale: Scale, colour: str) -> Json:
+        if self.by_date:
+            points = sorted(points, key=lambda point: date_of(self.revisions[point.revision]))
+        values = [_value(point, panel) for point in points]
+        symbols = [_symbol(point, panel) for point in points]
+        return {
+            "type": "scatter",
+            "mode": "lines+markers",
+            "name": as_text(name),
+            "legendgroup": name,
+            "x": [self._x(self.revisions[point.revision]) for point in points],
+            "y": [None if value is None else scale.place(value) for value in values],
+            "text": [self._hover(name, point, panel) for point in points],
+            "hoverinfo": "text",
+            "customdata": [reverse("run", args=[point.run]) for point in points],
+            "line": {"color": colour, "width": 1.5, "shape": "hv"},
+            "marker": {
+                "symbol": symbols,
+                "size": 8 if len(points) < 80 else 5,
+                "color": [colour if point.failed else style.SURFACE for point in points],
+                "line": {"color": colour, "width": [0.5 if point.failed else 1.5 for point in points]},
+            },
+        }
+
+    def _hover(self, environment: str, point: Point, panel: Panel) -> str:
+        tally = f", {point.failures} of {point.failures + point.passes} runs" if point.is_flaky else ""
+        return (
+            f"<b>{as_text(self.revisions[point.revision])}</b> on {as_text(environment)}<br>{point.outcome}{tally}<br>"
+            f"{panel.title}: {_shown(getattr(point, panel.measure), panel)}"
+        )
+
+    def _mark_level(self, axis: str, height: float, words: str, corner: str) -> None:
+        line = {"color": style.MUTED, "width": 1, "dash": "dot"}
+        label = {"text": words, "font": {"size": 10}, "yanchor": "bottom", "padding": 1}
+        label["textposition"] = "end" if corner.endswith("right") else "start"
+        self.layout["shapes"].append(
+            {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": axis, "y0": height, "y1": height}
+            | {"line": line, "label": label, "layer": "between"}
+        )
+
+    def _mark_turn(self, revision: Revision, verb: str) -> None:
+        # Plotly would take the name of a release such as 1.20 for an index.
+        index = list(self.revisions).index(revision.pk)
+        x = self._x(revision) if self.by_date else index
+        colour = style.GOOD if verb == "fixed" else style.BAD
+        self.layout["shapes"].append(
+            {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+            | {"line": {"color": colour, "width": 1, "dash": "dash"}}
+        )
+        side = "right" if index > 0.8 * len(self.revisions) else "left"
+        height = 1 - HEADING / 2 if verb == "broken" or len(self.turns) == 1 else 1 - HEADING
+        self._annotate(f"{verb} by {as_text(revision)}", colour, x=x, y=height, yref="paper", xanchor=side)
+
+    def _annotate(self, text: str, colour: str, **where: object) -> None:
+        look = {"showarrow": False, "yanchor": "bottom", "bgcolor": style.SURFACE}
+        self.layout["annotations"].append({"text": text, "font": {"color": colour, "weight": 500}, **look, **where})
+
+
+def _turns(case: Case) -> set[tuple[int, str]]:
+    """The revisions that broke and fixed it."""
+    pairs = Standing.objects.filter(case=case).values_list("broken_by", "fixed_by")
+    return {turn for pair in pairs for turn in zip(pair, ("broken", "fixed"), strict=True) if turn[0]}
+
+
+def _value(point: Point, panel: Panel) -> float | None:
+    """None makes a gap. A failure that measured nothing goes off the top of the scale, never to zero."""
+    value: float | None = getattr(point, panel.measure) if point.is_evidence else None
+    if _is_unmeasured(point):
+        return math.inf
+    if value is None and point.is_evidence and not point.failed and panel.measure == "mismatch_percent":
+        return 0.0  # a pass has no mismatch, whether or not it printed figures
+    return value
+
+
+def _is_unmeasured(point: Point) -> bool:
+    return point.failed and all(getattr(point, panel.measure) is None for panel in PANELS)
+
+
+def _symbol(point: Point, panel: Panel) -> str:
+    value = getattr(point, panel.measure)
+    if value is not None and not math.isfinite(value):
+        return "star" if math.isnan(value) else "triangle-up"
+    if not point.failed:
+        return "circle"
+    return "diamond" if point.outcome == "mismatch" and not _is_unmeasured(point) else "x"
+
+
+def _top_label(points: list[Point], panel: Panel) -> str:
+    above = {
+        point.outcome if _is_unmeasured(point) else figure(value)
+        for point in points
+        if (value := _value(point, panel)) is not None and not math.isfinite(value)
+    }
+    return " ".join(sorted(above)) if len(above) < 2 or above == {"NaN", "∞"} else "off scale"
+
+
+def _shown(value: float | str | None, panel: Panel) -> str:
+    return percent(value) if panel.measure == "mismatch_percent" else figure(value)

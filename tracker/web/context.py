@@ -1,0 +1,24 @@
+"""What the frame of every page shows. Templates call what is callable, so a fragment pays for none of it."""
+
+from functools import cache
+from typing import Any
+
+from django.http import HttpRequest
+
+from tracker.access import Ability, may
+from tracker.models import Job, Person, Project
+from tracker.web.redaction import secrets_hidden_from
+from tracker.web.replies import is_htmx
+
+
+def frame(request: HttpRequest) -> dict[str, Any]:
+    person = request.user
+    return {
+        "may": {ability.value: may(person, ability) for ability in Ability},
+        "theme": request.COOKIES.get("theme", ""),
+        "is_refresh": is_htmx(request),
+        "projects": Project.objects.only("name"),
+        "saved_views": person.saved_views.all() if isinstance(person, Person) else [],
+        "secrets": cache(lambda: secrets_hidden_from(request)),
+        "runs_due": cache(Job.objects.count),
+    }

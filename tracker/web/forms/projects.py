@@ -1,0 +1,87 @@
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+
+from tracker.actions.projects import parse_variables
+from tracker.models import Environment, Project
+from tracker.web.forms.cases import code_box
+from tracker.web.inputs import RemembersInitial
+
+if TYPE_CHECKING:
+    _ModelForm = forms.ModelForm[Any]
+else:
+    _ModelForm = forms.ModelForm
+
+HELP = {
+    "branch": "For git. By default, the repository's own.",
+    "build_command": "For git. A shell line, run in each revision's checkout. It may install into $ALLCLOSE_PREFIX.",
+    "since": "Nothing older is tried.",
+    "onnx_version": "The onnx release that conformance cases come from.",
+    "github_repository": "OWNER/REPO",
+    "mode": "What is sent to a linked upstream issue. The issue here closes in every mode.",
+    "sync_label": "The repository's issues with this label are imported.",
+    "test_paths": "One pattern a line. A fix that only changes these waits for a person.",
+    "base_streak": "Passes in a row that a fix needs. A flaky case needs more.",
+    "extra_run_minutes": "For each case's streaks, controls and bisection.",
+    "builds_per_day": "For bisection.",
+    "backend": "onnxruntime, migraphx, tvm, reference, or a module of yours.",
+    "python": "The interpreter on the runner. By default, the runner's own.",
+    "variables": "One KEY=VALUE a line. Only maintainers see them.",
+    "sandbox": "A command line that wraps every reproducer.",
+    "retired": "Nothing runs here any more, and no case waits for it. Its history stays.",
+}
+
+
+class Lines(forms.CharField):
+    widget = code_box(4)
+
+    def prepare_value(self, value: object) -> object:
+        if isinstance(value, dict):
+            value = [f"{name}={setting}" for name, setting in value.items()]
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: str | None) -> list[str]:
+        return [line.strip() for line in (value or "").split("\n") if line.strip()]
+
+
+class NewProjectForm(RemembersInitial, _ModelForm):
+    class Meta:
+        model = Project
+        fields = ["name", "kind", "location", "branch", "build_command", "since", "github_repository", "onnx_version"]
+        help_texts = HELP
+        widgets = {"build_command": code_box(2)}
+
+
+class ProjectForm(RemembersInitial, _ModelForm):
+    SECTIONS = {
+        "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
+        "Upstream": ["github_repository", "mode", "sync_label"],
+        "Evidence": ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"],
+    }
+
+    test_paths = Lines(required=False, help_text=HELP["test_paths"])
+
+    class Meta:
+        model = Project
+        fields = ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"]
+        fields += ["github_repository", "mode", "sync_label"]
+        fields += ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"]
+        labels = {"mode": "Closing mode", "poll_seconds": "Seconds between polls"}
+        help_texts = HELP
+        widgets = {"build_command": code_box(2)}
+
+    def sections(self) -> dict[str, list[forms.BoundField]]:
+        return {title: [self[name] for name in names] for title, names in self.SECTIONS.items()}
+
+
+class EnvironmentForm(RemembersInitial, _ModelForm):
+    variables = Lines(required=False, help_text=HELP["variables"])
+
+    class Meta:
+        model = Environment
+        fields = ["name", "backend", "device", "python", "variables", "sandbox", "retired"]
+        help_texts = HELP
+        widgets = {"sandbox": code_box(2)}
+
+    def clean_variables(self) -> dict[str, str]:
+        return parse_variables(self.cleaned_data["variables"])

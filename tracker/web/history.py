@@ -1,0 +1,90 @@
+"""Runs boiled down to one point for each case, environment and revision."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import F, QuerySet
+
+from tracker.listing.summaries import badness
+from tracker.models import Revision, Run
+from workers.protocol import FAILURES, Outcome
+
+MOST_RUNS = 100_000  # the newest ones, for any one page
+
+
+@dataclass(slots=True)
+class Point:
+    """The worst of the runs made there."""
+
+    EVIDENCE = FAILURES | {Outcome.PASS}
+
+    run: int
+    case: int
+    environment: int
+    revision: int
+    position: int | None
+    outcome: str
+    mismatch_percent: float | None
+    max_abs_diff: float | None
+    max_rel_diff: float | None
+    tolerance_used: float | None
+    passes: int = 0
+    failures: int = 0
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILURES
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.outcome in self.EVIDENCE
+
+    @property
+    def is_flaky(self) -> bool:
+        return bool(self.passes and self.failures)
+
+    @property
+    def order(self) -> tuple[bool, int]:
+        return order_of(self.position, self.revision)
+
+    def severity(self) -> tuple[bool, bool, float, float]:
+        return self.failed, self.is_evidence, badness(self.max_abs_diff), badness(self.mismatch_percent)
+
+
+def order_of(position: int | None, revision_id: int) -> tuple[bool, int]:
+    """The heads of a pull request follow the branch, in the order in which they came."""
+    return position is None, revision_id if position is None else position
+
+
+def evidence() -> QuerySet[Run]:
+    """The runs that count. Off the branch only a pull request's do."""
+    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False)
+    return runs.exclude(revision__position=None, case__issue__is_pull_request=False)
+
+
+def points_of(runs: QuerySet[Run]) -> list[Point]:
+    """Oldest revision first."""
+    rows = runs.order_by("-pk").values_list(
+        *("pk", "case", "environment", "revision", "revision__position", "outcome"),
+        *("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used"),
+    )
+    worst: dict[tuple[int, int, int], Point] = {}
+    for row in rows[:MOST_RUNS]:
+        point = Point(*row)
+        known = worst.setdefault((point.case, point.environment, point.revision), point)
+        if known is not point and point.severity() > known.severity():
+            point.passes, point.failures = known.passes, known.failures
+            known = worst[point.case, point.environment, point.revision] = point
+        known.passes += point.outcome == Outcome.PASS
+        known.failures += point.failed
+    return sorted(worst.values(), key=lambda point: point.order)
+
+
+def revisions_of(ids: Iterable[int]) -> list[Revision]:
+    found = Revision.objects.defer("changed_files").in_bulk(set(ids)).values()
+    return sorted(found, key=lambda revision: order_of(revision.position, revision.pk))
+
+
+def date_of(revision: Revision) -> datetime:
+    return revision.dated or revision.seen_at

@@ -1,0 +1,99 @@
+"""The tags and filters that every template has."""
+
+import math
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.db.models import Model
+from django.forms.utils import flatatt
+from django.middleware.csrf import get_token
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from tracker import text
+from tracker.web import links, prose
+from tracker.web.redaction import redact
+from tracker.web.views.assets import plotly_path
+from workers.protocol import FAILURES, Outcome
+
+register = template.Library()
+
+AGES = ((365 * 86400, "y"), (30 * 86400, "mo"), (86400, "d"), (3600, "h"), (60, "min"))
+
+register.simple_tag(links.link)
+register.simple_tag(links.revision_link)
+register.simple_tag(plotly_path)
+register.filter(redact)
+register.filter("markdown", prose.render_markdown)
+register.filter(prose.is_prose)
+register.filter(prose.plain)
+register.filter(text.without_credentials)
+register.filter(text.count)
+
+
+@register.simple_block_tag(takes_context=True)
+def post(context: template.RequestContext, content: str, route: str, record: Model | None = None, **more: Any) -> str:
+    """A form that posts to an action. Further arguments become attributes, with dashes for underscores."""
+    url = links.link(route, record) if not route.startswith("/") else route
+    attributes = {"action": url, "hx-post": url} | {name.replace("_", "-"): value for name, value in more.items()}
+    return format_html(
+        '<form method="post"{}><input type="hidden" name="csrfmiddlewaretoken" value="{}">{}</form>',
+        *(flatatt(attributes), get_token(context["request"]), content),
+    )
+
+
+@register.simple_block_tag
+def dialog(content: str, name: str, title: str) -> str:
+    return format_html(
+        '<dialog id="{0}" aria-labelledby="{0}-title"><h2 id="{0}-title">{1}</h2>{2}'
+        '<button type="button" class="quiet dismiss" data-close aria-label="Dismiss">{3}</button></dialog>',
+        *(name, title, content, icon("cross")),
+    )
+
+
+@register.simple_tag(takes_context=True)
+def page_link(context: template.RequestContext, key: str, number: int) -> str:
+    parameters = context["request"].GET.copy()
+    parameters[key] = str(number)
+    return f"?{parameters.urlencode()}"
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon {0}" aria-hidden="true"><use href="#icon-{0}"/></svg>', name)
+
+
+@register.filter
+def figure(value: float | str | None) -> str:
+    if value is None or value == "":
+        return "\N{EN DASH}"
+    number = float(value)
+    return "NaN" if math.isnan(number) else text.figure(number).replace("inf", "∞")
+
+
+@register.filter
+def percent(value: float | str | None) -> str:
+    if value is None or value == "":
+        return figure(value)
+    return "99.9%" if 99.9 < float(value) < 100 else f"{figure(value)}%"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return "never"
+    seconds = (timezone.now() - moment).total_seconds()
+    age = next((f"{int(seconds // length)} {unit} ago" for length, unit in AGES if seconds >= length), "just now")
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%F %R} UTC", age)
+
+
+@register.filter
+def tone(outcome: str) -> str:
+    return "good" if outcome == Outcome.PASS else "bad" if outcome in FAILURES else "muted"
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,1 @@
+"""One module per page. urls.py says who may use each view."""

@@ -1,0 +1,104 @@
+"""The case page and its forms."""
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from tracker.access import Ability, may
+from tracker.actions import cases, evidence
+from tracker.actions.issues import find_issue, open_issue
+from tracker.errors import UserError
+from tracker.models import Case, Issue, Run
+from tracker.text import count
+from tracker.web.forms.cases import CaseForm, NewCaseForm, ToleranceForm
+from tracker.web.inputs import actor_of, page_of, posted, posted_ids, valid, whole_number
+from tracker.web.links import link
+from tracker.web.replies import download, go_to
+from tracker.web.reproducing import code_of, content_of, file_name
+from tracker.web.views.issue import chart_context
+from workers.protocol import ReproducerKind
+
+RUNS_PER_PAGE = 25
+
+
+def show(request: HttpRequest, case: Case) -> HttpResponse:
+    runs = case.runs.defer(*Run.BULKY).select_related("revision", "environment").order_by("-pk")
+    standings = case.standings.select_related("environment", "run__revision", "fixed_by", "broken_by")
+    context = {
+        "case": case,
+        "issue": case.issue,
+        "code": code_of(case.reproducer),
+        "runs": page_of(request, runs, RUNS_PER_PAGE),
+        "standings": standings.defer(*(f"run__{field}" for field in Run.BULKY)).order_by("environment"),
+        "environments": case.issue.project.environments.filter(retired=False),
+        "required": list(case.required_environments.all()),
+        "tolerance": ToleranceForm(initial={"rtol": case.rtol, "atol": case.atol}),
+        **chart_context(request, case),
+    }
+    return render(request, "case.html", context)
+
+
+def reproducer(request: HttpRequest, case: Case) -> HttpResponse:
+    if case.reproducer is None:
+        raise Http404
+    return download(content_of(case.reproducer), file_name(case.name, case.reproducer))
+
+
+def new_form(request: HttpRequest, issue: Issue) -> HttpResponse:
+    return render(request, "case_form.html", {"issue": issue, "form": NewCaseForm(), "to": link("case-add", issue)})
+
+
+def add(request: HttpRequest, issue: Issue) -> HttpResponse:
+    form, project = NewCaseForm(request.POST, request.FILES), issue.project
+    name = valid(form)["name"]
+    if issue.cases.filter(name=name).exists():
+        raise UserError(f"The issue already has a case named {name}.")
+    drafts, approved = {name: form.draft(project)}, may(request.user, Ability.APPROVE)
+    cases.add_cases(project, issue.number, drafts, form.options(project), actor_of(request), approved=approved)
+    return go_to(request, issue.get_absolute_url(), "Case added.")
+
+
+def edit_form(request: HttpRequest, case: Case) -> HttpResponse:
+    initial = {"timeout": case.timeout, "expect": case.expect, "known_bad": case.known_bad and case.known_bad.name}
+    if case.reproducer and case.reproducer.kind != ReproducerKind.ONNX:
+        initial[case.reproducer.kind] = content_of(case.reproducer).decode(errors="replace")
+    context = {"issue": case.issue, "case": case, "form": CaseForm(initial=initial), "to": link("case-edit", case)}
+    return render(request, "case_form.html", context)
+
+
+def edit(request: HttpRequest, case: Case) -> HttpResponse:
+    form, project = CaseForm(request.POST, request.FILES), case.issue.project
+    draft, options = form.draft(project), form.options(project)
+    if draft and posted(request, "was") != (case.reproducer.blob_id if case.reproducer else ""):
+        raise UserError("Someone changed the reproducer meanwhile. Copy yours, and open this page again.")
+    cases.edit_case(case, draft, options, actor_of(request), approved=may(request.user, Ability.APPROVE))
+    return go_to(request, case.issue.get_absolute_url(), "Case saved.")
+
+
+def recheck(request: HttpRequest, case: Case) -> str:
+    return f"Queued {count(evidence.recheck(case.issue, actor_of(request), case), 'run')}."
+
+
+def waive(request: HttpRequest, case: Case) -> str:
+    evidence.waive(case, actor_of(request), waived=not posted(request, "undo"))
+    return "Waived: the issue may close without it." if case.waived else "It counts again."
+
+
+def change_tolerance(request: HttpRequest, case: Case) -> str:
+    cases.change_tolerance(case, **valid(ToleranceForm(request.POST)), actor=actor_of(request))
+    return "Tolerance changed."
+
+
+def require(request: HttpRequest, case: Case) -> str:
+    chosen = case.issue.project.environments.filter(pk__in=posted_ids(request, "environment"))
+    evidence.require_environments(case, chosen, actor_of(request))
+    return "Saved where it must pass."
+
+
+def move(request: HttpRequest, case: Case) -> str:
+    project, actor = case.issue.project, actor_of(request)
+    if number := posted(request, "to"):
+        target = find_issue(project, whole_number(number, "the issue's number"))
+    else:
+        target = open_issue(project, None, case.name, actor)
+    evidence.move_case(case, target, actor)
+    return f"Moved to issue {target.number}."

@@ -1,0 +1,76 @@
+"""The issue page."""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
+from django.db.models.functions import Length, Substr
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from tracker.listing.needs import FAILING
+from tracker.listing.summaries import summarise
+from tracker.models import Case, Issue, Job, Label, Person, Standing
+from tracker.web.charts.error import error_chart
+from tracker.web.grid import grids_of
+from tracker.web.inputs import page_of
+from tracker.web.replies import plain_text
+from tracker.web.verdict import verdict_of
+
+CASES_PER_PAGE = 25
+EVENTS_PER_PAGE = 40
+MOST_REPORTS = 5
+REPORT_EXCERPT = 40_000
+
+
+def show(request: HttpRequest, issue: Issue) -> HttpResponse:
+    prefetch_related_objects([issue], "labels", "fixed_from", "fixed_by", "broken_from", "broken_by")
+    [summary] = summarise([issue])
+    cases = page_of(request, _failing_first(issue), CASES_PER_PAGE, "cases")
+    charted = _charted_case(request, issue, summary.lead_case)
+    events = page_of(
+        request, issue.events.select_related("revision", "outgoing").order_by("-pk"), EVENTS_PER_PAGE, "events"
+    )
+    reports = issue.reports.defer("text").annotate(excerpt=Substr("text", 1, REPORT_EXCERPT), length=Length("text"))
+    context = {
+        "issue": issue,
+        "summary": summary,
+        "verdict": verdict_of(issue, request.user),
+        "cases": cases,
+        "grids": grids_of(issue, list(cases)),
+        "events": events,
+        "reports": reports[:MOST_REPORTS],
+        "queued": Job.objects.filter(case__issue=issue).count(),
+        "running": Job.objects.filter(case__issue=issue, lease__isnull=False).select_related("revision").first(),
+        **(chart_context(request, charted) if charted else {}),
+        **triage_choices(),
+    }
+    return render(request, "issue/page.html", context)
+
+
+def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse:
+    return plain_text(get_object_or_404(issue.reports, pk=report).text)
+
+
+def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
+    by_date = request.GET.get("by") == "date"
+    return {"charted": case, "by_date": by_date, "chart": error_chart(case, by_date)}
+
+
+def triage_choices() -> dict[str, Any]:
+    return {
+        "people": Person.objects.filter(is_active=True).order_by("username"),
+        "labels": Label.objects.filter(Exists(Label.issues.through.objects.filter(label=OuterRef("pk")))),
+        "priorities": list(reversed(Issue.Priority)),
+        "resolutions": list(Issue.Resolution),
+    }
+
+
+def _failing_first(issue: Issue) -> QuerySet[Case]:
+    fails = Exists(Standing.objects.filter(case=OuterRef("pk"), status__in=FAILING))
+    return issue.cases.defer("reported").order_by("waived", fails.desc(), "pk")
+
+
+def _charted_case(request: HttpRequest, issue: Issue, lead: int | None) -> Case | None:
+    asked = request.GET.get("chart", "")
+    chosen = issue.cases.filter(pk=asked).first() if asked.isdecimal() and len(asked) < 19 else None
+    return chosen or issue.cases.filter(pk=lead or 0).first() or issue.cases.first()

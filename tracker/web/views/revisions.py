@@ -1,0 +1,81 @@
+"""A project's revisions: the list, one of them, and two side by side."""
+
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Prefetch, prefetch_related_objects
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from tracker.errors import UserError
+from tracker.github.addresses import site_url
+from tracker.models import Build, Issue, Project, Revision, Run
+from tracker.web import comparison
+from tracker.web.inputs import page_of
+from tracker.web.rows import rows_of
+
+PAGE_SIZE = 50
+MOST_SUGGESTIONS = 100
+
+
+def index(request: HttpRequest, project: Project) -> HttpResponse:
+    revisions = project.revisions.exclude(position=None).defer("changed_files").order_by("-position")
+    page = page_of(request, revisions, PAGE_SIZE)
+    shown = list(page)
+    issues = Issue.objects.select_related("project").order_by("number")
+    prefetch_related_objects(
+        shown,
+        Prefetch("builds", Build.objects.defer("log").select_related("environment").order_by("environment")),
+        Prefetch("fixed_issues", issues),
+        Prefetch("broken_issues", issues),
+    )
+    context = {"project": project, "page": page, "revisions": shown, "suggestions": _tried(project)}
+    return render(request, "revisions/list.html", context)
+
+
+def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
+    revision = get_object_or_404(project.revisions, name=name)
+    issues = project.issues.order_by("number")
+    turns = {"Fixed": issues.filter(fixed_by=revision), "Broke": issues.filter(broken_by=revision)}
+    context = {
+        "project": project,
+        "revision": revision,
+        "turns": [(title, rows_of(list(found[:PAGE_SIZE])), found.count()) for title, found in turns.items()],
+        "builds": revision.builds.select_related("environment").order_by("environment"),
+        "suggestions": _tried(project),
+        **_table(request, comparison.since_last_tried(revision)),
+    }
+    if project.github_repository:
+        context["commit_url"] = f"{site_url()}/{project.github_repository}/commit/{revision.name}"
+    if revision.position is not None:
+        context["older"] = project.revisions.filter(position=revision.position - 1).first()
+        context["newer"] = project.revisions.filter(position=revision.position + 1).first()
+    return render(request, "revisions/page.html", context)
+
+
+def compare(request: HttpRequest, project: Project) -> HttpResponse:
+    context = {"project": project, "suggestions": _tried(project)}
+    if names := [name for side in ("before", "after") if (name := request.GET.get(side, "").strip())]:
+        try:
+            before, after = _named(project, names[0]), _named(project, names[-1])
+            context |= {"before": before, "after": after, **_table(request, comparison.compare(before, after))}
+        except UserError as error:
+            context["problem"] = str(error)
+    return render(request, "revisions/compare.html", context)
+
+
+def _table(request: HttpRequest, pairs: list[comparison.Pair]) -> dict[str, Any]:
+    page = page_of(request, pairs, PAGE_SIZE)
+    return {"page": page, "lines": comparison.lines_of(page), "tally": comparison.tally(pairs)}
+
+
+def _tried(project: Project) -> list[Revision]:
+    tried = project.revisions.filter(Exists(Run.objects.filter(revision=OuterRef("pk"))), position__isnull=False)
+    return list(tried.defer("changed_files").order_by("-position")[:MOST_SUGGESTIONS])
+
+
+def _named(project: Project, name: str) -> Revision:
+    """Among the stored ones only: reading a page never makes the server fetch anything."""
+    matches = list(project.revisions.filter(name=name) or project.revisions.filter(name__startswith=name)[:2])
+    if len(matches) != 1:
+        raise UserError(f"{'Several revisions start' if matches else 'No revision starts'} with {name}.")
+    return matches[0]

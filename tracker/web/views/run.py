@@ -1,0 +1,42 @@
+"""The run page and its forms."""
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from tracker.access import Ability, may
+from tracker.actions import evidence
+from tracker.models import Run
+from tracker.policy.terms import Status
+from tracker.web.inputs import actor_of, posted
+from tracker.web.replies import download
+from tracker.web.reproducing import by_hand, content_of, file_name, verify_command
+
+
+def show(request: HttpRequest, run: Run) -> HttpResponse:
+    context = {
+        "run": run,
+        "case": run.case,
+        "issue": run.case.issue,
+        "fingerprint": list(run.fingerprint.items()),
+        "verify": verify_command(run),
+        "by_hand": run.reproducer and by_hand(run, with_secrets=may(request.user, Ability.CONFIGURE)),
+        "fails_differently": run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
+    }
+    return render(request, "run.html", context)
+
+
+def reproducer(request: HttpRequest, run: Run) -> HttpResponse:
+    """The one that this run used, which the case may no longer have."""
+    if run.reproducer is None:
+        raise Http404
+    return download(content_of(run.reproducer), file_name(run.case.name, run.reproducer))
+
+
+def void(request: HttpRequest, run: Run) -> str:
+    evidence.void_run(run, posted(request, "reason"), actor_of(request), voided=not posted(request, "undo"))
+    return "The run counts for nothing now." if run.voided else "The run counts again."
+
+
+def accept(request: HttpRequest, run: Run) -> str:
+    evidence.accept_failure(run, actor_of(request))
+    return "Accepted as the bug."

@@ -1,0 +1,56 @@
+from datetime import timedelta
+
+from django.contrib import auth
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from tracker.errors import UserError
+from tracker.models import SignInAttempt, Token
+from tracker.web.inputs import posted
+from tracker.web.links import link
+from tracker.web.replies import go_to, on_this_site, refuse
+
+WINDOW = timedelta(minutes=15)
+TRIES_PER_NAME = 5
+TRIES_PER_ADDRESS = 50  # a whole team may stand behind one proxy
+
+
+def form(request: HttpRequest) -> HttpResponse:
+    return render(request, "sign_in.html")
+
+
+def by_password(request: HttpRequest) -> HttpResponse:
+    name, address = posted(request, "username")[:150], request.META.get("REMOTE_ADDR", "")[:64]
+    attempts = SignInAttempt.objects
+    attempts.filter(created_at__lt=timezone.now() - WINDOW).delete()
+    attempt = attempts.create(username=name, address=address)  # first, so that guesses made at once all count
+    if (
+        attempts.filter(username=name).count() > TRIES_PER_NAME
+        or attempts.filter(address=address).count() > TRIES_PER_ADDRESS
+    ):
+        attempt.delete()
+        return refuse(request, f"Too many tries. Wait {WINDOW.seconds // 60} minutes, or use a sign-in link.", 429)
+    person = auth.authenticate(request, username=name, password=request.POST.get("password", ""))
+    if person is None:
+        raise UserError("That name and password do not match.")
+    attempts.filter(username=name).delete()
+    auth.login(request, person)
+    return go_to(request, on_this_site(request, posted(request, "next")))
+
+
+def by_link(request: HttpRequest, secret: str) -> HttpResponse:
+    if request.method == "HEAD":  # a link checker must not use the link up
+        return HttpResponse()
+    token = Token.find(Token.Kind.SIGN_IN, secret)
+    if token and token.person and token.person.is_active and token.delete()[0]:
+        auth.login(request, token.person)
+        request.session["came_by_link"] = True
+    elif not request.user.is_authenticated:
+        return render(request, "sign_in.html", {"link_is_spent": True}, status=403)
+    return redirect("overview")
+
+
+def sign_out(request: HttpRequest) -> HttpResponse:
+    auth.logout(request)
+    return go_to(request, link("sign-in"))
