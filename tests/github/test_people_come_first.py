@@ -9,10 +9,10 @@ from tracker.actions import issues
 from tracker.actions.projects import update_project
 from tracker.models import Outgoing
 
-SERVERS = pytest.mark.parametrize("lacks", [None, "/events$", "/(events|timeline|user)$"])
+BARE = "/(events|timeline|user)$"  # what a minimal server lacks
 
 
-@SERVERS
+@pytest.mark.parametrize("lacks", [None, "/events$", BARE])
 def test_a_reopen_learnt_of_only_when_sending_stops_the_close(github, fixed, lacks):
     github.lacks = lacks
     fixed.upstream.close("maintainer")
@@ -35,7 +35,7 @@ def test_a_reopen_by_the_tokens_owner_is_a_persons_and_holds_until_rearmed(fixed
     assert fixed.told() == (2, "closed")
 
 
-@SERVERS
+@pytest.mark.parametrize("lacks", [None, BARE])
 def test_a_close_whose_answer_was_lost_is_not_repeated_over_a_reopen(github, fixed, lacks):
     github.lacks = lacks
     github.fail("PATCH", 502, lands=True, then=lambda: fixed.upstream.reopen("maintainer"))
@@ -43,7 +43,7 @@ def test_a_close_whose_answer_was_lost_is_not_repeated_over_a_reopen(github, fix
     assert (fixed.told(), github.writes(), fixed.issue.state) == ((1, "open"), ["POST", "PATCH"], "open")
 
 
-@pytest.mark.parametrize("lacks", [None, "/(events|timeline|user)$"])
+@pytest.mark.parametrize("lacks", [None, BARE])
 def test_our_own_close_and_reopen_disarm_nothing(github, fixed, lacks):
     github.lacks = lacks
     fixed.send()

@@ -1,6 +1,7 @@
 """What happens upstream flows back, within limits."""
 
 import pytest
+from django.db import connection
 
 from tests.github.support import log, notes, visit
 from tests.support import reasons
@@ -66,7 +67,7 @@ def test_a_transfer_moves_the_link_and_only_a_410_is_a_deletion(github, linked):
 
 
 def test_a_slow_reading_is_not_stored_over_our_close(github, fixed):
-    github.fail("GET .*/events", 0, then=fixed.send)
+    github.fail("GET .*/events", 0, then=lambda: (fixed.send(), connection.close()))
     with Client() as client:
         sync_issue(client, fixed.issue, in_full=True)
     assert (fixed.issue.state, fixed.issue.upstream_state, fixed.told()) == ("closed", "closed", (1, "closed"))

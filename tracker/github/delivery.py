@@ -148,7 +148,7 @@ class Delivery:
                 UpstreamIssue, "PATCH", message.repository, self._path, state=state, state_reason=reason
             )
             if answer.state != state:
-                raise Refused(f"GitHub left the issue {answer.state}: our account may lack the permission.", 403)
+                raise Refused(f"GitHub left the issue {answer.state}: our account may lack the permission.")
         with editing_thread(message.issue) as (issue, thread):
             message.refresh_from_db()
             if message.in_doubt:  # unless another process's sync saw it first

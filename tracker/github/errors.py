@@ -12,7 +12,7 @@ class GitHubError(UserError):
 class Refused(GitHubError):
     """A clear no. Nothing was changed, and asking again would not help."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 

@@ -114,7 +114,7 @@ def _follow_move(issue: Issue, thread: Thread, address: Address) -> None:
     if address == address_of(issue):
         return
     if (other := find_linked(issue.project, *address)) and other != issue:
-        raise Refused(f"It has moved to {address}, to which issue {other.number} links.", HTTPStatus.CONFLICT)
+        raise Refused(f"It has moved to {address}, to which issue {other.number} links.")
     unsent = issue.outgoing.filter(state=Outgoing.State.PENDING, repository=thread.repository, number=thread.number)
     unsent.update(repository=address.repository, number=address.number)
     note(issue, f"Moved upstream from {address_of(issue)} to {address}")

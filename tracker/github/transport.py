@@ -45,7 +45,7 @@ class Transport:
                 raise Unavailable("The issue has moved.")  # the next reading finds where to
             history.append(reply)
             url = self._within_api(reply.headers["location"], url)
-        raise Refused("GitHub redirects in a circle.", 310)
+        raise Refused("GitHub redirects in a circle.")
 
     def _send(self, method: str, url: httpx.URL, headers: dict[str, str], body: object) -> httpx.Response:
         self._http = self._http or httpx.Client(
@@ -80,7 +80,7 @@ class Transport:
         except httpx.InvalidURL:
             url = httpx.URL()
         if (url.scheme, url.host, url.port) != (api.scheme, api.host, api.port):
-            raise Refused("GitHub pointed to another host, which is never followed.", 310)
+            raise Refused("GitHub pointed to another host, which is never followed.")
         return url
 
 
