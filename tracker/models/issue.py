@@ -52,6 +52,7 @@ class Issue(models.Model):
 
     priority = models.IntegerField(choices=Priority, default=Priority.NONE)
     assignee = models.ForeignKey("Person", models.SET_NULL, null=True, blank=True, related_name="issues")
+    labels = models.ManyToManyField("Label", blank=True, related_name="issues")
 
     upstream_repository = models.CharField(max_length=200, blank=True, validators=[REPOSITORY])
     upstream_number = models.PositiveIntegerField(null=True, blank=True)

@@ -13,6 +13,7 @@ from tracker.models import Case, Issue, Job, Label, Person, Standing
 from tracker.web.charts.error import error_chart
 from tracker.web.grid import grids_of
 from tracker.web.inputs import page_of
+from tracker.web.redaction import redact, secrets_hidden_from
 from tracker.web.replies import plain_text
 from tracker.web.verdict import verdict_of
 
@@ -48,7 +49,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
 
 
 def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse:
-    return plain_text(get_object_or_404(issue.reports, pk=report).text)
+    return plain_text(redact(get_object_or_404(issue.reports, pk=report).text, secrets_hidden_from(request)))
 
 
 def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
 def triage_choices() -> dict[str, Any]:
     return {
         "people": Person.objects.filter(is_active=True).order_by("username"),
-        "labels": Label.objects.filter(Exists(Label.issues.through.objects.filter(label=OuterRef("pk")))),
+        "labels": Label.objects.filter(Exists(Issue.labels.through.objects.filter(label=OuterRef("pk")))),
         "priorities": list(reversed(Issue.Priority)),
         "resolutions": list(Issue.Resolution),
     }
