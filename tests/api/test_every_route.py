@@ -24,7 +24,8 @@ def expectations(world):
         *("projects", PROJECT, PROJECT + "/environments", PROJECT + "/revisions", "queues"),
         *("issues", "needs", "labels", "events", "reports/{report}"),
         *(ISSUE + end for end in ("", "/blockers", "/cases", "/events", "/outgoing", "/reports", "/runs")),
-        *(REVISION + end for end in ("", "/fixed", "/broken", "/builds", "/events", "/runs", "/compare/{base}")),
+        *(REVISION + end for end in ("", "/fixed", "/broken", "/builds", "/events", "/runs")),
+        *(REVISION + "/changes", REVISION + "/compare/{base}"),
         *("cases/{case}", "cases/{case}/runs", "cases/{case}/reproducer", "runs/{run}", "runs/{run}/reproducer"),
     ]
     new_project = {"name": "more", "kind": "git", "location": world.project.location}
@@ -57,7 +58,7 @@ def expectations(world):
         "PUT cases/{case}/reproducer": (TRIAGER, {"script": "print(1)"}),
         "POST cases/{case}/reproducer": (TRIAGER, {"file": io.BytesIO(b"print(1)")}, {"query": "?kind=script"}),
         "POST runs/{run}/void": (TRIAGER, {"reason": "Bad driver"}),
-        "POST runs/{run}/restore": (TRIAGER, {}),
+        "POST runs/{run}/restore": (TRIAGER,),
         "POST runs/{run}/accept": (TRIAGER,),
         "POST cases/{case}/approve": (MAINTAINER, {"digest": world.case.reproducer.blob_id}),
         f"POST {ISSUE}/approve-head": (MAINTAINER, {"commit": "f" * 40}, {"number": 3}),
@@ -152,6 +153,13 @@ def test_a_bad_value_in_any_body_is_never_a_fault(world):
                     answer = world.maintainer.send(method, url, body | {key: bad})
                 assert answer.status_code < 300 or "\n" not in strict_json(answer)["detail"]
                 assert answer.status_code in (200, 201, 400), (url, key)
+
+
+def test_a_name_too_long_for_git_is_refused(world):
+    name = "9" * 200_000
+    world.triager.refused("PATCH", f"cases/{world.case.pk}", {"known_bad": name})
+    for key in ("location", "branch", "since", "onnx_version"):
+        assert world.maintainer.refused("PATCH", "projects/kernels", {key: name}).startswith(f"Bad {key}: ")
 
 
 def test_no_list_makes_more_queries_when_it_is_longer(world):

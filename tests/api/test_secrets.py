@@ -23,6 +23,7 @@ def test_only_maintainers_read_secrets(world, settings):
 
     everything = all_read_by(world.maintainer)
     assert all(f"secret-{kind}" in everything for kind in ("password", "variable", "path", "flag"))
+    world.anyone.client.force_login(world.people["maintainer"])  # a session counts for nothing
     for caller in (world.anyone, world.triager):
         text = all_read_by(caller)
         assert "secret-" not in text

@@ -33,11 +33,14 @@ def test_a_report_goes_from_import_through_approval_to_a_close(track, repository
     fix = repository.commit(GOOD)
     tracked.verify()
     issue = triager("GET", ISSUE)
-    assert (issue["state"], issue["resolution"], issue["fixed_by"], issue["passing"]) == ("closed", "fixed", fix, 1)
+    assert (issue["state"], issue["resolution"], issue["passing"]) == ("closed", "fixed", 1)
+    assert issue["fixed"] == {"first": fix, "last": fix}
     assert triager.items(f"projects/kernels/revisions/{fix}/fixed") == [issue]
-    for revision, base, change in ((fix, bad, "fixed"), (bad, fix, "broken"), (fix, fix, None)):
+    for revision, base, change in ((fix, bad, "fixed"), (bad, fix, "broke"), (fix, fix, "same")):
         (row,) = triager.items(f"projects/kernels/revisions/{revision}/compare/{base}")
         assert row["change"] == change
+    (row,) = triager.items(f"projects/kernels/revisions/{fix}/changes")
+    assert (row["case"], row["before"]["outcome"], row["after"]["outcome"]) == (case["id"], "mismatch", "pass")
 
 
 def test_only_what_a_maintainer_adds_is_approved(world):

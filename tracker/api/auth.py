@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.contrib.auth.models import AnonymousUser
 from django.http import HttpRequest
 from ninja.errors import AuthenticationError, AuthorizationError
 from ninja.security import HttpBearer
 
 from tracker.access import Ability, may, refusal
-from tracker.models import Environment, Person, Token
-from tracker.text import without_credentials
-from tracker.web.redaction import redact
+from tracker.models import Person, Token
+from tracker.web.redaction import redact, secrets_hidden_from
 
 
 @dataclass
 class Caller:
+    request: HttpRequest
     reader: Person | None  # None for the public
 
     @property
@@ -38,15 +39,11 @@ class Caller:
 
     def redact(self, text: str) -> str:
         """Maintainers get it unchanged: they must see exactly what they approve."""
-        if self.may(Ability.CONFIGURE):
-            return text
-        for environment in self._environments_with_variables:
-            text = redact(text, environment, self.reader)
-        return without_credentials(text)
+        return text if self.may(Ability.CONFIGURE) else redact(text, self._secrets)
 
     @cached_property
-    def _environments_with_variables(self) -> list[Environment]:
-        return list(Environment.objects.exclude(variables={}).only("variables"))
+    def _secrets(self) -> list[tuple[str, str]]:
+        return secrets_hidden_from(self.request)
 
 
 class Request(HttpRequest):
@@ -60,7 +57,8 @@ class ApiToken(HttpBearer):
 
     def __call__(self, request: HttpRequest) -> Caller:
         # Another scheme's header, such as a proxy's Basic, is not ours to judge.
-        caller: Caller = super().__call__(request) or Caller(None)
+        caller: Caller = super().__call__(request) or Caller(request, None)
+        request.user = caller.reader or AnonymousUser()  # for what is shared with the pages
         caller.require(self.ability)
         return caller
 
@@ -68,7 +66,7 @@ class ApiToken(HttpBearer):
         found = Token.find(Token.Kind.API, token.strip())
         if not (found and found.person and found.person.is_active):
             raise AuthenticationError(message="That API token is unknown, or has been revoked.")
-        return Caller(found.person)
+        return Caller(request, found.person)
 
 
 READ = ApiToken(Ability.READ)

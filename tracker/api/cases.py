@@ -10,7 +10,7 @@ from tracker.actions import cases, evidence, reproducers
 from tracker.actions.issues import find_issue
 from tracker.actions.projects import find_environment
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Input, Number, Redacted, RedactedData
+from tracker.api.fields import Input, Name, Number, Redacted, RedactedData
 from tracker.api.finding import CASE, ISSUE, case_at, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import Queued
@@ -72,7 +72,7 @@ class Code(Input):
 
     command: str | None = Field(None, description="A shell line.")
     script: str | None = Field(None, description="Python source.")
-    conformance: str | None = Field(None, description="The name of one of ONNX's own tests.")
+    conformance: Name | None = Field(None, description="The name of one of ONNX's own tests.")
 
     def draft(self, project: Project) -> reproducers.Draft:
         match self.command, self.script, self.conformance:
@@ -88,7 +88,7 @@ class Code(Input):
 class CaseSettings(Input):
     timeout: float | None = None
     expect: str | None = Field(None, description="A regular expression that the output of a pass holds.")
-    known_bad: str | None = Field(None, description="A revision on which it fails.")
+    known_bad: Name | None = Field(None, description="A revision on which it fails.")
 
     def options(self, project: Project, rtol: float | None = None, atol: float | None = None) -> cases.CaseOptions:
         known_bad = find_revision(project, self.known_bad) if self.known_bad else None

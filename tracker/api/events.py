@@ -31,7 +31,7 @@ class OutgoingOut(Schema):
     repository: str
     number: int
     action: Outgoing.Action
-    state: Outgoing.State
+    state: str = Field(json_schema_extra={"enum": list(Outgoing.State.values)})
     body: Redacted
     error: Redacted
     created_at: datetime

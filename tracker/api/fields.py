@@ -41,6 +41,7 @@ def _withhold(value: Any, info: ValidationInfo) -> Any:
 BY_VALUE = Field(strict=False)  # for an enum, of which JSON can only give the value
 Id = Annotated[int, Field(ge=1, le=2**63 - 1)]
 Number = Annotated[int, Field(ge=1, le=LARGEST_NUMBER)]
+Name = Annotated[str, Field(max_length=255)]  # of what is looked up outside the database, such as a revision
 Text = Annotated[str, AfterValidator(lambda text: clean(text))]  # in a URL; a body is cleaned as a whole
 Priority = Literal["none", "low", "medium", "high", "urgent"]
 

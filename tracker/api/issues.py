@@ -17,8 +17,7 @@ from tracker.api.paging import Page, Paged, Paging
 from tracker.listing.needs import WORDS, Need, needing
 from tracker.listing.query import IssueQuery
 from tracker.listing.summaries import Summary, summarise
-from tracker.models import Issue, Label
-from tracker.status import _change as blame
+from tracker.models import Issue, Label, Revision
 
 router = Router(tags=["Issues"])
 
@@ -36,6 +35,13 @@ class UpstreamOut(Schema):
     approved_head: str | None = Field(None, alias="approved_head.name")
 
 
+class Span(Schema):
+    """The revision behind a change. First and last differ when untestable revisions hide which one it was."""
+
+    first: str
+    last: str
+
+
 class IssueOut(Schema):
     id: int
     project: str
@@ -51,10 +57,8 @@ class IssueOut(Schema):
     assignee: str | None
     labels: list[str]
     upstream: UpstreamOut | None
-    fixed_by: str | None
-    fixed_range: list[str] | None = Field(description="First and last, when untestable revisions hide the fix.")
-    broken_by: str | None
-    broken_range: list[str] | None
+    fixed: Span | None
+    broken: Span | None
     cases: int = Field(description="Not counting waived ones.")
     passing: int
     failing: int
@@ -114,8 +118,8 @@ def _describe(summary: Summary) -> dict[str, Any]:
     return {
         **vars(issue),
         **vars(summary),
-        **blame("fixed", issue.fixed_from, issue.fixed_by),
-        **blame("broken", issue.broken_from, issue.broken_by),
+        "fixed": _span(issue.fixed_from, issue.fixed_by),
+        "broken": _span(issue.broken_from, issue.broken_by),
         "project": issue.project.name,
         "url": issue.get_absolute_url(),
         "resolution": issue.resolution or None,
@@ -125,6 +129,10 @@ def _describe(summary: Summary) -> dict[str, Any]:
         "labels": [label.name for label in issue.labels.all()],
         "upstream": issue if issue.upstream_number else None,
     }
+
+
+def _span(first: Revision | None, last: Revision | None) -> dict[str, str] | None:
+    return {"first": (first or last).name, "last": last.name} if last else None
 
 
 @router.get("issues", auth=READ, response=Page[IssueOut])

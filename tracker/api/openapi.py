@@ -33,6 +33,11 @@ class Description(OpenAPISchema):
         details["responses"]["4XX"] = REFUSAL
         return details
 
+    def add_schema_definitions(self, definitions: dict[str, Any]) -> None:
+        # Ninja would let one class silently stand for another of the same name, such as two models' `Kind`.
+        for name, definition in definitions.items():
+            assert self.schemas.setdefault(name, definition) == definition, f"Two schemas are named {name}."
+
 
 class DescribedAPI(NinjaAPI):
     def get_openapi_operation_id(self, operation: Operation) -> str:

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from ninja import Query, Router, Schema
 from pydantic import Field
@@ -7,7 +7,7 @@ from pydantic import Field
 from tracker.actions import projects
 from tracker.api.auth import CONFIGURE, READ, Request
 from tracker.api.environments import EnvironmentSettings, with_valid_variables
-from tracker.api.fields import BY_VALUE, Input, Number, Redacted, Secret
+from tracker.api.fields import BY_VALUE, Input, Name, Number, Redacted, Secret
 from tracker.api.finding import PROJECT, project_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.models import Environment, Project
@@ -16,10 +16,13 @@ router = Router(tags=["Projects"])
 
 MOST_MINUTES = 1e6
 
+Kind = Literal["git", "pypi"]
+Location = Annotated[str, Field(max_length=1000, description="A git URL, or the name of a package.")]
+
 
 class ProjectOut(Schema):
     name: str
-    kind: Project.Kind
+    kind: Kind
     location: Redacted
     branch: str
     since: str
@@ -39,10 +42,10 @@ class ProjectOut(Schema):
 
 
 class ProjectSettings(Input):
-    branch: str | None = None
-    since: str | None = Field(None, description="The oldest revision.")
+    branch: Name | None = None
+    since: Name | None = Field(None, description="The oldest revision.")
     build_command: str | None = None
-    onnx_version: str | None = None
+    onnx_version: Name | None = None
     github_repository: str | None = None
     mode: Annotated[Project.Mode, BY_VALUE] | None = None
     sync_label: str | None = None
@@ -56,13 +59,13 @@ class ProjectSettings(Input):
 
 class NewProject(ProjectSettings):
     name: str
-    kind: Annotated[Project.Kind, BY_VALUE]
-    location: str = Field(description="A git URL, or the name of a package.")
+    kind: Kind
+    location: Location
     environment: EnvironmentSettings | None = Field(None, description="Of the first one, `local`.")
 
 
 class ProjectChange(ProjectSettings):
-    location: str | None = None
+    location: Location | None = None
 
 
 @router.get("projects", auth=READ, response=Page[ProjectOut])

@@ -8,7 +8,7 @@ from tracker import reports
 from tracker.actions import importing
 from tracker.api.auth import READ, TRIAGE, Request
 from tracker.api.cases import CaseOut, with_details
-from tracker.api.fields import Input, Number, Redacted
+from tracker.api.fields import Input, Name, Number, Redacted
 from tracker.api.finding import ISSUE, PROJECT, issue_at, one, project_at
 from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
@@ -31,7 +31,7 @@ class Source(Input):
 
 class Import(Source):
     issue: Number | None = Field(None, description="Our own number, made if it is new. By default, the next.")
-    known_bad: str | None = Field(None, description="A revision on which it fails.")
+    known_bad: Name | None = Field(None, description="A revision on which it fails.")
 
 
 class Parsed(Schema):

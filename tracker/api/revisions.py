@@ -1,7 +1,5 @@
 from datetime import datetime
-from typing import Literal
 
-from django.db.models import Exists, OuterRef
 from ninja import Query, Router, Schema
 from pydantic import Field
 
@@ -10,14 +8,11 @@ from tracker.api.fields import Figure, Redacted
 from tracker.api.finding import PROJECT, REVISION, project_at, revision_at
 from tracker.api.issues import IssueOut, page_of_issues
 from tracker.api.paging import Page, Paged, Paging
-from tracker.models import Revision, Standing
-from tracker.policy.trend import Error, trend
-from tracker.web.history import Point, evidence, points_of
+from tracker.models import Revision
+from tracker.web import comparison
 from workers.protocol import Outcome
 
 router = Router(tags=["Revisions"])
-
-Change = Literal["fixed", "broken", "worse", "better"]
 
 
 class RevisionOut(Schema):
@@ -50,13 +45,13 @@ class PointOut(Schema):
 
 
 class ComparisonOut(Schema):
-    issue: int
-    case: int
-    name: Redacted
-    environment: str
-    before: PointOut | None
-    after: PointOut | None
-    change: Change | None = Field(description="Null if there is none, or if a side has no evidence.")
+    issue: int = Field(alias="case.issue.number")
+    case: int = Field(alias="case.pk")
+    name: Redacted = Field(alias="case.name")
+    environment: str = Field(alias="environment.name")
+    change: str = Field(alias="pair.change", json_schema_extra={"enum": list(comparison.CHANGES)})
+    before: PointOut | None = Field(alias="pair.before")
+    after: PointOut | None = Field(alias="pair.after")
 
 
 @router.get(PROJECT + "/revisions", auth=READ, response=Page[RevisionOut])
@@ -73,13 +68,13 @@ def get_revision(request: Request, project: str, revision: str) -> Revision:
 
 @router.get(REVISION + "/fixed", auth=READ, response=Page[IssueOut])
 def list_fixed_issues(request: Request, project: str, revision: str, paging: Query[Paging]) -> Paged:
-    """Also those whose `fixed_range` ends here."""
+    """Also those whose `fixed` span ends here."""
     return page_of_issues(request, paging, revision_at(project, revision).fixed_issues.order_by("number"))
 
 
 @router.get(REVISION + "/broken", auth=READ, response=Page[IssueOut])
 def list_broken_issues(request: Request, project: str, revision: str, paging: Query[Paging]) -> Paged:
-    """Also those whose `broken_range` ends here."""
+    """Also those whose `broken` span ends here."""
     return page_of_issues(request, paging, revision_at(project, revision).broken_issues.order_by("number"))
 
 
@@ -89,29 +84,18 @@ def list_builds(request: Request, project: str, revision: str, paging: Query[Pag
     return paging.by_key(request, revision_at(project, revision).builds.select_related("environment"))
 
 
+@router.get(REVISION + "/changes", auth=READ, response=Page[ComparisonOut])
+def list_changes(request: Request, project: str, revision: str, paging: Query[Paging]) -> Paged:
+    """Each case that ran here, against the last revision where it gave evidence. The most telling first."""
+    return _page(request, paging, comparison.since_last_tried(revision_at(project, revision)))
+
+
 @router.get(REVISION + "/compare/{base}", auth=READ, response=Page[ComparisonOut])
 def compare_revisions(request: Request, project: str, revision: str, base: str, paging: Query[Paging]) -> Paged:
-    """Each case and environment that ran on either: `before` on the base, and `after` on the revision."""
-    old, new = revision_at(project, base), revision_at(project, revision)
-    runs = evidence().filter(revision__in=[old, new])
-    ran = Exists(runs.filter(case=OuterRef("case"), environment=OuterRef("environment")))
-    standings = Standing.objects.filter(ran, environment__project=new.project_id)
-    page = paging.by_key(request, standings.select_related("case__issue", "environment"))
-    found = points_of(runs.filter(case__in=[standing.case_id for standing in page["items"]]))
-    points = {(point.case, point.environment, point.revision): point for point in found}
-    rows = []
-    for standing in page["items"]:
-        case, environment = standing.case, standing.environment
-        before, after = (points.get((case.pk, environment.pk, side.pk)) for side in (old, new))
-        names = {"issue": case.issue.number, "case": case.pk, "name": case.name, "environment": environment.name}
-        rows.append({**names, "before": before, "after": after, "change": _change(before, after)})
-    return page | {"items": rows}
+    """Each case that ran on either: `before` on the base, and `after` on the revision. The most telling first."""
+    return _page(request, paging, comparison.compare(revision_at(project, base), revision_at(project, revision)))
 
 
-def _change(before: Point | None, after: Point | None) -> Change | None:
-    if not (before and after and before.is_evidence and after.is_evidence):
-        return None
-    if before.failed != after.failed:
-        return "broken" if after.failed else "fixed"
-    errors = [Error(point.mismatch_percent, point.max_abs_diff) for point in (before, after)]
-    return trend(*errors) if after.failed else None
+def _page(request: Request, paging: Paging, pairs: list[comparison.Pair]) -> Paged:
+    page = paging.by_offset(request, pairs)
+    return page | {"items": comparison.lines_of(page["items"])}

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from ninja import Query, Router, Schema
 from pydantic import BaseModel, Field
 
@@ -11,7 +11,7 @@ from tracker.api.auth import READ, TRIAGE, Request
 from tracker.api.fields import Figure, Redacted, RedactedData, Text
 from tracker.api.finding import CASE, ISSUE, REVISION, RUN, case_at, issue_at, revision_at, run_at
 from tracker.api.paging import Page, Paged, Paging
-from tracker.api.triage import Reason
+from tracker.api.triage import NO_REASON, Reason
 from tracker.models import Run
 from tracker.policy.terms import Purpose
 from workers.protocol import Outcome
@@ -64,7 +64,9 @@ class RunQuery(BaseModel):
             runs = runs.filter(environment__name=self.environment)
         if self.outcome:
             runs = runs.filter(outcome=self.outcome)
-        return paging.by_key(request, runs.defer(*Run.BULKY).prefetch_related("revision", "environment"), "-pk")
+        # Sorted by the id itself, PostgreSQL walks back through every newer run to find an old issue's.
+        runs = runs.annotate(key=F("pk") + 0).defer(*Run.BULKY).prefetch_related("revision", "environment")
+        return paging.by_key(request, runs, "-key")
 
 
 @router.get(CASE + "/runs", auth=READ, response=Page[RunOut])
@@ -78,7 +80,8 @@ def list_issue_runs(
     request: Request, project: str, number: int, query: Query[RunQuery], paging: Query[Paging]
 ) -> Paged:
     """Newest first."""
-    return query.page(request, paging, Run.objects.filter(case__issue=issue_at(project, number)))
+    cases = list(issue_at(project, number).cases.values_list("pk", flat=True))  # a join can be planned as a full scan
+    return query.page(request, paging, Run.objects.filter(case__in=cases))
 
 
 @router.get(REVISION + "/runs", auth=READ, response=Page[RunOut])
@@ -95,7 +98,7 @@ def get_run(request: Request, run: int) -> Run:
 
 
 @router.post(RUN + "/void", auth=TRIAGE, response=RunOut)
-def void_run(request: Request, run: int, body: Reason) -> Run:
+def void_run(request: Request, run: int, body: Reason = NO_REASON) -> Run:
     """Make it count for nothing."""
     found = run_at(run)
     evidence.void_run(found, body.reason, request.auth.name)
@@ -103,7 +106,7 @@ def void_run(request: Request, run: int, body: Reason) -> Run:
 
 
 @router.post(RUN + "/restore", auth=TRIAGE, response=RunOut)
-def restore_run(request: Request, run: int, body: Reason) -> Run:
+def restore_run(request: Request, run: int, body: Reason = NO_REASON) -> Run:
     """Make a voided run count again."""
     found = run_at(run)
     evidence.void_run(found, body.reason, request.auth.name, voided=False)

@@ -20,7 +20,10 @@ class NewIssue(Input):
 
 
 class Reason(Input):
-    reason: str = Field("", max_length=triage.LONGEST_NOTE)
+    reason: str = Field(default="", max_length=triage.LONGEST_NOTE)
+
+
+NO_REASON = Reason()
 
 
 class Closing(Reason):
@@ -29,7 +32,7 @@ class Closing(Reason):
 
 
 class Link(Input):
-    repository: str = Field(description="OWNER/REPO")
+    repository: str = Field(min_length=1, description="OWNER/REPO")
     number: Number
 
 
@@ -57,7 +60,7 @@ def close_issue(request: Request, project: str, number: int, body: Closing) -> d
 
 
 @router.post(ISSUE + "/reopen", auth=TRIAGE, response=IssueOut)
-def reopen_issue(request: Request, project: str, number: int, body: Reason) -> dict[str, Any]:
+def reopen_issue(request: Request, project: str, number: int, body: Reason = NO_REASON) -> dict[str, Any]:
     """It then stays open until a person re-arms or closes it."""
     issue = issue_at(project, number)
     issues.reopen(issue, request.auth.name, body.reason)
