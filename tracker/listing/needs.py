@@ -39,7 +39,7 @@ WORDS = {
     Need.APPROVAL: ("Waiting for approval", "A maintainer must read the code before it runs."),
     Need.READY: ("Ready to close", "Every case passes, but the last word is a person's."),
     Need.NEVER_REPRODUCED: ("Passes, never reproduced", "No revision that was tried fails, so nothing proves a fix."),
-    Need.REPRODUCER: ("Nothing to run", "A case lacks a reproducer, or a place to run."),
+    Need.REPRODUCER: ("Needs a reproducer", "A case lacks a reproducer, or a place to run."),
     Need.STALE: ("Evidence gone stale", "Newer revisions have given no evidence."),
     Need.NEW: ("New", "Nobody has assigned or prioritised these."),
 }

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 
 FEW_LINES = 5
@@ -15,7 +15,7 @@ _markdown = (
 
 @lru_cache(maxsize=256)
 def render_markdown(text: str) -> SafeString:
-    return mark_safe(_markdown.render(text).replace("<a href=", '<a rel="nofollow noreferrer" href='))
+    return SafeString(_markdown.render(text).replace("<a href=", '<a rel="nofollow noreferrer" href='))
 
 
 def plain(log: str) -> str:
@@ -25,4 +25,5 @@ def plain(log: str) -> str:
 
 def is_prose(text: str) -> bool:
     """A bare log is not: Markdown would make headings and emphasis of its rules and underscores."""
-    return "```" in text or text.strip().count("\n") < FEW_LINES
+    fences = re.findall(r"^ {0,3}```[\w+-]*\s*$", text, flags=re.MULTILINE)
+    return len(fences) == text.count("```") > 0 or text.strip().count("\n") < FEW_LINES

@@ -9,6 +9,7 @@ from tracker.access import Ability, may
 from tracker.models import Blocker, Issue
 from tracker.policy.closing import Reason
 from tracker.policy.terms import Status
+from tracker.review.blockers import WAIT
 from tracker.web.links import link
 
 
@@ -65,7 +66,8 @@ BUTTONS: dict[str, list[Button]] = {
 
 
 def remedies(blocker: Blocker, issue: Issue, run: int | None, reader: object) -> list[Remedy]:
-    if blocker.reason == Reason.PULL_REQUEST and issue.pull_head_id == issue.approved_head_id:
+    has_nothing_to_approve = blocker.reason == Reason.PULL_REQUEST and issue.pull_head_id == issue.approved_head_id
+    if blocker.action == WAIT or has_nothing_to_approve:
         return []
     return _offer(BUTTONS.get(blocker.reason, []), issue, reader, {"case": blocker.case_id, "run": run})
 

@@ -3,34 +3,51 @@
 import re
 import shlex
 
-from tracker.models import Blob, Project, Reproducer, Run
+from django.http import Http404, HttpRequest, HttpResponse
+
+from tracker.access import Ability, may
+from tracker.models import Blob, Case, Project, Reproducer, Run
 from tracker.text import without_credentials
+from tracker.web.redaction import redact, secrets_hidden_from
+from tracker.web.replies import download
 from workers.protocol import ReproducerKind
 
 SUFFIXES = {ReproducerKind.ONNX: ".zip", ReproducerKind.SCRIPT: ".py", ReproducerKind.COMMAND: ".sh"}
 
 
-def content_of(reproducer: Reproducer) -> bytes:
-    return bytes(Blob.objects.get(pk=reproducer.blob_id).content)
+def content_for(request: HttpRequest, reproducer: Reproducer) -> bytes:
+    """A maintainer gets exactly what would run."""
+    content = bytes(Blob.objects.get(pk=reproducer.blob_id).content)
+    if reproducer.kind == ReproducerKind.ONNX or may(request.user, Ability.APPROVE):
+        return content
+    code = redact(content.decode(errors="surrogateescape"), secrets_hidden_from(request))
+    return code.encode(errors="surrogateescape")
 
 
-def code_of(reproducer: Reproducer | None) -> str:
+def code_for(request: HttpRequest, reproducer: Reproducer | None) -> str:
     """With the characters that could hide code from its reader made visible."""
     if reproducer is None or reproducer.kind == ReproducerKind.ONNX:
         return ""
-    code = reproducer.command or content_of(reproducer).decode(errors="replace").replace("\r\n", "\n")
+    code = content_for(request, reproducer).decode(errors="replace").replace("\r\n", "\n")
     return "".join(each if each.isprintable() or each in "\n\t" else f"<U+{ord(each):04X}>" for each in code)
 
 
-def file_name(case_name: str, reproducer: Reproducer) -> str:
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", case_name).strip("_")[:60]
+def as_download(request: HttpRequest, case: Case, reproducer: Reproducer | None) -> HttpResponse:
+    if reproducer is None:
+        raise Http404
+    return download(content_for(request, reproducer), _file_name(case, reproducer))
+
+
+def _file_name(case: Case, reproducer: Reproducer) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", case.name).strip("_")[:60]
     return f"repro_{stem}{SUFFIXES[ReproducerKind(reproducer.kind)]}"
 
 
 def verify_command(run: Run) -> str:
     issue = run.case.issue
     where = ["--revision", run.revision.name, "--env", run.environment.name, "--issue", str(issue.number)]
-    return shlex.join(["allclose", "verify", issue.project.name, *where])
+    seed = [] if run.seed is None else ["--seed", str(run.seed)]
+    return shlex.join(["allclose", "verify", issue.project.name, *where, *seed])
 
 
 def by_hand(run: Run, with_secrets: bool) -> str:
@@ -38,7 +55,7 @@ def by_hand(run: Run, with_secrets: bool) -> str:
     assert run.reproducer is not None
     project, revision = run.case.issue.project, shlex.quote(run.revision.name)
     lines = [f'export ALLCLOSE_SEED={run.seed} ALLCLOSE_REVISION={revision} ALLCLOSE_PREFIX="$PWD/prefix"']
-    name = file_name(run.case.name, run.reproducer)
+    name = _file_name(run.case, run.reproducer)
     if project.kind == Project.Kind.PYPI:
         lines.append(shlex.join(["pip", "install", f"{project.location}=={run.revision.name}"]))
     else:
@@ -48,15 +65,16 @@ def by_hand(run: Run, with_secrets: bool) -> str:
         name = f"../{name}"
     if with_secrets:
         lines += [f"export {key}={_expandable(value)}" for key, value in run.environment.variables.items()]
-        lines += [f"({project.build_command}\n)" if "\n" in project.build_command else project.build_command]
+        if project.build_command:
+            lines.append(f'mkdir -p "$ALLCLOSE_PREFIX" && sh -c {shlex.quote(project.build_command)}')
     elif run.environment.variables or project.build_command:
         lines.append("# Ask a maintainer for the build command and the environment's variables.")
     launch = {
         ReproducerKind.COMMAND: f"sh {name}",
         ReproducerKind.SCRIPT: f"python {name}",
-        ReproducerKind.ONNX: f"unzip {name} -d case  # run case/model.onnx on the inputs in case/test_data_set_*",
+        ReproducerKind.ONNX: f"unzip {name} -d case\n# Run case/model.onnx on the tensors in case/test_data_set_*.",
     }
-    return "\n".join(filter(None, [*lines, launch[ReproducerKind(run.reproducer.kind)]]))
+    return "\n".join([*lines, launch[ReproducerKind(run.reproducer.kind)]])
 
 
 def _expandable(value: str) -> str:

@@ -11,7 +11,7 @@ from tracker.listing.summaries import Summary, summarise
 from tracker.models import Case, Issue, Run
 from tracker.web.history import Point, evidence, points_of
 
-BARS, PITCH, HEIGHT, LOWEST_FAILURE, PASS_HEIGHT = 16, 5, 18, 6, 2
+BARS, PITCH, HEIGHT, LOWEST_FAILURE, PASS_HEIGHT = 16, 5, 14, 5, 2
 NEWEST_RUNS = 120  # of each case
 
 

@@ -1,6 +1,6 @@
 """The tags and filters that every template has."""
 
-import math
+import re
 from datetime import datetime
 from typing import Any
 
@@ -70,7 +70,10 @@ def figure(value: float | str | None) -> str:
     if value is None or value == "":
         return "\N{EN DASH}"
     number = float(value)
-    return "NaN" if math.isnan(number) else text.figure(number).replace("inf", "∞")
+    if 999.5 <= abs(number) < 1e6:
+        return f"{number:,.0f}"
+    short = re.sub(r"e\+?(-?)0*", r"e\1", text.figure(number))
+    return short.replace("inf", "∞").replace("nan", "NaN")
 
 
 @register.filter
@@ -87,6 +90,12 @@ def ago(moment: datetime | None) -> str:
     seconds = (timezone.now() - moment).total_seconds()
     age = next((f"{int(seconds // length)} {unit} ago" for length, unit in AGES if seconds >= length), "just now")
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%F %R} UTC", age)
+
+
+@register.filter
+def shorten(sentence: str) -> str:
+    """Cuts the middle out of each very long word, such as a test's name with its parameters."""
+    return re.sub(r"\S{81,}", lambda word: f"{word[0][:45]}…{word[0][-30:]}", sentence)
 
 
 @register.filter

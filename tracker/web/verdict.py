@@ -64,7 +64,7 @@ def verdict_of(issue: Issue, reader: object) -> Verdict:
     for blocker in issue.blockers.select_related("environment"):
         by_reason[blocker.reason].append(blocker)
     standings = Standing.objects.filter(case__issue=issue).values_list("case", "environment", "run")
-    runs = {(case, environment): run for case, environment, run in standings}
+    runs: dict[object, int | None] = {(case, environment): run for case, environment, run in standings}
     groups = []
     for reason in sorted(by_reason, key=lambda reason: ORDER.get(reason, len(ORDER))):
         blockers = by_reason[reason]

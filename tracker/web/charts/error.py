@@ -15,7 +15,9 @@ from tracker.web.charts.thinning import thin
 from tracker.web.history import Point, date_of, evidence, points_of, revisions_of
 from tracker.web.tags import figure, percent
 
-HEIGHT = 470
+HEIGHT = 490
+LABEL_WIDTH = 0.25  # of the axis; a label that would cover another goes a line higher
+LINE_HEIGHT = 14
 HEADING = 0.065  # of the height, above each panel
 
 
@@ -25,6 +27,18 @@ class Panel(NamedTuple):
     bound: str = ""  # the case's tolerance that belongs on it
 
 
+class Line(NamedTuple):
+    dash: str
+    key: str  # how it looks, in a heading
+
+
+class Level(NamedTuple):
+    words: str
+    value: float
+    line: Line
+
+
+TOLERANCE, REPORTED = Line("1.5px,3px", "····"), Line("9px,4px", "\N{EN DASH} \N{EN DASH}")
 PANELS = (
     Panel("mismatch_percent", "Mismatched elements"),
     Panel("max_abs_diff", "Max absolute difference", "atol"),
@@ -63,8 +77,7 @@ class ErrorChart:
 
     def figure(self) -> Json:
         traces = [trace for row, panel in enumerate(PANELS, 1) for trace in self._panel(panel, row)]
-        for revision, verb in sorted(self.turns):
-            self._mark_turn(self.revisions[revision], verb)
+        self._mark_turns()
         return {"data": traces, "layout": self.layout}
 
     def _horizontal_axis(self) -> Json:
@@ -89,26 +102,27 @@ class ErrorChart:
         levels = self._levels(panel)
         values = [value for point in self.points if (value := _value(point, panel)) is not None]
         scale_of = percent_scale if panel.measure == "mismatch_percent" else log_scale
-        scale = scale_of([*values, *levels.values()], _top_label(self.points, panel))
+        scale = scale_of([*values, *(level.value for level in levels)], _top_label(self.points, panel, levels))
         axis = f"y{row}" if row > 1 else "y"
         top = 1 - (row - 1) / len(PANELS) - HEADING
         domain = [1 - row / len(PANELS), top]
         self.layout[axis.replace("y", "yaxis")] = {**style.AXIS, **scale.axis, "domain": domain, "fixedrange": True}
-        self._annotate(panel.title, style.TEXT, x=0, y=top, xref="paper", yref="paper", xanchor="left")
-        for place, (words, level) in enumerate(levels.items()):
-            self._mark_level(axis, scale.place(level), words, "top right" if place else "top left")
+        heading = "   ".join([f"<b>{panel.title}</b>", *(f"{level.line.key} {level.words}" for level in levels)])
+        self._annotate(heading, style.MUTED, x=0, y=top, xref="paper", yref="paper", xanchor="left")
+        for level in levels:
+            self._mark_level(axis, scale.place(level.value), level.line)
         for (name, points), colour, dash in zip(self.series.items(), cycle(style.SERIES), cycle(style.DASHES)):
             trace = self._trace(name, points, panel, scale, colour)
             yield trace | {"yaxis": axis, "showlegend": row == 1, "line": {**trace["line"], "dash": dash}}
 
-    def _levels(self, panel: Panel) -> dict[str, float]:
-        levels = {}
+    def _levels(self, panel: Panel) -> list[Level]:
+        levels = []
         if panel.measure == "tolerance_used":
-            levels["tolerance"] = 1.0
+            levels.append(Level("the limit", 1.0, TOLERANCE))
         elif panel.bound and (bound := getattr(self.case, panel.bound)):
-            levels[f"{panel.bound} {figure(bound)}"] = bound
+            levels.append(Level(f"{panel.bound} {figure(bound)}", bound, TOLERANCE))
         if (reported := self.case.reported.get(panel.measure)) is not None:
-            levels[f"reported {_shown(reported, panel)}"] = float(reported)
+            levels.append(Level(f"reported {_shown(reported, panel)}", float(reported), REPORTED))
         return levels
 
     def _trace(self, name: str, points: list[Point], panel: Panel, scale: Scale, colour: str) -> Json:
@@ -129,7 +143,7 @@ class ErrorChart:
             "line": {"color": colour, "width": 1.5, "shape": "hv"},
             "marker": {
                 "symbol": symbols,
-                "size": 8 if len(points) < 80 else 5,
+                "size": 8 if len(points) < 25 else 6 if len(points) < 80 else 4,
                 "color": [colour if point.failed else style.SURFACE for point in points],
                 "line": {"color": colour, "width": [0.5 if point.failed else 1.5 for point in points]},
             },
@@ -142,31 +156,36 @@ class ErrorChart:
             f"{panel.title}: {_shown(getattr(point, panel.measure), panel)}"
         )
 
-    def _mark_level(self, axis: str, height: float, words: str, corner: str) -> None:
-        line = {"color": style.MUTED, "width": 1, "dash": "dot"}
-        label = {"text": words, "font": {"size": 10}, "yanchor": "bottom", "padding": 1}
-        label["textposition"] = "end" if corner.endswith("right") else "start"
+    def _mark_level(self, axis: str, height: float, line: Line) -> None:
         self.layout["shapes"].append(
             {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": axis, "y0": height, "y1": height}
-            | {"line": line, "label": label, "layer": "between"}
+            | {"line": {"color": style.MUTED, "width": 1.3, "dash": line.dash}, "layer": "between"}
         )
 
-    def _mark_turn(self, revision: Revision, verb: str) -> None:
-        # Plotly would take the name of a release such as 1.20 for an index.
-        index = list(self.revisions).index(revision.pk)
-        x = self._x(revision) if self.by_date else index
-        colour = style.GOOD if verb == "fixed" else style.BAD
-        self.layout["shapes"].append(
-            {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-            | {"line": {"color": colour, "width": 1, "dash": "dash"}}
-        )
-        side = "right" if index > 0.8 * len(self.revisions) else "left"
-        height = 1 - HEADING / 2 if verb == "broken" or len(self.turns) == 1 else 1 - HEADING
-        self._annotate(f"{verb} by {as_text(revision)}", colour, x=x, y=height, yref="paper", xanchor=side)
+    def _mark_turns(self) -> None:
+        order = list(self.revisions)
+        taken_until = -math.inf
+        for index, verb in sorted((order.index(revision), verb) for revision, verb in self.turns):
+            revision, share = self.revisions[order[index]], index / len(order)
+            x = self._x(revision) if self.by_date else index  # Plotly would take a name such as 1.20 for an index
+            colour = style.GOOD if verb == "fixed" else style.BAD
+            line = {"color": colour, "width": 1, "dash": "4px,3px"}
+            self.layout["shapes"].append(
+                {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": line}
+            )
+            leans_left = share > 1 - LABEL_WIDTH
+            start = share - LABEL_WIDTH * leans_left
+            where = {"x": x, "y": 1 - HEADING / 2, "yref": "paper", "xanchor": "right" if leans_left else "left"}
+            if start < taken_until:
+                where["yshift"] = LINE_HEIGHT
+                self.layout["margin"]["t"] = 2 * LINE_HEIGHT
+            else:
+                taken_until = start + LABEL_WIDTH
+            self._annotate(f"{verb} by {as_text(revision)}", colour, xshift=-3 if leans_left else 3, **where)
 
     def _annotate(self, text: str, colour: str, **where: object) -> None:
         look = {"showarrow": False, "yanchor": "bottom", "bgcolor": style.SURFACE}
-        self.layout["annotations"].append({"text": text, "font": {"color": colour, "weight": 500}, **look, **where})
+        self.layout["annotations"].append({"text": text, "font": {"color": colour}, **look, **where})
 
 
 def _turns(case: Case) -> set[tuple[int, str]]:
@@ -198,12 +217,13 @@ def _symbol(point: Point, panel: Panel) -> str:
     return "diamond" if point.outcome == "mismatch" and not _is_unmeasured(point) else "x"
 
 
-def _top_label(points: list[Point], panel: Panel) -> str:
+def _top_label(points: list[Point], panel: Panel, levels: list[Level]) -> str:
     above = {
         point.outcome if _is_unmeasured(point) else figure(value)
         for point in points
         if (value := _value(point, panel)) is not None and not math.isfinite(value)
     }
+    above |= {figure(level.value) for level in levels if not math.isfinite(level.value)}
     return " ".join(sorted(above)) if len(above) < 2 or above == {"NaN", "∞"} else "off scale"
 
 

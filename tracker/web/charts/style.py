@@ -9,7 +9,7 @@ TEXT, MUTED, LINE, SURFACE = "var(--text)", "var(--muted)", "var(--line)", "var(
 GOOD, BAD, ACCENT = "var(--good)", "var(--bad)", "var(--accent)"
 SERIES = [ACCENT, *(f"var(--series-{number})" for number in range(2, 6))]
 DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"]
-AXIS: Json = {"gridcolor": LINE, "linecolor": LINE, "zeroline": False, "automargin": True}
+AXIS: Json = {"gridcolor": LINE, "linecolor": LINE, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
 
 
 def as_text(text: object) -> str:

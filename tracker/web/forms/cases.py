@@ -18,14 +18,14 @@ def code_box(rows: int) -> forms.Textarea:
     return forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
 
 
-def read_upload(upload: UploadedFile) -> bytes:
+def read_upload(upload: "UploadedFile[bytes]") -> bytes:
     if (upload.size or 0) > LARGEST_UPLOAD:
         raise UserError(f"{upload.name} has more than {LARGEST_UPLOAD // 2**20} MB. Add it with the command line.")
     content: bytes = upload.read()
     return content
 
 
-def draft_from_upload(upload: UploadedFile) -> reproducers.Draft:
+def draft_from_upload(upload: "UploadedFile[bytes]") -> reproducers.Draft:
     content = read_upload(upload)
     if content.startswith(b"PK") or (upload.name or "").endswith(".zip"):
         return reproducers.from_onnx(content)

@@ -1,7 +1,8 @@
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 from django import forms
+from django.http import HttpRequest
 
 from tracker.actions.importing import case_name
 from tracker.reports import Failure, Kind
@@ -35,15 +36,18 @@ class CorrectionForm(forms.Form):
     max_rel_diff = Figure(label="Max rel diff", required=False)
     rtol = Figure(label="rtol", required=False)
     atol = Figure(label="atol", required=False)
-    command = forms.CharField(label="Command that reproduces it", required=False, widget=code_box(1))
+    command = forms.CharField(label="Command that reproduces it", required=False)
     file = forms.FileField(label="Or a script, or a zip of ONNX test data", required=False)
     approve = forms.BooleanField(label="I have read this code: let it run", required=False)
 
-    def __init__(self, failure: Failure, index: int, *arguments: Any, follows_upstream: bool) -> None:
+    def __init__(self, failure: Failure, index: int, request: HttpRequest | None, follows_upstream: bool) -> None:
         self.failure = failure
         initial = {name: _text(getattr(failure, name)) for name in ("kind", "command", *FIGURES)}
         initial |= {"test": case_name(failure), "keep": "on"}
-        super().__init__(*arguments, prefix=f"case{index}", initial=initial, use_required_attribute=False)
+        data, files = (request.POST, request.FILES) if request else (None, None)
+        super().__init__(data, files, prefix=f"case{index}", initial=initial, use_required_attribute=False)
+        # Tall enough to show all that a maintainer would approve.
+        self.fields["command"].widget = code_box(sum(1 + len(line) // 80 for line in initial["command"].split("\n")))
         if follows_upstream:  # each sync reads the thread again, and would bring back what was changed here
             for name in ("keep", "test", "kind", *FIGURES):
                 self.fields[name].disabled = True

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 else:
     _ModelForm = forms.ModelForm
 
+LABELS = {"mode": "Closing mode", "poll_seconds": "Seconds between polls", "onnx_version": "ONNX version"}
 HELP = {
     "branch": "For git. By default, the repository's own.",
     "build_command": "For git. A shell line, run in each revision's checkout. It may install into $ALLCLOSE_PREFIX.",
@@ -20,6 +21,7 @@ HELP = {
     "github_repository": "OWNER/REPO",
     "mode": "What is sent to a linked upstream issue. The issue here closes in every mode.",
     "sync_label": "The repository's issues with this label are imported.",
+    "webhook_url": "Slack-compatible. It is told of regressions and closes.",
     "test_paths": "One pattern a line. A fix that only changes these waits for a person.",
     "base_streak": "Passes in a row that a fix needs. A flaky case needs more.",
     "extra_run_minutes": "For each case's streaks, controls and bisection.",
@@ -48,6 +50,7 @@ class NewProjectForm(RemembersInitial, _ModelForm):
     class Meta:
         model = Project
         fields = ["name", "kind", "location", "branch", "build_command", "since", "github_repository", "onnx_version"]
+        labels = LABELS
         help_texts = HELP
         widgets = {"build_command": code_box(2)}
 
@@ -55,7 +58,7 @@ class NewProjectForm(RemembersInitial, _ModelForm):
 class ProjectForm(RemembersInitial, _ModelForm):
     SECTIONS = {
         "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
-        "Upstream": ["github_repository", "mode", "sync_label"],
+        "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
         "Evidence": ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"],
     }
 
@@ -64,9 +67,9 @@ class ProjectForm(RemembersInitial, _ModelForm):
     class Meta:
         model = Project
         fields = ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"]
-        fields += ["github_repository", "mode", "sync_label"]
+        fields += ["github_repository", "mode", "sync_label", "webhook_url"]
         fields += ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"]
-        labels = {"mode": "Closing mode", "poll_seconds": "Seconds between polls"}
+        labels = LABELS
         help_texts = HELP
         widgets = {"build_command": code_box(2)}
 

@@ -1,6 +1,6 @@
 """The case page and its forms."""
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from tracker.access import Ability, may
@@ -12,8 +12,8 @@ from tracker.text import count
 from tracker.web.forms.cases import CaseForm, NewCaseForm, ToleranceForm
 from tracker.web.inputs import actor_of, page_of, posted, posted_ids, valid, whole_number
 from tracker.web.links import link
-from tracker.web.replies import download, go_to
-from tracker.web.reproducing import code_of, content_of, file_name
+from tracker.web.replies import go_to
+from tracker.web.reproducing import as_download, code_for, content_for
 from tracker.web.views.issue import chart_context
 from workers.protocol import ReproducerKind
 
@@ -26,7 +26,7 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
     context = {
         "case": case,
         "issue": case.issue,
-        "code": code_of(case.reproducer),
+        "code": code_for(request, case.reproducer),
         "runs": page_of(request, runs, RUNS_PER_PAGE),
         "standings": standings.defer(*(f"run__{field}" for field in Run.BULKY)).order_by("environment"),
         "environments": case.issue.project.environments.filter(retired=False),
@@ -38,9 +38,7 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
 
 
 def reproducer(request: HttpRequest, case: Case) -> HttpResponse:
-    if case.reproducer is None:
-        raise Http404
-    return download(content_of(case.reproducer), file_name(case.name, case.reproducer))
+    return as_download(request, case, case.reproducer)
 
 
 def new_form(request: HttpRequest, issue: Issue) -> HttpResponse:
@@ -60,7 +58,7 @@ def add(request: HttpRequest, issue: Issue) -> HttpResponse:
 def edit_form(request: HttpRequest, case: Case) -> HttpResponse:
     initial = {"timeout": case.timeout, "expect": case.expect, "known_bad": case.known_bad and case.known_bad.name}
     if case.reproducer and case.reproducer.kind != ReproducerKind.ONNX:
-        initial[case.reproducer.kind] = content_of(case.reproducer).decode(errors="replace")
+        initial[case.reproducer.kind] = content_for(request, case.reproducer).decode(errors="replace")
     context = {"issue": case.issue, "case": case, "form": CaseForm(initial=initial), "to": link("case-edit", case)}
     return render(request, "case_form.html", context)
 

@@ -67,7 +67,7 @@ def save(request: HttpRequest) -> HttpResponse:
     except signing.BadSignature as error:
         raise UserError("Read the report again before you save it.") from error
     project, report = find_project(source.project), source.read()
-    kept = [each for each in _corrections(source, report, request.POST, request.FILES) if each["keep"].value()]
+    kept = [each for each in _corrections(source, report, request) if each["keep"].value()]
     failures = [each.corrected() for each in kept]
     if len({case_name(failure) for failure in failures}) < len(failures):
         raise UserError("Two cases have the same name.")
@@ -97,9 +97,9 @@ def _source(request: HttpRequest) -> Source:
     return Source(project, text, clean(upload.name or "") if upload else "")
 
 
-def _corrections(source: Source, report: reports.Report, *data: object) -> list[CorrectionForm]:
+def _corrections(source: Source, report: reports.Report, filled_in: HttpRequest | None = None) -> list[CorrectionForm]:
     failures = enumerate(report.failures[:MOST_CORRECTIONS])
-    return [CorrectionForm(failure, index, *data, follows_upstream=bool(source.url)) for index, failure in failures]
+    return [CorrectionForm(failure, index, filled_in, follows_upstream=bool(source.url)) for index, failure in failures]
 
 
 def _draft(correction: CorrectionForm) -> reproducers.Draft | None:

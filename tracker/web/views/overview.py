@@ -1,23 +1,21 @@
 """What needs a person now, and whether the machines are well."""
 
-from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.utils import timezone
 
 from tracker.listing.needs import WORDS, Need, needing
 from tracker.listing.query import IssueQuery
-from tracker.models import Environment, Issue, Lease, Project, Run, Runner
+from tracker.models import Issue, Lease, Project, Run, Runner
+from tracker.scheduling.fleet import queues
 from tracker.web.charts.backlog import backlog_chart
 from tracker.web.rows import Row, rows_of
 
 ROWS_PER_SECTION = 6
 LATEST_RUNS = 7
 MOST_RUNNERS = 12
-LONG_WAIT = timedelta(minutes=2)
 
 
 class Section(NamedTuple):
@@ -33,13 +31,14 @@ def show(request: HttpRequest) -> HttpResponse:
     totals = issues.aggregate(
         open=Count("pk", filter=Q(state=Issue.State.OPEN)), closed=Count("pk", filter=Q(state=Issue.State.CLOSED))
     )
-    runs = Run.objects.defer(*Run.BULKY).select_related("case", "revision").order_by("-pk")
     context = {
         "totals": totals,
         "sections": _sections(issues, totals["closed"]),
         "chart": backlog_chart(issues, totals["open"]),
-        "latest_runs": runs[:LATEST_RUNS],
-        **_health(),
+        "latest_runs": _latest_runs(),
+        "runners": _runners(),
+        "queues": [queue for queue in queues() if queue.waiting or queue.trouble],
+        "unreachable": Project.objects.exclude(poll_error=""),
     }
     return render(request, "overview.html", context)
 
@@ -59,17 +58,15 @@ def _sections(issues: QuerySet[Issue], closed: int) -> list[Section]:
     return [section for section in sections if section.rows]
 
 
-def _health() -> dict[str, Any]:
-    leases = list(Lease.objects.select_related("environment", "revision"))
-    queues = Environment.objects.annotate(due=Count("jobs"), oldest=Min("jobs__created_at")).filter(due__gt=0)
-    served, overdue = {lease.environment_id for lease in leases}, timezone.now() - LONG_WAIT
-    return {
-        "runners": [
-            (runner, [lease for lease in leases if lease.runner_id == runner.pk])
-            for runner in Runner.objects.order_by("-seen_at")[:MOST_RUNNERS]
-        ],
-        "queues": [
-            (queue, queue.pk not in served and queue.oldest < overdue) for queue in queues.select_related("project")
-        ],
-        "unreachable": Project.objects.exclude(poll_error=""),
-    }
+def _latest_runs() -> list[Run]:
+    """A streak is shown once."""
+    runs = Run.objects.defer(*Run.BULKY).select_related("case", "revision").order_by("-pk")[: 8 * LATEST_RUNS]
+    distinct: dict[object, Run] = {}
+    for run in runs:
+        distinct.setdefault((run.case_id, run.revision_id, run.environment_id, run.outcome), run)
+    return list(distinct.values())[:LATEST_RUNS]
+
+
+def _runners() -> list[tuple[Runner, Lease | None]]:
+    leases = {lease.runner_id: lease for lease in Lease.objects.select_related("revision")}
+    return [(runner, leases.get(runner.pk)) for runner in Runner.objects.order_by("-seen_at")[:MOST_RUNNERS]]

@@ -1,6 +1,6 @@
 """The run page and its forms."""
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from tracker.access import Ability, may
@@ -8,8 +8,7 @@ from tracker.actions import evidence
 from tracker.models import Run
 from tracker.policy.terms import Status
 from tracker.web.inputs import actor_of, posted
-from tracker.web.replies import download
-from tracker.web.reproducing import by_hand, content_of, file_name, verify_command
+from tracker.web.reproducing import as_download, by_hand, verify_command
 
 
 def show(request: HttpRequest, run: Run) -> HttpResponse:
@@ -27,9 +26,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
 
 def reproducer(request: HttpRequest, run: Run) -> HttpResponse:
     """The one that this run used, which the case may no longer have."""
-    if run.reproducer is None:
-        raise Http404
-    return download(content_of(run.reproducer), file_name(run.case.name, run.reproducer))
+    return as_download(request, run.case, run.reproducer)
 
 
 def void(request: HttpRequest, run: Run) -> str:
