@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Prefetch
 
 from tracker.models import Case, Issue, Project, Revision, Run
 from tracker.models.run import FIGURES
@@ -13,7 +13,9 @@ from tracker.text import to_json
 def project_status(project: Project) -> dict[str, Any]:
     runs = _runs_by_case(project)
     issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
-    found = [_issue(issue, runs) for issue in issues.prefetch_related("blockers", "cases__reproducer")]
+    # Joined, since prefetching a thousand foreign keys makes a query that SQLite refuses.
+    cases = Prefetch("cases", Case.objects.select_related("reproducer"))
+    found = [_issue(issue, runs) for issue in issues.prefetch_related("blockers", cases)]
     return {"project": project.name, "issues": to_json(found)}
 
 
@@ -54,9 +56,11 @@ def _case(case: Case, runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _runs_by_case(project: Project) -> dict[int, list[dict[str, Any]]]:
     runs = Run.objects.filter(case__issue__project=project).order_by("pk")
-    plain = ("id", "case", "outcome", "reason", *FIGURES, "purpose", "seed", "voided", "created_at")
+    diagnosed = ("diagnosis", "diagnosis_text")
+    plain = ("id", "case", "outcome", "reason", *FIGURES, *diagnosed, "purpose", "seed", "voided", "created_at")
     by_case = defaultdict(list)
     for run in runs.values(*plain, at=F("revision__name"), on=F("environment__name")):
         run.update(revision=run.pop("at"), environment=run.pop("on"), created_at=run["created_at"].isoformat())
-        by_case[run.pop("case")].append({**run, "diagnosis": None})
+        run.update({name: run[name] or None for name in diagnosed})
+        by_case[run.pop("case")].append(run)
     return by_case

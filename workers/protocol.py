@@ -136,6 +136,13 @@ class Element(Message):
     expected: str
 
 
+class Diagnosis(Message):
+    """Why a result is wrong."""
+
+    label: str
+    evidence: str  # one sentence
+
+
 class Output(Message):
     """One output of a model, or one measured assertion of a script."""
 
@@ -148,6 +155,7 @@ class Output(Message):
     atol: float | None = None
     figures: Figures | None = None  # None when the shapes differ
     worst: list[Element] = []
+    diagnosis: Diagnosis | None = None
 
 
 class Result(Message):
@@ -159,6 +167,7 @@ class Result(Message):
     error_type: str = ""  # the class of the exception that ended it
     figures: Figures | None = None  # of the worst comparable output
     outputs: list[Output] = []
+    diagnosis: Diagnosis | None = None  # of the output that is most gravely wrong
     log: str = ""
     exit_status: int | None = None  # scripts and commands; 128+N for signal N
     assertions: int | None = None  # how many closeness assertions a script made

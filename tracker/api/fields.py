@@ -51,6 +51,7 @@ Figure = Annotated[
     WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["inf", "-inf", "nan"]}, {"type": "null"}]}),
 ]
 Redacted = Annotated[str, AfterValidator(_redact)]  # what may repeat a variable or a URL's credentials
+OrNull = Annotated[str | None, AfterValidator(lambda text: text or None)]
 RedactedData = Annotated[dict[str, Any], AfterValidator(_redact)]
 FOR_MAINTAINERS = AfterValidator(_withhold)
 Secret = Annotated[str | None, FOR_MAINTAINERS, Field(description="Null except to maintainers.")]

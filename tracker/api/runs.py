@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from tracker.actions import evidence
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Figure, Redacted, RedactedData, Text
+from tracker.api.fields import Figure, OrNull, Redacted, RedactedData, Text
 from tracker.api.finding import CASE, ISSUE, REVISION, RUN, case_at, issue_at, revision_at, run_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import NO_REASON, Reason
@@ -35,6 +35,8 @@ class RunOut(Schema):
     nan_count: int | None
     inf_count: int | None
     tolerance_used: Figure
+    diagnosis: OrNull = Field(description="Why it fails, as a label.")
+    diagnosis_text: OrNull = Field(description="One sentence of evidence for the label.")
     rtol: float | None
     atol: float | None
     purpose: Purpose

@@ -40,6 +40,9 @@ class Run(models.Model):
     inf_count = models.BigIntegerField(null=True)
     tolerance_used = FigureField(null=True)
 
+    diagnosis = models.CharField(max_length=40, blank=True)  # a label, such as `rounding`
+    diagnosis_text = models.CharField(max_length=500, blank=True)  # one sentence of evidence
+
     seconds = models.FloatField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     voided = models.BooleanField(default=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tracker.models import Issue, Job, Lease, Run
-from tracker.scheduling.verdict import settle
+from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
 from workers.protocol import ReproducerKind, Result
 
@@ -29,6 +29,7 @@ def _run(job: Job, result: Result, runner_name: str) -> Run:
     assert case.reproducer is not None
     if case.reproducer.kind != ReproducerKind.ONNX:
         result, rigour = settle(result, expects=bool(case.expect))
+    diagnosis = result.diagnosis if result.outcome in NUMERICAL else None
     return Run(
         case_id=case.pk,
         revision_id=job.revision_id,
@@ -46,6 +47,8 @@ def _run(job: Job, result: Result, runner_name: str) -> Run:
         error_type=clean(result.error_type, 200),
         exit_status=result.exit_status,
         rigour=rigour,
+        diagnosis=clean(diagnosis.label, 40) if diagnosis else "",
+        diagnosis_text=clean(diagnosis.evidence, 500) if diagnosis else "",
         seconds=result.seconds,
         runner_name=runner_name,
         fingerprint=to_json(result.fingerprint),
