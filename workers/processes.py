@@ -87,6 +87,10 @@ class Child:
                 raise TimeoutError
         return self._messages.popleft() if self._messages else None
 
+    def family_size(self) -> int:
+        """The program and all its descendants. 0 where /proc does not tell."""
+        return len(guard.descendants(self._process.pid))
+
     def close(self) -> None:
         self._selector.close()
         self._guard.close()

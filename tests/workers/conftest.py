@@ -1,6 +1,9 @@
+import shutil
+import subprocess
+
 import pytest
 
-from tests.workers.support import Bench, Repository
+from tests.workers.support import Bench, Repository, wait_until
 
 
 @pytest.fixture
@@ -19,3 +22,20 @@ def shared_repository(tmp_path_factory):
     repository = Repository(tmp_path_factory.mktemp("shared") / "repository")
     repository.commit({"library.py": "ANSWER = 42\n", "data.txt": "original\n"})
     return repository
+
+
+@pytest.fixture(params=["memory", "redis"])
+def broker_url(request):
+    return "memory://" if request.param == "memory" else request.getfixturevalue("redis_url")
+
+
+@pytest.fixture
+def redis_url(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server")
+    socket = tmp_path_factory.mktemp("redis") / "s"
+    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        wait_until(socket.exists)
+        yield f"redis+socket://{socket}"
+        server.terminate()

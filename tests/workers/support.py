@@ -1,8 +1,9 @@
-"""A stand-in for the tracker's three routes, with a real runner in front of it."""
+"""A stand-in for the tracker's routes, with a real runner in front of it."""
 
 import hashlib
 import io
 import itertools
+import json
 import subprocess
 import time
 import zipfile
@@ -14,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from workers.protocol import Batch, Environment, Job, Progress, ReproducerQuery, Source
+from workers.protocol import Batch, Environment, Heartbeat, Job, Progress, ReproducerQuery, Source
 from workers.runner import Runner
 
 TOKEN = "a-runner-token-for-tests"
@@ -25,6 +26,7 @@ class Bench:
         self.home, self.source = home, source
         self.batches, self.contents, self.progress, self.fetched = deque(), {}, [], []
         self.refusals = deque()  # statuses for the next progress calls; None drops the connection
+        self.heartbeats, self.environments = [], {"p/local": 1}
         self._ids, self._runners = itertools.count(1), []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"bench": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -84,6 +86,12 @@ class Bench:
         return [progress.build for progress in self.progress if progress.build]
 
     def answer(self, route, body):
+        if route == "/api/runner/heartbeat":
+            self.heartbeats.append(heartbeat := Heartbeat.model_validate_json(body))
+            if unknown := set(heartbeat.environments) - set(self.environments):
+                return 404, json.dumps({"detail": f"There is no environment {min(unknown)!r}."}).encode()
+            ids = {name: self.environments[name] for name in heartbeat.environments}
+            return 200, json.dumps({"environments": ids}).encode()
         if route == "/api/runner/claim":
             try:
                 return 200, self.batches.popleft().model_dump_json().encode()

@@ -1,9 +1,6 @@
-import shutil
 import subprocess
 import sys
 import threading
-
-import pytest
 
 from tests.workers.support import wait_until
 from workers.celery_worker import WorkerGroup, make_app
@@ -67,21 +64,6 @@ def test_one_slot_runs_one_job_at_a_time(bench, tmp_path):
     for thread in [bench.work_in_thread() for _ in range(3)]:
         thread.join()
     assert [result.outcome for result in bench.results.values()] == ["pass"] * 3
-
-
-@pytest.fixture(params=["memory", "redis"])
-def broker_url(request, tmp_path_factory):
-    if request.param == "memory":
-        yield "memory://"
-        return
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
-    socket = tmp_path_factory.mktemp("redis") / "s"
-    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        wait_until(socket.exists)
-        yield f"redis+socket://{socket}"
-        server.terminate()
 
 
 def test_celery_workers_start_serve_and_stop_quietly_more_than_once(bench, broker_url, capfd):

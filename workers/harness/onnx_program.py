@@ -17,7 +17,7 @@ import numpy as np
 from .backends import Backend, NoEvidenceError, find_backend
 from .channel import Channel
 from .onnx_case import Case
-from .process import describe, import_from_checkout, is_skip, versions
+from .process import describe, import_from_checkout, is_skip, versions, wait_for
 from .tensors import UnreadableError
 
 
@@ -40,8 +40,7 @@ def main(name: str, device: str) -> None:
                 traceback.print_exc()
             finally:
                 os._exit(0)
-        status = os.waitpid(worker, 0)[1]
-        channel.send(exited=128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+        channel.send(exited=wait_for(worker))
 
 
 def _serve(channel: Channel, backend_class: type[Backend], name: str, device: str) -> None:

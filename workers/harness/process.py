@@ -17,6 +17,12 @@ def import_from_checkout() -> None:
     sys.path.insert(max(after[: len(named)], default=0), str(Path.cwd()))
 
 
+def wait_for(pid: int) -> int:
+    """The exit status, 128+N for signal N."""
+    status = os.waitpid(pid, 0)[1]
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
 def versions(*more: str) -> dict[str, str]:
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in (*LIBRARIES, *more)}
     return {name: str(version) for name, version in found.items() if version}

@@ -9,6 +9,7 @@ import random
 import sys
 import threading
 import traceback
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,11 +17,16 @@ from typing import Any
 from .assertions import Assertions
 from .channel import Channel
 from .hooks import after_import
-from .process import SKIP_STATUS, describe, import_from_checkout, is_skip, versions
+from .process import SKIP_STATUS, describe, import_from_checkout, is_skip, versions, wait_for
+
+GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg")
 
 
-def main(path: str) -> None:
+def main(path: str = "") -> None:
+    """Without a path, it imports torch and then forks for each script that the runner names."""
     channel = Channel()
+    import_from_checkout()
+    path = path or _fork_on_request(channel)
     seed = int(os.environ["ALLCLOSE_SEED"])
     given = {name: os.environ.get(f"ALLCLOSE_{name.upper()}") for name in ("rtol", "atol")}
     assertions = Assertions(channel, {name: float(value) for name, value in given.items() if value})
@@ -34,7 +40,6 @@ def main(path: str) -> None:
     )
     _watch_threads(channel)
     atexit.register(lambda: channel.send(versions=versions()))
-    import_from_checkout()
     source = Path(path).read_bytes()
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = path
@@ -48,6 +53,22 @@ def main(path: str) -> None:
         _print_without_our_frames(error)
         channel.send(exception=describe(error))
         sys.exit(SKIP_STATUS if is_skip(error) else 1)
+
+
+def _fork_on_request(channel: Channel) -> str:
+    """Returns only in a fork, which then runs and ends as any interpreter does."""
+    import_module("torch")
+    if any(os.path.realpath(file).startswith(GPU_FILES) for file in Path("/proc/self/fd").iterdir()):
+        os._exit(1)  # something has started the driver, so no fork could use the device
+    channel.send(ready=True)
+    for request in iter(channel.receive, None):
+        script = os.fork()
+        if script == 0:
+            os.setpgid(0, 0)
+            os.environ.update(request["variables"])
+            return str(request["path"])
+        channel.send(exited=wait_for(script))
+    os._exit(0)
 
 
 def _seed_numpy(module: Any, seed: int) -> None:

@@ -57,6 +57,13 @@ def convert(value: Any, to_backend: Callable[[Tensor], Any]) -> Any:
     return None if value is None else to_backend(value)
 
 
+def plain_array(value: Any) -> Any:
+    """A writable copy, for backends that take only tensors of numpy's own number types."""
+    if not isinstance(value, Tensor) or value.element_type not in NUMPY_TYPES:
+        raise NotImplementedError("this backend takes no strings, sequences, optionals or narrow types from Allclose")
+    return value.array().copy()
+
+
 def _read_tensor(data: memoryview) -> Tensor:
     fields: dict[int, list[Any]] = {1: [], 2: [], 6: [], 9: []}  # dims, data_type, string_data, raw_data
     for number, field in _fields(data):

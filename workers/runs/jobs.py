@@ -13,6 +13,7 @@ from workers.errors import CancelledError, InconclusiveError
 from workers.faults import DISK_IS_FULL, FULL_DISK, machine_fault, no_device
 from workers.fingerprint import machine_fingerprint
 from workers.protocol import FAILURES, Job, Outcome, ReproducerKind, Result
+from workers.runs.forks import ScriptStarter
 from workers.runs.models import ModelRunner
 from workers.runs.programs import run_command, run_script
 from workers.runs.results import Fields, make_result
@@ -28,10 +29,15 @@ def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Call
         with clean_checkout(stage.build, stage.cancelled), closing(ModelRunner(stage)) as models:
             for job in sorted(model_jobs, key=lambda job: job.fresh):
                 report(_run(stage, job, paths[job.id], models.run))
-    programs = {ReproducerKind.SCRIPT: partial(run_script, stage), ReproducerKind.COMMAND: partial(run_command, stage)}
-    for job in jobs:
-        if job.kind in programs:
-            report(_run(stage, job, paths[job.id], programs[job.kind]))
+    scripts = [paths[job.id] for job in jobs if job.kind == ReproducerKind.SCRIPT]
+    with closing(ScriptStarter(stage, scripts)) as starter:
+        programs = {
+            ReproducerKind.SCRIPT: partial(run_script, stage, starter),
+            ReproducerKind.COMMAND: partial(run_command, stage),
+        }
+        for job in jobs:
+            if job.kind in programs:
+                report(_run(stage, job, paths[job.id], programs[job.kind]))
 
 
 def no_evidence(error: Exception) -> Fields:

@@ -10,6 +10,7 @@ from workers.harness.compare import summarize
 from workers.logs import Log, last_line
 from workers.processes import Child
 from workers.protocol import Job, Outcome
+from workers.runs.forks import ScriptStarter
 from workers.runs.results import MOST_OUTPUTS, Fields, read_exit, worst_outputs
 from workers.runs.stage import START_SECONDS, Stage
 
@@ -20,26 +21,27 @@ def run_command(stage: Stage, job: Job, path: Path) -> Fields:
         child.log = log
         with suppress(TimeoutError):
             child.receive(time.monotonic() + job.timeout)
-    return _conclude(child, read_exit(child.status, job, child.out_of_memory))
+    return _conclude(child, child.status, read_exit(child.status, job, child.out_of_memory))
 
 
-def run_script(stage: Stage, job: Job, path: Path) -> Fields:
+def run_script(stage: Stage, starter: ScriptStarter, job: Job, path: Path) -> Fields:
     log, outputs, count = Log(job.expect), [], 0
     heard: Fields = {}
-    with clean_checkout(stage.build, stage.cancelled), stage.start_harness("script", str(path), job=job) as child:
+    with clean_checkout(stage.build, stage.cancelled), starter.start(job, path) as child:
         child.log = log
-        if child.receive(time.monotonic() + START_SECONDS) is None:
+        if "started" not in (child.receive(time.monotonic() + START_SECONDS) or {}):
             raise InconclusiveError(f"Python did not start the script: {last_line(log.text())}", log.text())
         deadline = time.monotonic() + job.timeout
         with suppress(TimeoutError):
-            while message := child.receive(deadline):
+            while "exited" not in heard and (message := child.receive(deadline)):
                 if "assertion" in message:
                     count += 1
                     outputs.append(message["assertion"])
                     outputs = worst_outputs(outputs) if len(outputs) > 10 * MOST_OUTPUTS else outputs
                 else:
                     heard |= message
-    fields = read_exit(child.status, job, child.out_of_memory)
+    status = heard.get("exited", child.status)
+    fields = read_exit(status, job, child.out_of_memory)
     measured, figures = summarize(outputs)
     if fields["outcome"] not in (Outcome.CRASH, Outcome.TIMEOUT):
         fields |= heard.get("exception", {})
@@ -49,12 +51,12 @@ def run_script(stage: Stage, job: Job, path: Path) -> Fields:
         elif "exception" in heard and fields["outcome"] == Outcome.PASS:
             fields["outcome"] = Outcome.ERROR
     fields |= {"figures": figures, "outputs": outputs, "assertions": count, "fingerprint": heard.get("versions", {})}
-    return _conclude(child, fields)
+    return _conclude(child, status, fields)
 
 
-def _conclude(child: Child, fields: Fields) -> Fields:
+def _conclude(child: Child, status: int | None, fields: Fields) -> Fields:
     if fields["outcome"] == Outcome.PASS and child.log.lost_failures:
         reason = "The output is too long to keep, and too many of its lines look like failures."
         fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": reason}
-    seen = {"log": child.log.text(), "exit_status": child.status, "expect_found": child.log.expect_found()}
+    seen = {"log": child.log.text(), "exit_status": status, "expect_found": child.log.expect_found()}
     return fields | seen | {"fresh": True}

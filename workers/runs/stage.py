@@ -44,9 +44,7 @@ class Stage:
 
     def _start(self, argv: list[str], job: Job | None, talks: bool) -> Child:
         own = {"ALLCLOSE_DEVICE": self.environment.device, **self.slot.pin(self.environment)}
-        if job:
-            given = {"ALLCLOSE_SEED": job.seed, "ALLCLOSE_RTOL": job.rtol, "ALLCLOSE_ATOL": job.atol}
-            own |= {name: str(value) for name, value in given.items() if value is not None}
+        own |= job_variables(job) if job else {}
         if self.environment.sandbox:
             own |= {"ALLCLOSE_HARNESS": str(HARNESS), "ALLCLOSE_REPRODUCERS": str(self.reproducers)}
             argv = ["/bin/sh", "-c", f'{self.environment.sandbox.strip()} "$@"', "sandbox", *argv]
@@ -54,3 +52,8 @@ class Stage:
         for name in ("ALLCLOSE_RTOL", "ALLCLOSE_ATOL"):  # the tolerance belongs to the case, not to `--set`
             variables.pop(name, None)
         return Child(argv, self.build.checkout, variables | own, self.cancelled, self.limits, talks)
+
+
+def job_variables(job: Job) -> dict[str, str]:
+    given = {"ALLCLOSE_SEED": job.seed, "ALLCLOSE_RTOL": job.rtol, "ALLCLOSE_ATOL": job.atol}
+    return {name: str(value) for name, value in given.items() if value is not None}

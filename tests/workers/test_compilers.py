@@ -1,0 +1,71 @@
+"""Real MIGraphX and TVM. They run where ours imports them, or MIGRAPHX_PYTHON or TVM_PYTHON names one that does."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.workers.support import floats, write_case, write_data_set
+from workers.bundles import pack_onnx
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def environment_for(backend):
+    python = os.environ.get(f"{backend.upper()}_PYTHON", "")
+    if not (python or importlib.util.find_spec(backend)):
+        pytest.skip(f"needs {backend}")
+    return {"backend": backend, "python": python, "device": {"migraphx": "ref", "tvm": "llvm"}[backend]}
+
+
+@pytest.fixture(params=["migraphx", "tvm"])
+def compiler(request):
+    return environment_for(request.param)
+
+
+def onnx_job(bench, folder):
+    bundle = pack_onnx(folder)
+    return bench.job("onnx", bundle.content, rtol=bundle.rtol, atol=bundle.atol)
+
+
+def test_a_compiler_gives_each_outcome(bench, compiler, tmp_path):
+    square = floats(1, 2, 3, 4).reshape(2, 2)
+    cases = {
+        "order": ("Sub", [floats(5, 7), floats(1, 2)], [floats(4, 5)], {}),
+        "initializer": ("Sub", [floats(1, 2)], [floats(4, 5)], {"initializers": {"c": floats(5, 7)}}),
+        "strides": ("Transpose", [square], [square.T], {}),
+        "scalar": ("Neg", [np.array(2, np.float32)], [np.array(-2, np.float32)], {}),
+        "bools": ("Less", [floats(1, 3), floats(2, 2)], [np.array([True, False])], {}),
+        "two_outputs": ("Split", [floats(1, 2)], [floats(1), floats(2)], {"opset": 11}),
+        "a_shape": ("Shape", [square], [np.array([2, 2])], {}),
+        "wrong": ("Neg", [floats(1, 2)], [floats(-1, -2.5)], {}),
+        "unknown": ("NoSuchOperator", [floats(1)], [floats(1)], {}),
+        "invalid": ("MatMul", [square, floats(1, 2, 3).reshape(3, 1)], [square], {}),
+    }
+    folders = [write_case(tmp_path / name, *case, **options) for name, (*case, options) in cases.items()]
+    write_data_set(folders[0] / "test_data_set_1", [floats(1, 2, 3), floats(3, 2, 1)], [floats(-2, 0, 2)])
+    results = dict(zip(cases, bench.run(*[onnx_job(bench, folder) for folder in folders], **compiler), strict=True))
+    failed = {name: result.outcome for name, result in results.items() if result.outcome != "pass"}
+    assert failed == {"wrong": "mismatch", "unknown": "unsupported", "invalid": "error"}
+    assert (results["wrong"].figures.mismatched, results["wrong"].figures.max_abs_diff) == (1, 0.5)
+    assert compiler["backend"] in results["order"].fingerprint
+
+
+def test_a_compiler_without_its_gpu_gives_no_evidence(bench, compiler, tmp_path):
+    job = onnx_job(bench, write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]))
+    device = {"migraphx": "gpu", "tvm": "rocm"}[compiler["backend"]]
+    [result] = bench.run(job, **compiler | {"device": device}, variables={"ROCR_VISIBLE_DEVICES": ""})
+    assert result.outcome == "inconclusive"
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "tvm"])
+def test_the_example_workloads_meet_their_float64_reference(bench, backend, tmp_path):
+    environment = environment_for(backend) if backend == "tvm" else {}
+    subprocess.run([sys.executable, EXAMPLES / "tvm_workloads.py", tmp_path / "cases"], check=True)
+    results = bench.run(*[onnx_job(bench, folder) for folder in (tmp_path / "cases").iterdir()], **environment)
+    assert [result.outcome for result in results] == ["pass"] * 7
+    assert all(result.outputs[0].rtol == 1e-5 and result.figures.max_abs_diff > 0 for result in results)

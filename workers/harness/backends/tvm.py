@@ -1,0 +1,47 @@
+"""Apache TVM, through Relax's ONNX frontend, on the target that the device names: `llvm`, `cuda`, `rocm`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+from ..tensors import plain_array
+from . import Backend, NoEvidenceError, Run
+
+
+class Runtime(Backend):
+    def __init__(self, name: str, device: str) -> None:
+        super().__init__(name, "llvm" if device.lower() in ("", "cpu") else device)
+        self.target = tvm.target.Target(self.device)
+        kind = self.target.kind.name
+        self.place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
+        if not (tvm.runtime.enabled(kind) and self.place.exist):
+            raise NoEvidenceError(f"it has no {kind} device, or was built without it")
+
+    def load(self, model: bytes) -> Run:
+        return lambda inputs: self._run(onnx.ModelProto.FromString(model), inputs)
+
+    def _run(self, model: Any, inputs: dict[str, Any]) -> list[Any]:
+        arrays = {name: plain_array(value) for name, value in inputs.items()}
+        module = from_onnx(model, shape_dict={name: list(array.shape) for name, array in arrays.items()})
+        module = relax.transform.DecomposeOpsForInference()(module)
+        machine = relax.VirtualMachine(tvm.compile(module, self.target), self.place)
+        constants = {initializer.name for initializer in model.graph.initializer}
+        if constants & set(arrays):
+            raise NotImplementedError("TVM compiles initializers in, so they cannot be given as inputs")
+        names = [given.name for given in model.graph.input if given.name not in constants]
+        outputs = _read(machine["main"](*[tvm.runtime.tensor(arrays[name], self.place) for name in names]))
+        return list(outputs) if len(model.graph.output) > 1 else [outputs]
+
+
+def _read(value: Any) -> Any:
+    if hasattr(value, "numpy"):
+        return value.numpy()
+    if isinstance(value, tvm.runtime.ShapeTuple):
+        return np.array(list(value), np.int64)
+    return value if np.isscalar(value) else [_read(item) for item in value]
