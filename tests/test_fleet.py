@@ -1,12 +1,17 @@
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import BAD, GOOD, reasons
 from tracker.actions.people import first_maintainer
+from tracker.errors import UserError
 from tracker.models import Runner, Token
 from tracker.policy.variation import Variation, variation
 from tracker.review.issue import review_issue
 from tracker.scheduling.fleet import queues
+from tracker.service.http import http_server
 
 
 @pytest.fixture
@@ -76,3 +81,20 @@ def test_repeats_of_one_lucky_seed_are_no_streak(repository, track):
     tracked.verify(head, seeds=12 * [7])
     assert reasons(tracked.verify(bad, seeds=range(12))) == ["checking"]
     assert reasons(tracked.verify()) == ["failing"]
+
+
+def test_verify_does_not_wait_for_ever_on_jobs_that_nobody_takes(repository, track, monkeypatch):
+    monkeypatch.setattr("tracker.service.verifying.SECONDS_TO_WAIT_FOR_A_RUNNER", 0)
+    monkeypatch.setattr("tracker.scheduling.leases.claim", lambda *_: None)
+    repository.commit(BAD)
+    tracked = track()
+    tracked.add()
+    with pytest.raises(UserError, match="The jobs of local stay queued"):
+        tracked.verify()
+
+
+def test_an_answer_to_head_leaves_the_connection_usable(transactional_db):
+    with http_server() as url, closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+        for method, body in (("HEAD", b""), ("GET", b'{"database": "up", "broker": "up"}')):
+            connection.request(method, "/healthz")
+            assert connection.getresponse().read() == body

@@ -5,10 +5,11 @@ import math
 import pytest
 
 from tests.support import BAD
-from tracker.actions import cases
-from tracker.models import Job, Lease, Project, Run, Token
+from tracker.actions import cases, reproducers
+from tracker.models import Errand, Job, Lease, Project, Run, Token
+from tracker.review.issue import review_issue
 from tracker.scheduling import leases
-from tracker.scheduling.queue import request_runs
+from tracker.scheduling.queue import request_runs, send_errands
 from tracker.status import project_status
 
 
@@ -113,3 +114,20 @@ def test_odd_figures_and_text_survive_storage(tracked, runner):
         2**40,
         None,
     )
+
+
+def test_an_issue_of_over_a_thousand_cases_is_planned_and_shown(tracked):
+    drafts = {f"case{number}": reproducers.from_command(f"exit {number}") for number in range(1010)}
+    issue, _ = cases.add_cases(tracked.project, 2, drafts, cases.CaseOptions(), "ana")
+    review_issue(issue.pk)
+    assert Job.objects.filter(case__issue=issue).count() == 1010
+    assert len(project_status(tracked.project)["issues"][1]["cases"]) == 1010
+
+
+def test_an_errand_waits_behind_runs_and_makes_no_run(tracked, runner):
+    job = Job.objects.get()
+    send_errands([Errand(revision=job.revision, environment=job.environment, reproducer=job.case.reproducer)])
+    batch = runner.claim()
+    assert batch["jobs"][0]["id"] == job.pk
+    runner.report(batch, outcome="pass", log="Ran 0 tests in 0.000s\n\nOK")
+    assert (Run.objects.count(), Errand.objects.get().outcome) == (1, "skipped")

@@ -25,6 +25,7 @@ def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any
         "title": issue.title,
         "url": issue.get_absolute_url(),
         "upstream": issue.upstream_url or None,
+        "upstream_state": issue.upstream_state or None,
         "state": issue.state,
         "resolution": issue.resolution or None,
         **_change("fixed", issue.fixed_from, issue.fixed_by),

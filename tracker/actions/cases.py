@@ -32,7 +32,7 @@ class CaseOptions:
             raise UserError("The time-out must be more than 0 seconds, and at most a week.")
         try:
             re.compile(self.expect or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise UserError(f"The expected pattern is not a regular expression: {error}.") from error
 
 

@@ -37,6 +37,8 @@ def open_issue(project: Project, number: int | None, title: str, actor: str) -> 
 
 
 def link_upstream(issue: Issue, repository: str, number: int, actor: str, *, is_pull_request: bool = False) -> None:
+    if not repository or number < 1:
+        raise UserError("Name the upstream issue by its repository and its number.")
     with editing(issue) as current:
         other = find_linked(issue.project, repository, number)
         if other == current and current.is_pull_request == is_pull_request:

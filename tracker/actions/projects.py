@@ -1,5 +1,6 @@
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +99,8 @@ def _read_source(project: Project) -> list[Listed]:
     _check(project)
     if project.kind == Project.Kind.GIT:
         # Runners start in other folders.
-        if (folder := Path(project.location).expanduser()).exists():
-            project.location = str(folder.resolve())
+        with suppress(OSError, RuntimeError):
+            project.location = str(Path(project.location).expanduser().resolve(strict=True))
         project.branch = project.branch or sync.mirror_of(project).default_branch()
         if project.since:
             sync.mirror_of(project).fetch(f"refs/heads/{project.branch}")

@@ -4,12 +4,13 @@ import io
 import zipfile
 from uuid import UUID
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
 
 from tracker.errors import UserError
-from tracker.models import Blob, Case, Token
+from tracker.models import Blob, Job, Token
 from tracker.scheduling import fleet, leases
 from tracker.scheduling.signals import news
 from workers import protocol
@@ -45,8 +46,10 @@ def claim(request: RunnerRequest, claim: protocol.Claim) -> HttpResponse:
 def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> HttpResponse:
     blobs = Blob.objects.filter(pk__in=query.digests)
     if request.auth.project_id:
-        cases = Case.objects.filter(issue__project=request.auth.project_id)
-        blobs = blobs.filter(pk__in=cases.values("reproducer__blob"))
+        jobs = Job.objects.filter(environment__project=request.auth.project_id).exclude(lease=None)
+        blobs = blobs.filter(
+            Q(pk__in=jobs.values("case__reproducer__blob")) | Q(pk__in=jobs.values("errand__reproducer__blob"))
+        )
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for digest, data in blobs.values_list("digest", "content").iterator():

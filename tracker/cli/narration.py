@@ -11,7 +11,7 @@ from tracker.text import count
 
 SECONDS_BETWEEN_LOOKS = 0.5
 SECONDS_BETWEEN_COUNTS = 5.0
-TOLD = (Event.Kind.CLOSED, Event.Kind.REOPENED, Event.Kind.BISECTED, Event.Kind.WORSE, Event.Kind.BETTER)
+TOLD = ("closed", "reopened", "bisected", "worse", "better", "upstream")  # kinds of event
 
 
 class Narrator:

@@ -3,6 +3,7 @@ from tracker.models.build import Build
 from tracker.models.bulk_change import BulkChange
 from tracker.models.case import Case
 from tracker.models.environment import Environment
+from tracker.models.errand import Errand
 from tracker.models.event import Event
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
@@ -30,6 +31,7 @@ __all__ = [
     "BulkChange",
     "Case",
     "Environment",
+    "Errand",
     "Event",
     "Issue",
     "Job",

@@ -1,9 +1,13 @@
 import uuid
+from typing import TYPE_CHECKING
 
 from django.db import models
 
 from tracker.models.fields import choices
 from tracker.policy.terms import Purpose
+
+if TYPE_CHECKING:
+    from tracker.models import Case, Errand
 
 
 class Lease(models.Model):
@@ -17,9 +21,10 @@ class Lease(models.Model):
 
 
 class Job(models.Model):
-    """A run that is due. Storing its result deletes it."""
+    """A run of a case, or an errand, that is due. Storing its result deletes it."""
 
-    case = models.ForeignKey("Case", models.CASCADE, related_name="jobs")
+    case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="jobs")
+    errand = models.OneToOneField("Errand", models.CASCADE, null=True, related_name="job")
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="jobs")
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="jobs")
     purpose = models.CharField(max_length=12, choices=choices(Purpose))
@@ -32,3 +37,10 @@ class Job(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["environment", "rank"])]
+
+    @property
+    def subject(self) -> "Case | Errand":
+        """What holds the reproducer and its terms."""
+        subject = self.errand if self.errand_id else self.case
+        assert subject is not None
+        return subject

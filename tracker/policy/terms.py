@@ -18,9 +18,10 @@ class Purpose(StrEnum):
     CONTROL = "control"
     BISECT = "bisect"
     SEARCH = "search"  # for any revision that fails
+    ERRAND = "errand"  # of jobs alone: it makes no run
 
 
-ROUTINE = frozenset({Purpose.REQUESTED, Purpose.HEAD})  # these cost nothing of the time budget
+ROUTINE = frozenset({Purpose.ERRAND, Purpose.REQUESTED, Purpose.HEAD})  # these cost nothing of the time budget
 PROBES = frozenset({Purpose.BISECT, Purpose.SEARCH})
 
 

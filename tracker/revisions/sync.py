@@ -64,7 +64,7 @@ def store(project: Project, listed: Sequence[Listed]) -> None:
     Revision.objects.bulk_update(moved, ["position"], batch_size=500)
     Revision.objects.bulk_create(new, batch_size=500)
     dropped = [revision.pk for revision in moved if revision.position is None]
-    Job.objects.filter(revision__in=dropped, lease=None).delete()
+    Job.objects.filter(revision__in=dropped, lease=None, errand=None).delete()
 
 
 def find_revision(project: Project, name: str) -> Revision:

@@ -42,7 +42,7 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     )
     # A review may have moved or dropped some of them meanwhile.
     waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
-    jobs = list(lease.jobs.select_related("case__reproducer").order_by("rank", "pk"))
+    jobs = list(lease.jobs.select_related("case__reproducer", "errand__reproducer").order_by("rank", "pk"))
     return protocol.Batch(
         lease=str(lease.pk),
         lease_seconds=settings.LEASE_SECONDS,
@@ -120,18 +120,18 @@ def _source(revision: Revision) -> protocol.Source:
 
 
 def _order(job: Job) -> protocol.Job:
-    case = job.case
-    assert case.reproducer is not None
+    subject = job.subject
+    assert subject.reproducer is not None
     return protocol.Job(
         id=job.pk,
-        kind=protocol.ReproducerKind(case.reproducer.kind),
-        reproducer=case.reproducer.blob_id,
-        rtol=case.rtol,
-        atol=case.atol,
-        timeout=case.timeout,
+        kind=protocol.ReproducerKind(subject.reproducer.kind),
+        reproducer=subject.reproducer.blob_id,
+        rtol=subject.rtol,
+        atol=subject.atol,
+        timeout=subject.timeout,
         seed=job.seed,
         fresh=job.purpose not in ROUTINE,
-        expect=case.expect,
+        expect=subject.expect,
     )
 
 

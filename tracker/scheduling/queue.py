@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from tracker.models import Case, Environment, Job, Revision, Run, Standing
+from tracker.models import Case, Environment, Errand, Job, Revision, Run, Standing
 from tracker.policy.terms import Purpose
 from workers.protocol import ReproducerKind
 
@@ -20,6 +20,7 @@ HANDICAP_MINUTES = {
     Purpose.CONTROL: 15,
     Purpose.BISECT: 30,
     Purpose.SEARCH: 60,
+    Purpose.ERRAND: 120,
 }
 GUESSED_SECONDS = {ReproducerKind.ONNX: 0.05, ReproducerKind.SCRIPT: 5.0, ReproducerKind.COMMAND: 5.0}
 
@@ -60,6 +61,24 @@ def request_runs(
         for seed in seeds
     ]
     return Job.objects.bulk_create(jobs, batch_size=1000)
+
+
+def send_errands(errands: Sequence[Errand], *, awaited: bool = False) -> None:
+    """Save and queue them: behind all else, unless a person awaits them."""
+    rank = timezone.now() + timedelta(minutes=0 if awaited else HANDICAP_MINUTES[Purpose.ERRAND])
+    jobs = [
+        Job(
+            errand=errand,
+            environment_id=errand.environment_id,
+            revision_id=errand.revision_id,
+            purpose=Purpose.ERRAND,
+            seed=new_seed(),
+            likely_seconds=GUESSED_SECONDS[ReproducerKind(errand.reproducer.kind)],
+            rank=rank,
+        )
+        for errand in Errand.objects.bulk_create(errands, batch_size=500)
+    ]
+    Job.objects.bulk_create(jobs, batch_size=1000)
 
 
 def retry_stalled(standings: QuerySet[Standing], last_tried_before: datetime) -> None:

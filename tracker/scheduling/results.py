@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from tracker.models import Issue, Job, Lease, Run
+from django.utils import timezone
+
+from tracker.models import Case, Errand, Issue, Job, Lease, Run
 from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
 from workers.protocol import ReproducerKind, Result
@@ -18,14 +20,25 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     issues = Issue.objects.filter(pk__in=jobs.values("case__issue")).order_by("pk")
     issue_ids = list(issues.select_for_update(no_key=True).values_list("pk", flat=True))
     Issue.objects.filter(pk__in=issue_ids).mark_for_review()
-    held = jobs.select_related("case__reproducer").in_bulk()
-    runs = [_run(held[job_id], result, lease.runner.name) for job_id, result in by_job.items() if job_id in held]
+    held = jobs.select_related("case__reproducer", "errand__reproducer").in_bulk()
+    answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
+    runs = [_run(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
     Run.objects.bulk_create(runs, batch_size=500)
+    for job, result in answered:
+        if job.errand:
+            _finish(job.errand, result)
     jobs.delete()
 
 
-def _run(job: Job, result: Result, runner_name: str) -> Run:
-    case, rigour = job.case, None
+def _finish(errand: Errand, result: Result) -> None:
+    if errand.reproducer.kind != ReproducerKind.ONNX:
+        result, _ = settle(result, expects=bool(errand.expect))
+    errand.outcome, errand.result, errand.finished_at = result.outcome, to_json(result.model_dump()), timezone.now()
+    errand.save(update_fields=["outcome", "result", "finished_at"])
+
+
+def _run(job: Job, case: Case, result: Result, runner_name: str) -> Run:
+    rigour = None
     assert case.reproducer is not None
     if case.reproducer.kind != ReproducerKind.ONNX:
         result, rigour = settle(result, expects=bool(case.expect))

@@ -19,7 +19,7 @@ from tracker.scheduling.signals import news
 
 log = logging.getLogger(__name__)
 
-STEP_SECONDS = 0.25
+STEP_SECONDS = 0.2
 GRACE_SECONDS = 5.0
 RETRY_AFTER = timedelta(hours=1)
 

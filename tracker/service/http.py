@@ -1,8 +1,9 @@
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.core.wsgi import get_wsgi_application
 from waitress import wasyncore
@@ -23,7 +24,9 @@ def http_server(host: str = LOOPBACK, port: int = 0) -> Iterator[str]:
         cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
     channels: dict[int, Any] = {}
-    server: Any = create_server(get_wsgi_application(), map=channels, sockets=[listener], threads=THREADS, ident="")
+    server: Any = create_server(
+        _bodiless_heads(get_wsgi_application()), map=channels, sockets=[listener], threads=THREADS, ident=""
+    )
     thread = threading.Thread(target=server.run, name="http", daemon=True)
     thread.start()
     reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
@@ -33,3 +36,16 @@ def http_server(host: str = LOOPBACK, port: int = 0) -> Iterator[str]:
         server.task_dispatcher.shutdown(timeout=2)
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join(timeout=2)
+
+
+def _bodiless_heads(application: WSGIApplication) -> WSGIApplication:
+    """Django leaves it to the server to drop the body of an answer to HEAD, and waitress does not."""
+
+    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        body = application(environ, start_response)
+        if environ["REQUEST_METHOD"] != "HEAD":
+            return body
+        getattr(body, "close", lambda: None)()
+        return []
+
+    return answer

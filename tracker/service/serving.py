@@ -31,7 +31,7 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
         reader, writer = stack.enter_context(Client()), stack.enter_context(Client())
         for loop in (
             Loop("scheduler", scheduler.step, STEP_SECONDS, news),
-            Loop("poller", poll_due_projects, 0.5),
+            Loop("poller", poll_due_projects, STEP_SECONDS),
             Loop("GitHub sync", duties.Poller(reader).step, duties.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: duties.send_step(writer), duties.SECONDS_BETWEEN_STEPS),
             Loop("webhook", sending.send_due, sending.SECONDS_BETWEEN_STEPS),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Count, Max, QuerySet
 from django.utils import timezone
 
 from tracker.errors import UserError
@@ -76,22 +76,27 @@ def verify_revisions(
 
 
 class _FleetWatch:
-    """With Redis the runners are elsewhere, and may never come."""
+    """Ends the wait for jobs that no runner is going to take."""
 
     def __init__(self, project: Project, jobs: QuerySet[Job]) -> None:
         self.project, self.jobs = project, jobs
-        self._served_at = self._checked_at = time.monotonic()
+        self._moved_at = self._checked_at = time.monotonic()
+        self._queue: object = None
 
     def check(self) -> None:
-        if not settings.REDIS_URL or time.monotonic() - self._checked_at < 1:
+        if time.monotonic() - self._checked_at < 1:
             return
         self._checked_at = time.monotonic()
+        queue, self._queue = self._queue, self.jobs.aggregate(Count("pk"), Max("pk"))
         needed = set(self.jobs.values_list("environment", flat=True).distinct())
-        waiting = [queue for queue in fleet.queues(self.project) if queue.environment.pk in needed]
-        if not waiting or not all(queue.trouble for queue in waiting):
-            self._served_at = self._checked_at
-        elif self._checked_at - self._served_at > SECONDS_TO_WAIT_FOR_A_RUNNER:
-            raise UserError(f"The jobs of {waiting[0].environment} stay queued: {waiting[0].trouble}.")
+        waiting = [each for each in fleet.queues(self.project) if each.environment.pk in needed]
+        # A live runner elsewhere may be busy with another project. The local one has no such excuse.
+        served = any(each.running or (settings.REDIS_URL and not each.trouble) for each in waiting)
+        if served or not waiting or queue != self._queue:
+            self._moved_at = self._checked_at
+        elif self._checked_at - self._moved_at > SECONDS_TO_WAIT_FOR_A_RUNNER:
+            trouble = waiting[0].trouble or "its runner takes no work"
+            raise UserError(f"The jobs of {waiting[0].environment} stay queued: {trouble}.")
 
 
 @contextmanager
