@@ -5,6 +5,7 @@ from tracker.models.case import Case
 from tracker.models.environment import Environment
 from tracker.models.errand import Errand
 from tracker.models.event import Event
+from tracker.models.inbox import InboxGroup, InboxTest
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
 from tracker.models.label import Label
@@ -23,6 +24,7 @@ from tracker.models.sign_in_attempt import SignInAttempt
 from tracker.models.standing import Standing
 from tracker.models.thread import Thread
 from tracker.models.token import Token
+from tracker.models.upload import Upload, UploadText
 
 __all__ = [
     "Blob",
@@ -33,6 +35,8 @@ __all__ = [
     "Environment",
     "Errand",
     "Event",
+    "InboxGroup",
+    "InboxTest",
     "Issue",
     "Job",
     "Label",
@@ -53,4 +57,6 @@ __all__ = [
     "Standing",
     "Thread",
     "Token",
+    "Upload",
+    "UploadText",
 ]

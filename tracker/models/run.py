@@ -9,6 +9,11 @@ from workers.protocol import FAILURES, Figures, Outcome
 FIGURES = tuple(Figures.model_fields)
 
 
+class MadeHere(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().exclude(purpose=Purpose.REPORTED)
+
+
 class Run(models.Model):
     """One case, revision and environment, once. Never changed, except that a person may void it."""
 
@@ -17,6 +22,7 @@ class Run(models.Model):
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="runs")
     job_number = models.BigIntegerField(null=True, unique=True)  # so that a repeated result cannot count twice
     purpose = models.CharField(max_length=12, choices=choices(Purpose))
+    upload = models.ForeignKey("Upload", models.CASCADE, null=True, related_name="+")  # that reported it
     epoch = models.PositiveIntegerField()
     reproducer = models.ForeignKey("Reproducer", models.PROTECT, null=True, related_name="+")
     rtol = models.FloatField(null=True)
@@ -54,8 +60,16 @@ class Run(models.Model):
 
     BULKY = ("fingerprint", "outputs", "log")  # for `defer` in lists
 
+    # `Run.objects` and `case.runs` leave out what CI reported, so that no query takes it for evidence by mistake.
+    objects = MadeHere()
+    with_reported = models.Manager["Run"]()
+
     def __str__(self) -> str:
         return f"run {self.pk}"
+
+    @property
+    def reported(self) -> bool:
+        return self.purpose == Purpose.REPORTED
 
     @property
     def failed(self) -> bool:

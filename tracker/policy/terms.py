@@ -18,6 +18,7 @@ class Purpose(StrEnum):
     CONTROL = "control"
     BISECT = "bisect"
     SEARCH = "search"  # for any revision that fails
+    REPORTED = "reported"  # of runs alone: CI made it, and it is never evidence
     ERRAND = "errand"  # of jobs alone: it makes no run
 
 
