@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 from threading import Event
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -31,16 +32,14 @@ class RefusedError(ApiError):
 class Api:
     def __init__(self, url: str, token: str) -> None:
         """`url` is the server's address, with or without /api/runner."""
-        base = _parse(url.rstrip("/").removesuffix("/api/runner") + "/api/runner/")
+        base = parse_url(url.rstrip("/").removesuffix("/api/runner") + "/api/runner/")
         if base is None:
             raise SettingError(f"The tracker's address must be an http:// or https:// URL, not {url!r}.")
-        local = _is_loopback(base.host)
         self._client = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=httpx.Timeout(60, connect=5),
-            trust_env=not local,  # a proxy cannot reach our loopback, and must not see the token
-            verify=base.scheme == "https",  # loading certificates is slow
+            **connection_options(base),
         )
 
     def heartbeat(self, heartbeat: Heartbeat) -> Assignment:
@@ -92,12 +91,19 @@ class Api:
             pause = min(2 * pause, 2.0)
 
 
-def _parse(url: str) -> httpx.URL | None:
+def parse_url(url: str) -> httpx.URL | None:
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:
         return None
     return parsed if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16 else None
+
+
+def connection_options(url: httpx.URL) -> dict[str, Any]:
+    return {
+        "trust_env": not _is_loopback(url.host),  # a proxy cannot reach our loopback, and must not see the token
+        "verify": url.scheme == "https",  # loading certificates is slow
+    }
 
 
 def _refusal(response: httpx.Response) -> str:

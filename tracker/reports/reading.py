@@ -20,18 +20,18 @@ HEADING_CHARS = 64 * 1024
 def read_file(path: Path) -> Report:
     try:
         with path.open("rb") as stream:
-            return _report(Source(stream if stream.seekable() else io.BytesIO(stream.read())))
+            return read_pieces(Source(stream if stream.seekable() else io.BytesIO(stream.read())))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
 def read_bytes(data: bytes) -> Report:
-    return _report(Source(io.BytesIO(data)))
+    return read_pieces(Source(io.BytesIO(data)))
 
 
 def read_text(text: str) -> Report:
     refuse_if_too_large(len(text))
-    return _report(within_xml_limits(_pieces(text)))
+    return read_pieces(within_xml_limits(_pieces(text)))
 
 
 def decode(data: bytes) -> str:
@@ -45,7 +45,7 @@ def read_output(text: str) -> Reading:
         ledger = scan(_pieces(text), own_output=True)
     except UserError as error:
         return Reading([Failure(test=None, kind="error", message=str(error))])
-    failures, passed, skipped = settle(ledger)
+    failures, passed, skipped, _ = settle(ledger)
     counts = _counts(ledger)
     if counts["failed"] and not failures:
         failures = [Failure(test=None, kind="error", message=f"The summary counts {counts['failed']} failed.")]
@@ -65,7 +65,8 @@ def _pieces(text: str) -> Iterator[str]:
         yield text[start : start + PIECE_BYTES].encode(errors="replace").decode()
 
 
-def _report(pieces: Iterable[str]) -> Report:
+def read_pieces(pieces: Iterable[str]) -> Report:
+    """For text that is already within the limits, as that of a `Source` is."""
     head = ""
 
     def keeping_head() -> Iterator[str]:
@@ -74,8 +75,8 @@ def _report(pieces: Iterable[str]) -> Report:
             head += piece[: HEADING_CHARS - len(head)]
             yield piece
 
-    failures, passed, skipped = settle(scan(keeping_head()))
-    return Report(failures, passed, skipped, *read_heading(head))
+    failures, passed, skipped, full_names = settle(scan(keeping_head()))
+    return Report(failures, passed, skipped, *read_heading(head), full_names=full_names)
 
 
 def _counts(ledger: Ledger) -> Counter[str]:

@@ -62,6 +62,8 @@ class Report:
     title: str | None = None
     upstream: Upstream | None = None
     date: datetime.date | None = None
+    # Each test's name above, with as much of its class and file as the log gives.
+    full_names: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

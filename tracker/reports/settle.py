@@ -52,8 +52,8 @@ class FailedTest:
         return list({frozenset(tensor.items()): tensor for tensor in tensors}.values())
 
 
-def settle(ledger: Ledger) -> tuple[list[Failure], list[str], list[str]]:
-    """The failures in order of appearance, and the names of the tests that passed and that were skipped."""
+def settle(ledger: Ledger) -> tuple[list[Failure], list[str], list[str], dict[str, str]]:
+    """The failures in order of appearance, the tests that passed and that were skipped, and each name in full."""
     tests = _by_test([section for section in ledger.failing if not section.excused])
     tests = [test for test in tests if test.witnesses or not any(each.holds_failures for each in test.sections)]
     tests = _without_echoes(tests)
@@ -71,7 +71,8 @@ def settle(ledger: Ledger) -> tuple[list[Failure], list[str], list[str]]:
     passed = [name for name in filter(never_failed, ledger.passed) if name not in ledger.skipped]
     label = labels([*failed, *passed, *skipped])
     failures = [_failure(test, label[test.name] if test.name else None, ledger) for test in tests]
-    return failures, [label[name] for name in passed], [label[name] for name in skipped]
+    full_names = {short: name.spellings()[-1] for name, short in label.items()}
+    return failures, [label[name] for name in passed], [label[name] for name in skipped], full_names
 
 
 def _by_test(sections: list[Section]) -> list[FailedTest]:
