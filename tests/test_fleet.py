@@ -41,6 +41,13 @@ def test_an_environment_says_when_nothing_can_run_there(client, environment):
     assert queues()[0].trouble == "no live runner"
 
 
+def test_the_page_shows_queues_and_why_a_runner_is_out(client, environment):
+    client.force_login(first_maintainer())
+    assert "No live runner" in client.get("/runners/").text
+    beat(client, out_of_service={environment.pk: "No <device>"})
+    assert "Out of service: No &lt;device&gt;" in client.get("/runners/").text
+
+
 def test_an_unknown_environment_is_named(client, environment):
     response = beat(client, environments=["kernels/h100"])
     assert (response.status_code, "'kernels/h100'" in response.json()["detail"]) == (404, True)

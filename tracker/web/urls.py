@@ -17,6 +17,7 @@ from tracker.web.views import (
     projects,
     revisions,
     run,
+    runners,
     sign_in,
 )
 
@@ -34,6 +35,7 @@ urlpatterns = [
     page("sign-in/<str:secret>/", sign_in.by_link, "sign-in-link", ANYONE),
     action("sign-out/", sign_in.sign_out, "sign-out", ANYONE),
     page("", overview.show, "overview"),
+    page("runners/", runners.show, "runners"),
     # The list
     page("issues/", issue_list.show, "issues"),
     page("issues.csv", issue_list.export, "issues-csv"),
