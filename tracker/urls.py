@@ -7,7 +7,7 @@ from tracker.github import webhooks
 urlpatterns = [
     path("healthz", monitoring.healthz),
     path("metrics", monitoring.metrics),
-    path("api/runner/", runner.api.urls),
+    *runner.urlpatterns,
     path("api/v1/", include("tracker.api.urls")),
     path("webhooks/github", webhooks.receive),
     path("webhooks/github/", webhooks.receive, name="github-webhook"),  # GitHub follows no redirect

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import path
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
 
@@ -63,3 +64,6 @@ def progress(request: RunnerRequest, lease: UUID, progress: protocol.Progress) -
     if progress.finished:
         news.set()
     return HttpResponse(status=204 if held else 410)
+
+
+urlpatterns = [path("api/runner/", api.urls)]

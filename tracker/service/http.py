@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from django.core.wsgi import get_wsgi_application
+from django.core.handlers.wsgi import WSGIHandler
+from django.http import HttpRequest, HttpResponseBase
 from waitress import wasyncore
 from waitress.server import create_server
 
@@ -15,18 +16,25 @@ LOOPBACK = "127.0.0.1"
 THREADS = 12
 
 
+class _RunnerRoutes(WSGIHandler):
+    """Nothing else is offered, nor imported."""
+
+    def get_response(self, request: HttpRequest) -> HttpResponseBase:
+        request.urlconf = "tracker.api.runner"  # type: ignore[attr-defined]
+        return super().get_response(request)
+
+
 @contextmanager
-def http_server(host: str = LOOPBACK, port: int = 0) -> Iterator[str]:
+def http_server(host: str = LOOPBACK, port: int = 0, *, runners_only: bool = False) -> Iterator[str]:
     """Serve the pages and the API from threads, and give the address. Port 0 takes any free one."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
+    application = _bodiless_heads(_RunnerRoutes() if runners_only else WSGIHandler())
     channels: dict[int, Any] = {}
-    server: Any = create_server(
-        _bodiless_heads(get_wsgi_application()), map=channels, sockets=[listener], threads=THREADS, ident=""
-    )
+    server: Any = create_server(application, map=channels, sockets=[listener], threads=THREADS, ident="")
     thread = threading.Thread(target=server.run, name="http", daemon=True)
     thread.start()
     reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)

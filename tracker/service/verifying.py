@@ -102,7 +102,7 @@ class _FleetWatch:
 @contextmanager
 def _working(project: Project, requested_only: bool = False) -> Iterator[Scheduler]:
     with (
-        http_server() as url,
+        http_server(runners_only=True) as url,
         local_runner(url, project, requested_only=requested_only) as serve_environments,
         closing(Scheduler(project, before_dispatch=serve_environments)) as scheduler,
     ):
