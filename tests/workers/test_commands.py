@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -123,3 +124,15 @@ def test_a_sandbox_that_does_not_start_is_no_evidence(bench):
 def test_an_error_of_the_runners_own_costs_one_job(bench):
     broken, fine = bench.run(bench.job("command", "true", expect="("), bench.job("command", "true"))
     assert (broken.outcome, fine.outcome) == ("inconclusive", "pass")
+
+
+@pytest.mark.skipif(not shutil.which("ctest"), reason="needs ctest")
+def test_ctest_hides_neither_a_skip_nor_a_missing_device(bench, repository):
+    tests = """
+add_test(runs echo "[  PASSED  ] 1 test.")
+add_test(skips echo "[  PASSED  ] 0 tests.")
+add_test(gpu sh -c "echo 'hipErrorNoDevice'; exit 1")
+"""
+    jobs = [bench.job("command", f"ctest -R '{names}'") for names in ("skips", "runs|skips", "gpu")]
+    results = bench.run(*jobs, source=repository.commit({"CTestTestfile.cmake": tests}))
+    assert [result.outcome for result in results] == ["skipped", "pass", "inconclusive"]

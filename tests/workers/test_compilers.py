@@ -11,6 +11,7 @@ import pytest
 
 from tests.workers.support import floats, write_case, write_data_set
 from workers.bundles import pack_onnx
+from workers.protocol import Source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -69,3 +70,10 @@ def test_the_example_workloads_meet_their_float64_reference(bench, backend, tmp_
     results = bench.run(*[onnx_job(bench, folder) for folder in (tmp_path / "cases").iterdir()], **environment)
     assert [result.outcome for result in results] == ["pass"] * 7
     assert all(result.outputs[0].rtol == 1e-5 and result.figures.max_abs_diff > 0 for result in results)
+
+
+@pytest.mark.releases
+def test_an_old_tvm_release_gets_the_dependencies_of_its_own_day(bench, tmp_path):
+    job = onnx_job(bench, write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]))
+    [result] = bench.run(job, backend="tvm", source=Source(kind="pypi", location="apache-tvm", revision="0.25.0"))
+    assert (result.outcome, result.fingerprint["tvm"]) == ("pass", "0.25.0")

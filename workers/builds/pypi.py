@@ -74,6 +74,8 @@ class PypiRecipe(Recipe):
         uv("pip", "install", *wheels_only, "--no-cache", "--no-deps", self._release)
         problem = ""
         for restriction in _restrictions(build.entry.folder / "pylock.toml"):
+            if problem:  # uv would keep a dependency that is too new for the date
+                uv("pip", "install", *wheels_only, "--exact", "--no-deps", self._release)
             installed = uv("pip", "install", *wheels_only, *restriction, *self._requirements)
             if installed.status != 0:
                 problem = problem or f"cannot be installed: {_cause(installed.output)}"
@@ -103,7 +105,7 @@ def _restrictions(lock_file: Path) -> Iterator[list[str]]:
     yield ["numpy<2"]
     wheels = tomllib.loads(lock_file.read_text())["packages"][0].get("wheels", [])
     if uploads := [wheel["upload-time"] for wheel in wheels if "upload-time" in wheel]:
-        yield ["--upgrade", "--exclude-newer", (max(uploads) + timedelta(days=1)).isoformat()]
+        yield ["--exclude-newer", (max(uploads) + timedelta(days=1)).isoformat()]
 
 
 def _main_module(package: str, prefix: Path) -> list[str]:

@@ -10,6 +10,7 @@ from workers.harness.compare import summarize
 from workers.logs import Log, last_line
 from workers.processes import Child
 from workers.protocol import Job, Outcome
+from workers.runs.ctest import passed_by_skipping
 from workers.runs.forks import ScriptStarter
 from workers.runs.results import MOST_OUTPUTS, Fields, read_exit, worst_outputs
 from workers.runs.stage import START_SECONDS, Stage
@@ -21,7 +22,10 @@ def run_command(stage: Stage, job: Job, path: Path) -> Fields:
         child.log = log
         with suppress(TimeoutError):
             child.receive(time.monotonic() + job.timeout)
-    return _conclude(child, child.status, read_exit(child.status, job, child.out_of_memory))
+        fields = read_exit(child.status, job, child.out_of_memory)
+        if child.status == 0 and passed_by_skipping(log.text(), stage.build.entry.folder):
+            fields = {"outcome": Outcome.SKIPPED, "reason": "Under ctest, googletest skipped every test or found none."}
+    return _conclude(child, child.status, fields)
 
 
 def run_script(stage: Stage, starter: ScriptStarter, job: Job, path: Path) -> Fields:

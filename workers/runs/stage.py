@@ -12,6 +12,7 @@ from workers.limits import Limits
 from workers.logs import last_line
 from workers.processes import Child
 from workers.protocol import Environment, Job
+from workers.runs.ctest import SHOW_FAILURES
 from workers.slots import Slot
 from workers.variables import with_settings
 
@@ -48,7 +49,7 @@ class Stage:
         if self.environment.sandbox:
             own |= {"ALLCLOSE_HARNESS": str(HARNESS), "ALLCLOSE_REPRODUCERS": str(self.reproducers)}
             argv = ["/bin/sh", "-c", f'{self.environment.sandbox.strip()} "$@"', "sandbox", *argv]
-        variables = with_settings(self.build.variables | own, self.environment.variables)
+        variables = with_settings(SHOW_FAILURES | self.build.variables | own, self.environment.variables)
         for name in ("ALLCLOSE_RTOL", "ALLCLOSE_ATOL"):  # the tolerance belongs to the case, not to `--set`
             variables.pop(name, None)
         return Child(argv, self.build.checkout, variables | own, self.cancelled, self.limits, talks)

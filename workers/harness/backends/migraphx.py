@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import migraphx
+import migraphx  # type: ignore[import-not-found, unused-ignore]
 import numpy as np
 
 from ..tensors import Tensor, plain_array

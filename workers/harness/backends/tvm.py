@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tvm
+import tvm  # type: ignore[import-not-found, unused-ignore]
 from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx
+from tvm.relax.frontend.onnx import from_onnx  # type: ignore[import-not-found, unused-ignore]
 
 from ..tensors import plain_array
 from . import Backend, NoEvidenceError, Run

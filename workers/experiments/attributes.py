@@ -1,0 +1,35 @@
+"""Copies of a model that lack one attribute."""
+
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from workers.experiments.specimen import nodes_within
+
+Attribute = tuple[str, str]  # the operator and the attribute's name
+
+
+def attributes_of(model: onnx.ModelProto, suspects: Sequence[int]) -> list[Attribute]:
+    nodes = (node for node in _nodes(model, suspects) if node.op_type != "Constant")
+    return sorted({(node.op_type, attribute.name) for node in nodes for attribute in node.attribute})
+
+
+def without(model: onnx.ModelProto, attribute: Attribute, suspects: Sequence[int]) -> Iterator[onnx.ModelProto]:
+    """A backend may ignore it on every node of that operator, or only on those under suspicion."""
+    operator, name = attribute
+    dropped_before = 0
+    for scope in (range(len(model.graph.node)), suspects):
+        changed = onnx.ModelProto()
+        changed.CopyFrom(model)
+        nodes = [node for node in _nodes(changed, scope) if node.op_type == operator]
+        dropped = [(node, each) for node in nodes for each in node.attribute if each.name == name]
+        for node, each in dropped:
+            node.attribute.remove(each)
+        if len(dropped) != dropped_before:
+            yield changed
+        dropped_before = len(dropped)
+
+
+def _nodes(model: onnx.ModelProto, chosen: Sequence[int]) -> Iterator[onnx.NodeProto]:
+    in_functions = [node for function in model.functions for node in function.node]
+    return nodes_within([*(model.graph.node[index] for index in chosen), *in_functions])

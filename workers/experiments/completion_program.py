@@ -1,0 +1,84 @@
+"""The child of `completion`. A bundle goes back in the file `exchange`, where an upload also arrives."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from workers.bundles import BundleError, OnnxBundle, read_unfinished
+from workers.bundles.files import Files, source_files
+from workers.experiments.seeding import SEED, CannotCompleteError, seeded_inputs
+from workers.experiments.specimen import Specimen, Values, magnitude, nodes_within, rounding_noise
+from workers.harness.channel import Channel
+from workers.harness.process import describe
+from workers.runs.models import DEFAULT_ATOL
+
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+def main() -> None:
+    channel = Channel()
+    request = channel.receive() or {}
+    exchange = Path(request["exchange"])
+    try:
+        bundle, origin = _complete(
+            source_files(Path(request["source"]) if request["source"] else exchange.read_bytes())
+        )
+    except BundleError as error:
+        channel.send(refusal=str(error))
+    except CannotCompleteError as error:
+        channel.send(problem=" ".join(str(error).split()))
+    else:
+        exchange.write_bytes(bundle.content)
+        channel.send(origin=origin, details={"rtol": bundle.rtol, "atol": bundle.atol, "operators": bundle.operators})
+
+
+def _complete(files: Files) -> tuple[OnnxBundle, str]:
+    model, data_sets, tolerances = read_unfinished(files)
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    if random := RANDOM.intersection(node.op_type for node in nodes_within(nodes)):
+        raise CannotCompleteError(f"{min(random)} gives other numbers on every backend")
+    choices = iter([(data_sets, "the given inputs")]) if data_sets else _seeded(model)
+    specimen, expected, inputs = _first_that_suits(model, choices)
+    bundle = specimen.pack(expected, {"atol": _atol(expected)} | tolerances)
+    return bundle, f"computed by the reference evaluator of onnx {onnx.__version__}, from {inputs}"
+
+
+def _seeded(model: onnx.ModelProto) -> Iterator[tuple[list[Values], str]]:
+    for inputs, manner in seeded_inputs(model.graph):
+        yield [inputs], f"random inputs with seed {SEED}{manner}" if inputs else "the model alone"
+
+
+def _first_that_suits(
+    model: onnx.ModelProto, choices: Iterator[tuple[list[Values], str]]
+) -> tuple[Specimen, list[list[Any]], str]:
+    """Inputs that lead to no NaN and no division by zero are best. Failing that, any that the reference takes."""
+    usable, problem = None, ""
+    for data_sets, description in choices:
+        specimen = Specimen(model, data_sets)
+        try:
+            with warnings.catch_warnings(record=True) as caught, np.errstate(over="ignore", under="ignore"):
+                warnings.simplefilter("always", RuntimeWarning)
+                found = specimen, specimen.evaluate(), description
+        except Exception as error:  # each operator has its own ways to refuse
+            problem = problem or describe(error)["reason"][:200]
+            continue
+        if not any(warning.category is RuntimeWarning for warning in caught):
+            return found
+        usable = usable or found
+    if usable is None:
+        raise CannotCompleteError(f"onnx's reference cannot run it ({problem})")
+    return usable
+
+
+def _atol(expected: list[list[Any]]) -> float:
+    """Random data has sums that nearly cancel, and ONNX's usual atol would fail a sound backend on those."""
+    noises = [rounding_noise(value) * magnitude(value) for outputs in expected for value in outputs]
+    return max(float(f"{min(filter(None, noises), default=0):.0e}"), DEFAULT_ATOL)
+
+
+if __name__ == "__main__":
+    main()
