@@ -37,6 +37,12 @@ def main() -> None:
         _fail(error.format_message(), 2)
     except (typer.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
+    except Exception as error:
+        from django.db import OperationalError
+
+        if not isinstance(error, OperationalError):
+            raise
+        _fail(f"The database failed: {error}", 1)
 
 
 def _interrupt(number: int, _frame: object) -> NoReturn:
