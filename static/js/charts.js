@@ -5,8 +5,8 @@ const CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
   showTips: false,
-  doubleClick: "reset",
-  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  doubleClick: "autosize",
+  modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
 };
 const drawn = new WeakMap();
 

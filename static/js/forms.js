@@ -35,10 +35,10 @@ document.addEventListener("input", ({ target }) => {
   if (target.form?.matches("[hx-post]:not(.bulk)")) target.form.dataset.edited = "";
 });
 
-document.addEventListener("htmx:beforeRequest", ({ detail }) => {
-  detail.elt.querySelector(".error")?.replaceChildren();
-  // In the callback, not in an event on the form, which the answer may already have replaced.
-  detail.xhr.addEventListener("loadend", () => settle(detail.elt, detail.xhr));
+document.addEventListener("htmx:beforeRequest", ({ target: form, detail: { xhr } }) => {
+  form.querySelector(".error")?.replaceChildren();
+  // On the request, not on the form, which the answer may already have replaced.
+  xhr.addEventListener("loadend", () => settle(form, xhr));
 });
 
 function settle(form, xhr) {

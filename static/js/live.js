@@ -5,6 +5,7 @@ import { morph } from "./morph.js";
 const POLL_MS = 1500;
 const page = document.getElementById("page");
 let pulse = "none";
+let shownQuery = location.search;
 let latest;
 
 export async function refresh({ unlessUnchanged = false } = {}) {
@@ -27,6 +28,7 @@ export async function refresh({ unlessUnchanged = false } = {}) {
 
 export function visit(url, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", url);
+  shownQuery = location.search;
   return refresh();
 }
 
@@ -48,6 +50,5 @@ async function poll() {
 
 if (page?.hasAttribute("data-live")) setTimeout(poll, POLL_MS);
 
-addEventListener("popstate", (event) => {
-  if (event.state !== null || !location.hash) location.reload();
-});
+// A whole load, since fields keep what was typed into them through a refresh.
+addEventListener("popstate", () => location.search !== shownQuery && location.reload());

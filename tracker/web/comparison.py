@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Subquery
 
-from tracker.models import Case, Environment, Revision, Standing
-from tracker.policy.trend import Error, trend
+from tracker.models import Case, Environment, Revision, Run, Standing
+from tracker.policy.trend import CHANGES, change
 from tracker.web.history import Point, evidence, points_of
-
-CHANGES = ("broke", "fixed", "worse", "better", "changed", "same", "not compared")  # the most telling first
 
 
 class Pair(NamedTuple):
@@ -34,17 +32,23 @@ def compare(before: Revision, after: Revision) -> list[Pair]:
 def since_last_tried(revision: Revision) -> list[Pair]:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
     here = points_of(evidence().filter(revision=revision))
-    same = evidence().filter(case=OuterRef("case"), environment=OuterRef("environment"))
-    earlier = same.filter(revision__position__lt=revision.position or 0, outcome__in=Point.EVIDENCE)
+    wanted = {(point.case, point.environment) for point in here}
+    telling = evidence().filter(outcome__in=Point.EVIDENCE)
+    position = revision.position or 0
+    older = Revision.objects.filter(project=revision.project_id, position__lt=position)
+    # Most ran on the nearest revision that has runs, which spares a search through each one's history.
+    nearest = older.filter(Exists(Run.objects.filter(revision=OuterRef("pk")))).order_by("-position").first()
+    before = points_of(telling.filter(revision=nearest)) if nearest else []
+    missing = wanted - {(point.case, point.environment) for point in before}
+    earlier = telling.filter(
+        case=OuterRef("case"), environment=OuterRef("environment"), revision__position__lt=position
+    )
+    cases = {case for case, _ in missing}
     last = Subquery(earlier.order_by("-revision__position").values("revision")[:1])
-    standings = Standing.objects.filter(
-        Exists(same.filter(revision=revision)), environment__project=revision.project_id
-    )
-    wanted = set(standings.values_list("case", "environment", last))
-    runs = evidence().filter(revision__in={at for _, _, at in wanted if at})
-    return _pairs(
-        [point for point in points_of(runs) if (point.case, point.environment, point.revision) in wanted], here
-    )
+    places = set(Standing.objects.filter(case__in=cases).values_list("case", "environment", last))
+    further = points_of(telling.filter(case__in=cases, revision__in={at for *_, at in places}))
+    before += [point for point in further if (point.case, point.environment, point.revision) in places]
+    return _pairs([point for point in before if (point.case, point.environment) in wanted], here)
 
 
 def tally(pairs: Sequence[Pair]) -> dict[str, int]:
@@ -60,17 +64,6 @@ def lines_of(pairs: Sequence[Pair]) -> list[Line]:
 def _pairs(earlier: list[Point], later: list[Point]) -> list[Pair]:
     before, after = ({(point.case, point.environment): point for point in points} for points in (earlier, later))
     pairs = [
-        Pair(_change(before.get(key), after.get(key)), *key, before.get(key), after.get(key)) for key in before | after
+        Pair(change(before.get(key), after.get(key)), *key, before.get(key), after.get(key)) for key in before | after
     ]
     return sorted(pairs, key=lambda pair: (CHANGES.index(pair.change), pair.case, pair.environment))
-
-
-def _change(before: Point | None, after: Point | None) -> str:
-    if not (before and after and before.is_evidence and after.is_evidence):
-        return "not compared"
-    if before.failed != after.failed:
-        return "broke" if after.failed else "fixed"
-    if before.outcome != after.outcome:
-        return "changed"
-    errors = (Error(point.mismatch_percent, point.max_abs_diff) for point in (before, after))
-    return (after.failed and trend(*errors)) or "same"

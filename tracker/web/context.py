@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from tracker.access import Ability, may
-from tracker.models import Job, Person, Project
+from tracker.models import InboxGroup, Job, Person, Project
 from tracker.web.redaction import secrets_hidden_from
 from tracker.web.replies import is_htmx
 
@@ -20,5 +20,6 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "projects": Project.objects.only("name"),
         "saved_views": person.saved_views.all() if isinstance(person, Person) else [],
         "secrets": cache(lambda: secrets_hidden_from(request)),
+        "inbox_size": cache(InboxGroup.objects.filter(dismissed_by="").count),
         "runs_due": cache(Job.objects.count),
     }

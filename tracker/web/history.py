@@ -8,6 +8,7 @@ from django.db.models import F, QuerySet
 
 from tracker.listing.summaries import badness
 from tracker.models import Revision, Run
+from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
 
 MOST_RUNS = 100_000  # the newest ones, for any one page
@@ -61,6 +62,12 @@ def evidence() -> QuerySet[Run]:
     """The runs that count. Off the branch only a pull request's do."""
     runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False)
     return runs.exclude(revision__position=None, case__issue__is_pull_request=False)
+
+
+def reported() -> QuerySet[Run]:
+    """What CI said. It is shown beside the evidence, and never as part of it."""
+    runs = Run.with_reported.filter(purpose=Purpose.REPORTED, voided=False, environment__retired=False)
+    return runs.exclude(revision__position=None)
 
 
 def points_of(runs: QuerySet[Run]) -> list[Point]:

@@ -32,15 +32,15 @@ def code_for(request: HttpRequest, reproducer: Reproducer | None) -> str:
     return "".join(each if each.isprintable() or each in "\n\t" else f"<U+{ord(each):04X}>" for each in code)
 
 
-def as_download(request: HttpRequest, case: Case, reproducer: Reproducer | None) -> HttpResponse:
+def as_download(request: HttpRequest, case: Case, reproducer: Reproducer | None, prefix: str = "repro") -> HttpResponse:
     if reproducer is None:
         raise Http404
-    return download(content_for(request, reproducer), _file_name(case, reproducer))
+    return download(content_for(request, reproducer), _file_name(case, reproducer, prefix))
 
 
-def _file_name(case: Case, reproducer: Reproducer) -> str:
+def _file_name(case: Case, reproducer: Reproducer, prefix: str = "repro") -> str:
     stem = re.sub(r"[^A-Za-z0-9]+", "_", case.name).strip("_")[:60]
-    return f"repro_{stem}{SUFFIXES[ReproducerKind(reproducer.kind)]}"
+    return f"{prefix}_{stem}{SUFFIXES[ReproducerKind(reproducer.kind)]}"
 
 
 def verify_command(run: Run) -> str:

@@ -83,6 +83,6 @@ def _records(parts: dict[str, Any]) -> dict[str, Any]:
     elif "case" in parts:
         parts["case"] = get_object_or_404(Case.objects.select_related("issue__project", "reproducer"), pk=parts["case"])
     elif "run" in parts:
-        runs = Run.objects.select_related("case__issue__project", "revision", "environment", "reproducer")
+        runs = Run.with_reported.select_related("case__issue__project", "revision", "environment", "reproducer")
         parts["run"] = get_object_or_404(runs, pk=parts["run"])
     return parts

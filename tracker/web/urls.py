@@ -8,6 +8,8 @@ from tracker.web.views import (
     approval,
     assets,
     case,
+    experiments,
+    inbox,
     issue,
     issue_actions,
     issue_list,
@@ -47,6 +49,11 @@ urlpatterns = [
     page("new/", new.form, "new", TRIAGE),
     action("new/preview/", new.preview, "new-preview"),
     action("new/save/", new.save, "new-save"),
+    # The inbox
+    page("inbox/", inbox.show, "inbox"),
+    action("inbox/<int:group>/open/", inbox.open_issue, "inbox-open"),
+    action("inbox/<int:group>/add/", inbox.add_to_issue, "inbox-add"),
+    action("inbox/<int:group>/dismiss/", inbox.dismiss, "inbox-dismiss"),
     # An issue
     page(ISSUE, issue.show, "issue"),
     page(f"{ISSUE}reports/<int:report>.txt", issue.report_text, "issue-report"),
@@ -76,6 +83,8 @@ urlpatterns = [
     action(f"{CASE}tolerance/", case.change_tolerance, "case-tolerance"),
     action(f"{CASE}require/", case.require, "case-require"),
     action(f"{CASE}move/", case.move, "case-move"),
+    page("experiments/<int:experiment>/minimal/", experiments.minimal, "minimal"),
+    action("experiments/<int:experiment>/minimal/track/", experiments.track, "minimal-track"),
     # A run
     page(RUN, run.show, "run"),
     page(f"{RUN}reproducer/", run.reproducer, "run-reproducer"),

@@ -12,9 +12,10 @@ from tracker.web.charts import style
 from tracker.web.charts.scales import Scale, log_scale, percent_scale
 from tracker.web.charts.style import Json, as_text
 from tracker.web.charts.thinning import thin
-from tracker.web.history import Point, date_of, evidence, points_of, revisions_of
+from tracker.web.history import Point, date_of, points_of, reported, revisions_of
 from tracker.web.tags import figure, percent
 
+FROM_CI = ", reported by CI"
 HEIGHT = 490
 LABEL_WIDTH = 0.25  # of the axis; a label that would cover another goes a line higher
 LINE_HEIGHT = 14
@@ -47,18 +48,20 @@ PANELS = (
 )
 
 
-def error_chart(case: Case, by_date: bool = False) -> Json | None:
-    points = points_of(evidence().filter(case=case))
-    return ErrorChart(case, points, by_date).figure() if points else None
+def error_chart(case: Case, points: list[Point], by_date: bool) -> Json | None:
+    from_ci = points_of(reported().filter(case=case))
+    return ErrorChart(case, {"": points, FROM_CI: from_ci}, by_date).figure() if points or from_ci else None
 
 
 class ErrorChart:
-    def __init__(self, case: Case, points: list[Point], by_date: bool) -> None:
+    def __init__(self, case: Case, points: dict[str, list[Point]], by_date: bool) -> None:
+        """`points` are by what to add to the name of their environment."""
         self.case, self.by_date = case, by_date
         self.turns = _turns(case)
         marked = {revision for revision, _ in self.turns}
         series = (
-            (environment.name, thin([point for point in points if point.environment == environment.pk], marked))
+            (environment.name + suffix, thin([point for point in some if point.environment == environment.pk], marked))
+            for suffix, some in points.items()
             for environment in case.issue.project.environments.all()
         )
         self.series = {name: kept for name, kept in series if kept}
@@ -69,7 +72,7 @@ class ErrorChart:
             f"{case.pk} {by_date}",
             margin={"l": 56, "r": 16, "t": 8, "b": 28},
             xaxis=self._horizontal_axis(),
-            showlegend=len(self.series) > 1,
+            showlegend=len(self.series) > 1 or bool(points[FROM_CI]),
             legend={"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom"},
             shapes=[],
             annotations=[],
@@ -92,8 +95,8 @@ class ErrorChart:
         if self.by_date:
             return axis | {"type": "date"}
         names = list(map(self._x, self.revisions.values()))
-        ends = [-0.5 - len(names) / 100, len(names) - 0.5 + len(names) / 100]
-        return axis | {"type": "category", "categoryarray": names, "range": ends, "nticks": 14}
+        # With no range of its own: Plotly drops a person's zoom when the figure's range changes.
+        return axis | {"type": "category", "categoryarray": names, "nticks": 14}
 
     def _x(self, revision: Revision) -> str:
         return f"{date_of(revision):%F %T}" if self.by_date else as_text(revision)
@@ -121,8 +124,8 @@ class ErrorChart:
             levels.append(Level("the limit", 1.0, TOLERANCE))
         elif panel.bound and (bound := getattr(self.case, panel.bound)):
             levels.append(Level(f"{panel.bound} {figure(bound)}", bound, TOLERANCE))
-        if (reported := self.case.reported.get(panel.measure)) is not None:
-            levels.append(Level(f"reported {_shown(reported, panel)}", float(reported), REPORTED))
+        if (first := self.case.reported.get(panel.measure)) is not None:
+            levels.append(Level(f"reported {_shown(first, panel)}", float(first), REPORTED))
         return levels
 
     def _trace(self, name: str, points: list[Point], panel: Panel, scale: Scale, colour: str) -> Json:
@@ -132,7 +135,7 @@ class ErrorChart:
         symbols = [_symbol(point, panel) for point in points]
         return {
             "type": "scatter",
-            "mode": "lines+markers",
+            "mode": "markers" if name.endswith(FROM_CI) else "lines+markers",
             "name": as_text(name),
             "legendgroup": name,
             "x": [self._x(self.revisions[point.revision]) for point in points],

@@ -27,10 +27,8 @@ def read_upload(upload: "UploadedFile[bytes]") -> bytes:
 
 def draft_from_upload(upload: "UploadedFile[bytes]") -> reproducers.Draft:
     content = read_upload(upload)
-    if content.startswith(b"PK") or (upload.name or "").endswith(".zip"):
+    if content.startswith(b"PK") or (upload.name or "").endswith((".zip", ".onnx")):
         return reproducers.from_onnx(content)
-    if (upload.name or "").endswith(".onnx"):
-        raise UserError("A model needs inputs and expected outputs: zip it with its test_data_set_0 folder.")
     return reproducers.from_script(content)
 
 
@@ -39,7 +37,10 @@ class CaseForm(RemembersInitial, forms.Form):
         required=False, widget=code_box(2), help_text="A shell line. It starts in the revision's checkout."
     )
     script = forms.CharField(label="Python script", required=False, strip=False, widget=code_box(8))
-    file = forms.FileField(required=False, help_text="A Python script, or a zip in ONNX's test-data layout.")
+    file = forms.FileField(
+        required=False,
+        help_text="A Python script, a zip in ONNX's test-data layout, or a bare model for onnx's reference to evaluate.",
+    )
     conformance = forms.CharField(label="ONNX conformance test", required=False, help_text="Such as test_relu.")
     known_bad = forms.CharField(label="Known to fail at", required=False, help_text="A commit, tag or release.")
     timeout = forms.FloatField(label="Time-out in seconds", required=False)

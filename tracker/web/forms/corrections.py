@@ -37,7 +37,7 @@ class CorrectionForm(forms.Form):
     rtol = Figure(label="rtol", required=False)
     atol = Figure(label="atol", required=False)
     command = forms.CharField(label="Command that reproduces it", required=False)
-    file = forms.FileField(label="Or a script, or a zip of ONNX test data", required=False)
+    file = forms.FileField(label="Or a script, a model, or a zip of ONNX test data", required=False)
     approve = forms.BooleanField(label="I have read this code: let it run", required=False)
 
     def __init__(self, failure: Failure, index: int, request: HttpRequest | None, follows_upstream: bool) -> None:

@@ -18,6 +18,7 @@ HELP = {
     "build_command": "For git. A shell line, run in each revision's checkout. It may install into $ALLCLOSE_PREFIX.",
     "since": "Nothing older is tried.",
     "onnx_version": "The onnx release that conformance cases come from.",
+    "sweep_each_revision": "Runs ONNX's conformance suite on the newest revision, after all other work.",
     "github_repository": "OWNER/REPO",
     "mode": "What is sent to a linked upstream issue. The issue here closes in every mode.",
     "sync_label": "The repository's issues with this label are imported.",
@@ -58,6 +59,7 @@ class NewProjectForm(RemembersInitial, _ModelForm):
 class ProjectForm(RemembersInitial, _ModelForm):
     SECTIONS = {
         "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
+        "Sweeps": ["sweep_each_revision"],
         "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
         "Evidence": ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"],
     }
@@ -67,7 +69,7 @@ class ProjectForm(RemembersInitial, _ModelForm):
     class Meta:
         model = Project
         fields = ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"]
-        fields += ["github_repository", "mode", "sync_label", "webhook_url"]
+        fields += ["github_repository", "mode", "sync_label", "webhook_url", "sweep_each_revision"]
         fields += ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"]
         labels = LABELS
         help_texts = HELP

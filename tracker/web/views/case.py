@@ -1,5 +1,6 @@
 """The case page and its forms."""
 
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -7,6 +8,7 @@ from tracker.access import Ability, may
 from tracker.actions import cases, evidence
 from tracker.actions.issues import find_issue, open_issue
 from tracker.errors import UserError
+from tracker.experiments.reading import findings_shown
 from tracker.models import Case, Issue, Run
 from tracker.text import count
 from tracker.web.forms.cases import CaseForm, NewCaseForm, ToleranceForm
@@ -21,11 +23,13 @@ RUNS_PER_PAGE = 25
 
 
 def show(request: HttpRequest, case: Case) -> HttpResponse:
-    runs = case.runs.defer(*Run.BULKY).select_related("revision", "environment").order_by("-pk")
+    runs = Run.with_reported.filter(case=case).defer(*Run.BULKY)
+    runs = runs.select_related("revision", "environment").order_by("-pk")
     standings = case.standings.select_related("environment", "run__revision", "fixed_by", "broken_by")
     context = {
         "case": case,
         "issue": case.issue,
+        "findings": findings_shown(case=case),
         "code": code_for(request, case.reproducer),
         "runs": page_of(request, runs, RUNS_PER_PAGE),
         "standings": standings.defer(*(f"run__{field}" for field in Run.BULKY)).order_by("environment"),
@@ -92,6 +96,7 @@ def require(request: HttpRequest, case: Case) -> str:
     return "Saved where it must pass."
 
 
+@transaction.atomic
 def move(request: HttpRequest, case: Case) -> str:
     project, actor = case.issue.project, actor_of(request)
     if number := posted(request, "to"):

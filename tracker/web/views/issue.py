@@ -7,11 +7,13 @@ from django.db.models.functions import Length, Substr
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
+from tracker.experiments.reading import findings_shown
 from tracker.listing.needs import FAILING
 from tracker.listing.summaries import summarise
-from tracker.models import Case, Issue, Job, Label, Person, Standing
+from tracker.models import Case, Issue, Job, Label, Person, Run, Standing
 from tracker.web.charts.error import error_chart
 from tracker.web.grid import grids_of
+from tracker.web.history import evidence, points_of
 from tracker.web.inputs import page_of
 from tracker.web.redaction import redact, secrets_hidden_from
 from tracker.web.replies import plain_text
@@ -38,6 +40,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "verdict": verdict_of(issue, request.user),
         "cases": cases,
         "grids": grids_of(issue, list(cases)),
+        "findings": findings_shown(case__in=[case.pk for case in cases]),
         "events": events,
         "reports": reports[:MOST_REPORTS],
         "queued": Job.objects.filter(case__issue=issue).count(),
@@ -54,7 +57,14 @@ def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse
 
 def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
     by_date = request.GET.get("by") == "date"
-    return {"charted": case, "by_date": by_date, "chart": error_chart(case, by_date)}
+    points = points_of(evidence().filter(case=case))
+    failures = Run.objects.filter(pk__in=[point.run for point in points if point.failed][-1:])
+    return {
+        "charted": case,
+        "by_date": by_date,
+        "chart": error_chart(case, points, by_date),
+        "diagnosed": failures.exclude(diagnosis="").defer(*Run.BULKY).select_related("revision").first(),
+    }
 
 
 def triage_choices() -> dict[str, Any]:

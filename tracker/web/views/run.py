@@ -5,6 +5,8 @@ from django.shortcuts import render
 
 from tracker.access import Ability, may
 from tracker.actions import evidence
+from tracker.experiments.failures import failure_key
+from tracker.experiments.reading import findings_shown
 from tracker.models import Run
 from tracker.policy.terms import Status
 from tracker.web.inputs import actor_of, posted
@@ -17,6 +19,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
         "case": run.case,
         "issue": run.case.issue,
         "fingerprint": list(run.fingerprint.items()),
+        "findings": findings_shown(case=run.case, failure=failure_key(run)) if run.failed else [],
         "verify": verify_command(run),
         "by_hand": run.reproducer and by_hand(run, with_secrets=may(request.user, Ability.CONFIGURE)),
         "fails_differently": run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
