@@ -5,8 +5,11 @@ from typing import Any
 
 from django.db.models import F, Prefetch
 
+from tracker.experiments.failures import FIELDS
+from tracker.experiments.reading import diagnosis_of, findings_of, with_concluded
 from tracker.models import Case, Issue, Project, Revision, Run
 from tracker.models.run import FIGURES
+from tracker.policy.terms import Purpose
 from tracker.text import to_json
 
 
@@ -15,7 +18,10 @@ def project_status(project: Project) -> dict[str, Any]:
     issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
     # Joined, since prefetching a thousand foreign keys makes a query that SQLite refuses.
     cases = Prefetch("cases", Case.objects.select_related("reproducer"))
-    found = [_issue(issue, runs) for issue in issues.prefetch_related("blockers", cases)]
+    found = [
+        _issue(issue, runs)
+        for issue in issues.prefetch_related("blockers", cases, with_concluded("cases__experiments"))
+    ]
     return {"project": project.name, "issues": to_json(found)}
 
 
@@ -51,17 +57,18 @@ def _case(case: Case, runs: list[dict[str, Any]]) -> dict[str, Any]:
         "rtol": case.rtol,
         "atol": case.atol,
         "reported": {key: value for key, value in case.reported.items() if key != "excerpt"} or None,
-        "runs": runs,
+        "experiments": [finding.as_data() for finding in findings_of(case.experiments.all())],
+        "runs": [run | diagnosis_of(run, case.experiments.all()) for run in runs],
     }
 
 
 def _runs_by_case(project: Project) -> dict[int, list[dict[str, Any]]]:
-    runs = Run.objects.filter(case__issue__project=project).order_by("pk")
+    runs = Run.with_reported.filter(case__issue__project=project).order_by("pk")
     diagnosed = ("diagnosis", "diagnosis_text")
     plain = ("id", "case", "outcome", "reason", *FIGURES, *diagnosed, "purpose", "seed", "voided", "created_at")
     by_case = defaultdict(list)
-    for run in runs.values(*plain, at=F("revision__name"), on=F("environment__name")):
+    for run in runs.values(*dict.fromkeys(plain + FIELDS), at=F("revision__name"), on=F("environment__name")):
         run.update(revision=run.pop("at"), environment=run.pop("on"), created_at=run["created_at"].isoformat())
-        run.update({name: run[name] or None for name in diagnosed})
+        run["reported"] = run["purpose"] == Purpose.REPORTED
         by_case[run.pop("case")].append(run)
     return by_case

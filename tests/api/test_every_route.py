@@ -21,7 +21,7 @@ ISSUE, REVISION = PROJECT + "/issues/{number}", PROJECT + "/revisions/{revision}
 def expectations(world):
     """Each route's least role, a good body, and what its path needs beyond `parts`."""
     reading = [
-        *("projects", PROJECT, PROJECT + "/environments", PROJECT + "/revisions", "queues"),
+        *("projects", PROJECT, PROJECT + "/environments", PROJECT + "/revisions", PROJECT + "/inbox", "queues"),
         *("issues", "needs", "labels", "events", "reports/{report}"),
         *(ISSUE + end for end in ("", "/blockers", "/cases", "/events", "/outgoing", "/reports", "/runs")),
         *(REVISION + end for end in ("", "/fixed", "/broken", "/builds", "/events", "/runs")),
@@ -41,6 +41,11 @@ def expectations(world):
         "GET assignees": (TRIAGER,),
         "POST parse": (TRIAGER, {"text": REPORT}),
         f"POST {PROJECT}/imports": (TRIAGER, {"text": REPORT, "issue": 9}),
+        f"POST {PROJECT}/uploads": (TRIAGER, {"file": io.BytesIO(REPORT.encode())}, {"query": "?revision=HEAD"}),
+        "POST inbox/{group}/accept": (TRIAGER, {"issue": 1, "title": "Pool"}),
+        "POST inbox/{group}/dismiss": (TRIAGER,),
+        "POST inbox/{group}/restore": (TRIAGER,),
+        "GET uploads/{upload}/text": (MAINTAINER,),
         f"POST {PROJECT}/issues": (TRIAGER, {"title": "Conv"}),
         f"PATCH {ISSUE}": (TRIAGER, {"title": "Dense", "priority": "high", "assignee": "viewer", "add_labels": ["a"]}),
         f"POST {ISSUE}/close": (TRIAGER, {"resolution": "duplicate", "duplicate_of": 2, "reason": "The same"}),
@@ -76,6 +81,7 @@ def expectations(world):
 def parts(world, role="maintainer"):
     own = {"view": world.views[role].pk, "token": world.people[role].tokens.first().pk}
     ids = {"case": world.case.pk, "run": world.run.pk, "report": world.report.pk, "change": world.bulk.pk}
+    ids |= {"group": world.group.pk, "upload": world.group.tests.get().latest_id}
     names = {"project": "kernels", "environment": "local", "name": "viewer", "revision": world.new, "base": world.old}
     return {"number": 1, "query": "", **own, **ids, **names}
 

@@ -7,6 +7,7 @@ from django.test import Client
 from django.utils import timezone
 
 from tests.support import BAD, GOOD, Tracked
+from tests.uploads.support import UNKNOWN, upload
 from tracker.actions import issues, people, triage
 from tracker.models import Build, Person, Run
 from tracker.review.issue import review_issue
@@ -73,6 +74,8 @@ class World:
         pull.pull_head = self.project.revisions.create(name="f" * 40)
         pull.save()
         self.bulk = triage.change_many([self.issue], triage.Change.LABEL, "gemm", "tests")
+        upload(self.project, UNKNOWN, self.new)
+        self.group = self.project.inbox.get()
         self.people = {role: people.add_person(role, Person.Role[role.upper()]) for role in ROLES}
         self.secrets = {role: people.add_api_token(person, "tests")[1] for role, person in self.people.items()}
         self.views = {role: person.saved_views.create(name="Mine") for role, person in self.people.items()}

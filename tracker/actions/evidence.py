@@ -37,6 +37,8 @@ def waive(case: Case, actor: str, waived: bool = True) -> None:
 
 def accept_failure(run: Run, actor: str) -> None:
     """Call the way in which this run failed the case's bug, though the report tells of another."""
+    if run.reported:
+        raise UserError(f"Run {run.pk} was reported by CI, so it cannot say what the bug is.")
     failure = signatures(run.outcome, run.error_type, run.mismatched)
     if not failure:
         raise UserError(f"Run {run.pk} did not fail.")
@@ -48,7 +50,7 @@ def accept_failure(run: Run, actor: str) -> None:
 
 def void_run(run: Run, reason: str, actor: str, voided: bool = True) -> None:
     with editing(run.case.issue) as issue:
-        if Run.objects.filter(pk=run.pk, voided=not voided).update(voided=voided):
+        if Run.with_reported.filter(pk=run.pk, voided=not voided).update(voided=voided):
             text = f"{'Voided' if voided else 'Restored'} {run} of {run.case} at {run.revision}"
             log_change(issue, actor, f"{text}: {reason.strip()}" if reason.strip() else text)
     run.voided = voided

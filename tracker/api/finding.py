@@ -40,4 +40,5 @@ def case_at(pk: int) -> Case:
 
 
 def run_at(pk: int) -> Run:
-    return one(Run.objects.select_related("case__issue__project", "revision", "environment", "reproducer"), pk=pk)
+    runs = Run.with_reported.select_related("case__issue__project", "revision", "environment", "reproducer")
+    return one(runs, pk=pk)

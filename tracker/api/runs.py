@@ -12,6 +12,7 @@ from tracker.api.fields import Figure, OrNull, Redacted, RedactedData, Text
 from tracker.api.finding import CASE, ISSUE, REVISION, RUN, case_at, issue_at, revision_at, run_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import NO_REASON, Reason
+from tracker.experiments.reading import diagnosis_of, with_concluded
 from tracker.models import Run
 from tracker.policy.terms import Purpose
 from workers.protocol import Outcome
@@ -35,16 +36,31 @@ class RunOut(Schema):
     nan_count: int | None
     inf_count: int | None
     tolerance_used: Figure
-    diagnosis: OrNull = Field(description="Why it fails, as a label.")
+    diagnosis: OrNull = Field(description="Why it fails: a cause found by experiment, or else the symptom.")
     diagnosis_text: OrNull = Field(description="One sentence of evidence for the label.")
+    symptom: OrNull = Field(description="The label from the two tensors alone.")
     rtol: float | None
     atol: float | None
     purpose: Purpose
+    reported: bool = Field(description="CI reported it. It did not run here, and is never evidence.")
+    upload: int | None = Field(alias="upload_id", description="The log that reported it.")
     epoch: int
     seed: int | None
     voided: bool
     seconds: float
     created_at: datetime
+
+    @staticmethod
+    def resolve_diagnosis(run: Run) -> str:
+        return diagnosis_of(run, run.case.experiments.all())["diagnosis"] or ""
+
+    @staticmethod
+    def resolve_diagnosis_text(run: Run) -> str:
+        return diagnosis_of(run, run.case.experiments.all())["diagnosis_text"] or ""
+
+    @staticmethod
+    def resolve_symptom(run: Run) -> str:
+        return run.diagnosis
 
 
 class RunDetail(RunOut):
@@ -67,14 +83,15 @@ class RunQuery(BaseModel):
         if self.outcome:
             runs = runs.filter(outcome=self.outcome)
         # Sorted by the id itself, PostgreSQL walks back through every newer run to find an old issue's.
-        runs = runs.annotate(key=F("pk") + 0).defer(*Run.BULKY).prefetch_related("revision", "environment")
+        runs = runs.annotate(key=F("pk") + 0).defer(*Run.BULKY)
+        runs = runs.prefetch_related("revision", "environment", with_concluded("case__experiments"))
         return paging.by_key(request, runs, "-key")
 
 
 @router.get(CASE + "/runs", auth=READ, response=Page[RunOut])
 def list_case_runs(request: Request, case: int, query: Query[RunQuery], paging: Query[Paging]) -> Paged:
     """Newest first."""
-    return query.page(request, paging, case_at(case).runs.all())
+    return query.page(request, paging, Run.with_reported.filter(case=case_at(case)))
 
 
 @router.get(ISSUE + "/runs", auth=READ, response=Page[RunOut])
@@ -83,7 +100,7 @@ def list_issue_runs(
 ) -> Paged:
     """Newest first."""
     cases = list(issue_at(project, number).cases.values_list("pk", flat=True))  # a join can be planned as a full scan
-    return query.page(request, paging, Run.objects.filter(case__in=cases))
+    return query.page(request, paging, Run.with_reported.filter(case__in=cases))
 
 
 @router.get(REVISION + "/runs", auth=READ, response=Page[RunOut])
@@ -91,7 +108,7 @@ def list_revision_runs(
     request: Request, project: str, revision: str, query: Query[RunQuery], paging: Query[Paging]
 ) -> Paged:
     """Newest first."""
-    return query.page(request, paging, revision_at(project, revision).runs.all())
+    return query.page(request, paging, Run.with_reported.filter(revision=revision_at(project, revision)))
 
 
 @router.get(RUN, auth=READ, response=RunDetail)

@@ -16,6 +16,7 @@ from tracker.api import (
     cases,
     environments,
     events,
+    experiments,
     issues,
     people,
     projects,
@@ -26,6 +27,7 @@ from tracker.api import (
     saved_views,
     tokens,
     triage,
+    uploads,
 )
 from tracker.api.auth import CONFIGURE
 from tracker.api.openapi import DescribedAPI
@@ -43,8 +45,9 @@ api = DescribedAPI(
 )
 answer_errors(api)
 for noun in (
-    *(issues, triage, bulk, events, reports, cases, reproducers, runs),
+    *(issues, triage, bulk, events, reports, cases, reproducers, experiments, runs),
     *(revisions, projects, environments, saved_views, people, tokens),
+    uploads,
 ):
     api.add_router("", noun.router)
 

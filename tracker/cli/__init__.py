@@ -7,7 +7,21 @@ from typing import NoReturn
 
 import typer
 
-from tracker.cli import cases, files, github, issues, people, projects, runner, serving, status, verifying
+from tracker.cli import (
+    cases,
+    files,
+    github,
+    issues,
+    people,
+    projects,
+    runner,
+    serving,
+    status,
+    sweeping,
+    trying,
+    uploads,
+    verifying,
+)
 from tracker.errors import UserError
 from workers.errors import SettingError
 
@@ -17,7 +31,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (serving, verifying, runner, projects, cases, issues, github, people, status, files):
+for commands in (
+    serving,
+    verifying,
+    sweeping,
+    trying,
+    runner,
+    projects,
+    cases,
+    uploads,
+    issues,
+    github,
+    people,
+    status,
+    files,
+):
     app.add_typer(commands.app)
 
 INTERRUPTED = 130

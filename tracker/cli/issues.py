@@ -211,6 +211,6 @@ def _run(project_name: str, run_id: int) -> "Run":
     project = open_project(project_name)
     from tracker.models import Run
 
-    if run := Run.objects.filter(pk=run_id, case__issue__project=project).first():
+    if run := Run.with_reported.filter(pk=run_id, case__issue__project=project).first():
         return run
     raise UserError(f"The project {project} has no run {run_id}.")

@@ -36,7 +36,10 @@ class Sighting:
 
 
 def read_sightings(issue: Issue, branch: Branch) -> dict[int, list[Sighting]]:
-    """By case, in the order in which they were stored. Runs off the branch, voided or of an old epoch are left out."""
+    """By case, in the order in which they were stored.
+
+    Runs off the branch, voided or of an old epoch are left out, and `Run.objects` holds none that CI reported.
+    """
     runs = Run.objects.filter(case__issue=issue, epoch=F("case__epoch"), voided=False, environment__retired=False)
     rows = runs.order_by("pk").values_list(
         *("case", "revision", "revision__position", "error_type", "mismatched"),

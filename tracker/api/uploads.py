@@ -1,0 +1,134 @@
+"""Results from CI, and the inbox."""
+
+from datetime import datetime
+from typing import IO, Any, cast
+
+from django.http import Http404, HttpResponse
+from ninja import Query, Router, Schema
+from pydantic import BaseModel, Field
+
+from tracker.api.auth import CONFIGURE, READ, TRIAGE, Request
+from tracker.api.fields import Input, Name, Number, Redacted, RedactedData, Text
+from tracker.api.finding import PROJECT, one, project_at
+from tracker.api.issues import IssueOut, describe_one
+from tracker.api.paging import Page, Paged, Paging
+from tracker.api.reproducers import BYTES, DOWNLOAD
+from tracker.errors import UserError
+from tracker.models import InboxGroup, UploadText
+from tracker.uploads import inbox, listing, logs, receiving
+from tracker.uploads.receipt import Receipt
+from tracker.web.replies import download
+
+router = Router(tags=["From CI"])
+
+GROUP = "inbox/{group}"
+FORM = "multipart/form-data"
+FILE = {"type": "string", "format": "binary"}
+FILES = {"type": "object", "properties": {"file": {"type": "array", "items": FILE}}}
+LOGS = {"requestBody": {"required": True, "content": {FORM: {"schema": FILES}, BYTES: {"schema": FILE}}}}
+
+
+class Origin(BaseModel):
+    revision: Name = Field(description="A commit, tag or release of the project.")
+    environment: Text = Field("", description="Needed if the project has more than one.")
+    name: Text = Field("log", description="What to call a log that is the whole body.")
+
+
+class Receipts(Schema):
+    uploads: list[Receipt]
+
+
+class InboxTestOut(Schema):
+    name: str
+    times: int
+    revision: str = Field(description="Where it last failed.")
+    environment: str
+    failure: RedactedData = Field(description="The last, as `allclose parse --json` gives it.")
+
+
+class LikelyDuplicate(Schema):
+    number: int
+    title: Redacted
+    state: str
+    reason: str
+
+
+class InboxGroupOut(Schema):
+    id: int
+    family: str
+    operator: str | None
+    kind: str
+    first_seen: datetime
+    last_seen: datetime
+    dismissed_by: str | None
+    test_count: int
+    times: int = Field(description="How often any of its tests failed.")
+    tests: list[InboxTestOut] = Field(description=f"The {listing.TESTS_SHOWN} seen last.")
+    duplicates: list[LikelyDuplicate] = Field(description="Issues that it may belong to.")
+
+
+class Acceptance(Input):
+    issue: Number | None = Field(None, description="The issue to add its tests to. By default, a new one.")
+    title: str = Field("", description="For a new issue.")
+
+
+AS_NEW_ISSUE = Acceptance.model_validate({})
+
+
+@router.post(PROJECT + "/uploads", auth=TRIAGE, response=Receipts, openapi_extra=LOGS)
+def upload_logs(request: Request, project: str, origin: Query[Origin]) -> dict[str, Any]:
+    """Logs or JUnit XML, plain, gzip or zip: as the files of a form, or one as the body. A repeat adds nothing."""
+    found, length = project_at(project), request.headers.get("Content-Length", "")
+    logs.refuse_if_too_large_to_send(int(length) if length.isdecimal() else 0)
+    revision, environment = receiving.find_place(found, origin.revision, origin.environment)
+    read = _read_logs(request, origin.name)  # all of them, so that a refusal changes nothing
+    return {"uploads": [receiving.receive(log, revision, environment, request.auth.name) for log in read]}
+
+
+def _read_logs(request: Request, name: str) -> list[logs.Log]:
+    if request.content_type == FORM:
+        files = [file for field in request.FILES for file in request.FILES.getlist(field)]
+        if files:
+            return [logs.read_log(cast(IO[bytes], file.file), file.name or name) for file in files]
+    else:
+        with logs.seekable(request) as body:
+            if body.read(1):
+                return [logs.read_log(body, name)]
+    raise UserError("Send a log, as with `curl -F file=@test.log`.")
+
+
+@router.get("uploads/{upload}/text", auth=CONFIGURE, openapi_extra=DOWNLOAD)
+def download_upload(request: Request, upload: int) -> HttpResponse:
+    """The whole log, as gzip. No secret in it is hidden."""
+    text = UploadText.objects.filter(pk=upload).first()
+    if text is None:
+        raise Http404(f"There is no upload {upload}, or its text was too large to keep.")
+    return download(bytes(text.gzipped), f"upload-{upload}.log.gz")
+
+
+@router.get(PROJECT + "/inbox", auth=READ, response=Page[InboxGroupOut])
+def list_inbox(request: Request, project: str, paging: Query[Paging], dismissed: bool = False) -> Paged:
+    """Failures from CI that no case knows, those seen last first."""
+    page = paging.by_offset(request, listing.groups_in(project_at(project).inbox.all(), dismissed))
+    return page | {"items": [entry.as_json() for entry in listing.describe(page["items"])]}
+
+
+@router.post(GROUP + "/accept", auth=TRIAGE, response=IssueOut)
+def accept_group(request: Request, group: int, body: Acceptance = AS_NEW_ISSUE) -> Any:
+    """Make its tests cases. A command from a log waits for approval, whoever accepts it."""
+    return describe_one(inbox.accept(_group_at(group), request.auth.name, number=body.issue, title=body.title))
+
+
+@router.post(GROUP + "/dismiss", auth=TRIAGE, response={204: None})
+def dismiss_group(request: Request, group: int) -> None:
+    """Hide it until a test that is new to it fails."""
+    inbox.dismiss(_group_at(group), request.auth.name)
+
+
+@router.post(GROUP + "/restore", auth=TRIAGE, response={204: None})
+def restore_group(request: Request, group: int) -> None:
+    inbox.dismiss(_group_at(group), request.auth.name, dismissed=False)
+
+
+def _group_at(pk: int) -> InboxGroup:
+    return one(InboxGroup.objects.select_related("project"), pk=pk)

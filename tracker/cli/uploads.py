@@ -1,0 +1,144 @@
+"""Results from CI, and the inbox."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from tracker.cli.console import AsJson, ProjectName, actor, open_project, print_json, say
+from tracker.errors import UserError
+from tracker.text import count
+
+if TYPE_CHECKING:
+    from tracker.models import InboxGroup, Project
+    from tracker.uploads.listing import Entry
+    from tracker.uploads.receipt import Receipt
+
+app = typer.Typer()
+
+TESTS_SHOWN = 3
+
+Sender = Callable[[IO[bytes], str], "Receipt"]
+
+
+@app.command()
+def upload(
+    project_name: ProjectName,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False, show_default=False)],
+    revision: Annotated[str, typer.Option(metavar="REV", help="What was tested.")],
+    env: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the project has several.")] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Send them there, with ALLCLOSE_TOKEN.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report CI's logs or JUnit XML. Known cases get the results, and unknown failures go to the inbox."""
+    # An empty address, as from a variable that CI lacks, must not mean a database on CI's machine.
+    send = _here(project_name, revision, env) if server is None else _remote(server, project_name, revision, env)
+    receipts = []
+    for file in files:
+        with _opened(file) as stream:
+            receipts.append(send(stream, file.name))
+        if not as_json:
+            say(str(receipts[-1]))
+    if as_json:
+        print_json({"uploads": [receipt.model_dump() for receipt in receipts]})
+
+
+def _here(project_name: str, revision: str, environment: str | None) -> Sender:
+    project = open_project(project_name)
+    from tracker.uploads.logs import read_log
+    from tracker.uploads.receiving import find_place, receive
+
+    place = find_place(project, revision, environment)
+    return lambda stream, name: receive(read_log(stream, name), *place, actor())
+
+
+def _remote(address: str, project_name: str, revision: str, environment: str | None) -> Sender:
+    from tracker.uploads.sending import Server
+
+    token = os.environ.get("ALLCLOSE_TOKEN", "").strip()
+    if not re.fullmatch("[!-~]+", token):
+        raise UserError("Set ALLCLOSE_TOKEN to a triager's API token.")
+    return Server(address, token, project_name, revision, environment).send
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[IO[bytes]]:
+    from tracker.uploads.logs import seekable
+
+    try:
+        with file.open("rb") as stream:
+            if stream.seekable():
+                yield stream
+            else:
+                with seekable(stream) as copy:
+                    yield copy
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror or error}.") from error
+
+
+@app.command()
+def reread(project_name: ProjectName) -> None:
+    """Read the uploaded logs again, and add what newer parsers and cases make of them."""
+    project = open_project(project_name)
+    from tracker.uploads import receiving
+
+    receipts = list(receiving.reread(project))
+    runs, unknown = sum(each.runs for each in receipts), sum(each.unknown for each in receipts)
+    say(f"Read {count(len(receipts), 'log')}: {count(runs, 'new result')} for known cases, {unknown:,} to the inbox.")
+
+
+@app.command("inbox")
+def show_inbox(
+    project_name: ProjectName,
+    accept: Annotated[int | None, typer.Option(metavar="GROUP", help="Make its tests a new issue's cases.")] = None,
+    issue: Annotated[int | None, typer.Option(metavar="N", help="With --accept: add them to this issue.")] = None,
+    title: Annotated[str, typer.Option(help="With --accept: for the new issue.")] = "",
+    dismiss: Annotated[int | None, typer.Option(metavar="GROUP", help="Hide it until a new test joins it.")] = None,
+    restore: Annotated[int | None, typer.Option(metavar="GROUP", help="Undo --dismiss.")] = None,
+    dismissed: Annotated[bool, typer.Option("--dismissed", help="List the dismissed groups instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the failures from CI that no case knows, or decide about a group of them."""
+    if [accept, dismiss, restore].count(None) < 2:
+        raise UserError("Give one of --accept, --dismiss and --restore.")
+    if accept is None and (issue is not None or title):
+        raise UserError("--issue and --title go with --accept.")
+    project = open_project(project_name)
+    from tracker.uploads import inbox, listing
+
+    if accept is not None:
+        stored = inbox.accept(_group(project, accept), actor(), number=issue, title=title)
+        say(f"Group {accept} is now in issue {stored.number} ({stored.state}): {stored.title}")
+    elif (pk := restore if dismiss is None else dismiss) is not None:
+        inbox.dismiss(_group(project, pk), actor(), dismissed=restore is None)
+        say(f"Group {pk} is {'dismissed' if restore is None else 'back in the inbox'}.")
+    else:
+        entries = listing.describe(list(listing.groups_in(project.inbox.all(), dismissed)))
+        if as_json:
+            print_json({"groups": [entry.as_json() for entry in entries]})
+            return
+        for entry in entries:
+            _print_entry(entry)
+        say(count(len(entries), "group") if entries else "There is nothing here.")
+
+
+def _group(project: "Project", pk: int) -> "InboxGroup":
+    if group := project.inbox.filter(pk=pk).first():
+        return group
+    raise UserError(f"The inbox of {project} has no group {pk}.")
+
+
+def _print_entry(entry: "Entry") -> None:
+    group = entry.group
+    seen = f"first {group.first_seen:%F}, last {group.last_seen:%F}"
+    say(f"[{group.pk}] {group}; {count(entry.test_count, 'test')}, {count(entry.times, 'failure')}, {seen}")
+    for test in entry.tests[:TESTS_SHOWN]:
+        say(f"    {test}")
+    if entry.test_count > TESTS_SHOWN:
+        say(f"    and {entry.test_count - TESTS_SHOWN:,} more")
+    for issue in entry.duplicates:
+        say(f"    May be #{issue.number} ({issue.state}), which has {issue.reason}: {issue.title}")
