@@ -78,6 +78,7 @@ class Source(Message):
     revision: str  # a full commit id or a release number
     ref: str = ""  # the git ref that leads to the commit
     build_command: str = ""
+    unmerged: bool = False  # off the branch, so it shares no build tree and no disk budget with what is on it
 
 
 class Environment(Message):
@@ -99,6 +100,7 @@ class Job(Message):
     seed: int
     fresh: bool  # must not share a process with another job
     expect: str = ""  # a regular expression that the output of a pass holds
+    experiment: bool = False  # if the model fails, find out why, all within the time-out
 
 
 class Batch(Message):
@@ -143,6 +145,24 @@ class Diagnosis(Message):
     evidence: str  # one sentence
 
 
+class Picture(Message):
+    """Where an output is wrong and by how much, in a few kilobytes."""
+
+    # The largest error in each cell: 0 for none, x for NaN or infinity, 9 for `peak`, and one less each half decade.
+    cells: list[str]
+    peak: float
+    axes: list[int]  # of the rows and the columns; none when the elements are wrapped like text
+    width: int  # elements in a row
+    steps: tuple[int, int]  # rows and columns in a cell
+    # Elements with no error, with up to 1 ULP, and then with up to four times as much in each bin.
+    passing_ulps: list[int]
+    wrong_ulps: list[int]
+    ulp_type: str  # empty for integers, whose unit is 1
+    passing_points: list[tuple[float, float]]  # expected and actual
+    wrong_points: list[tuple[float, float]]
+    sampled: bool
+
+
 class Output(Message):
     """One output of a model, or one measured assertion of a script."""
 
@@ -156,6 +176,35 @@ class Output(Message):
     figures: Figures | None = None  # None when the shapes differ
     worst: list[Element] = []
     diagnosis: Diagnosis | None = None
+    picture: Picture | None = None  # only on the output that gives the run its diagnosis
+
+
+class Attribute(Message):
+    operator: str
+    name: str
+
+
+class Node(Message):
+    index: int  # in the order of evaluation, from 0
+    operator: str
+    name: str  # its own, or else its first output's
+
+
+class Minimal(Message):
+    nodes: int
+    operators: list[str]
+    bundle: str = ""  # in base64; empty if it is too large to send
+
+
+class Findings(Message):
+    """What experiments showed about a model's failure."""
+
+    optimizer: bool | None = None  # whether it passes with graph optimisations off
+    attributes: list[Attribute] = []  # without any one of these, the reference gives what the backend gives
+    nodes: int | None = None
+    first_diverging: Node | None = None
+    minimal: Minimal | None = None
+    obstacle: str = ""  # what kept some experiments from being made, as a clause
 
 
 class Result(Message):
@@ -168,6 +217,7 @@ class Result(Message):
     figures: Figures | None = None  # of the worst comparable output
     outputs: list[Output] = []
     diagnosis: Diagnosis | None = None  # of the output that is most gravely wrong
+    findings: Findings | None = None  # of an experiment
     log: str = ""
     exit_status: int | None = None  # scripts and commands; 128+N for signal N
     assertions: int | None = None  # how many closeness assertions a script made

@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 TURN_SECONDS = 60
 STOP_SECONDS = 10
+UNMERGED_SHARE = 0.25  # of the cache's budget, and on top of it
 IMPORTS_ONNX = re.compile(rb"^\s*(?:from|import)\s(?:[\w., ]*,)?\s*onnx\b", re.MULTILINE)
 
 
@@ -57,7 +58,9 @@ class Runner:
         self._home = home.resolve()
         self._limits = Limits.for_reproducers()
         build_seconds()  # refuses a bad setting now, rather than at the first build
-        self._cache = Cache(self._home / "cache", cache_budget() if cache_bytes is None else cache_bytes)
+        budget = cache_budget() if cache_bytes is None else cache_bytes
+        self._cache = Cache(self._home / "cache", budget)
+        self._unmerged = Cache(self._home / "unmerged", int(budget * UNMERGED_SHARE))
         self.api = Api(api_url, token)
         self._changed = Condition()
         self._turns: set[Event] = set()  # each cancels one call of `work`
@@ -120,7 +123,8 @@ class Runner:
         with _answering(batch.jobs, lease, answer), self._cache.use("reproducers", cancelled) as store:
             paths = fetch_reproducers(batch.jobs, store, self.api, cancelled)
             interpreter = find_interpreter(batch.environment.python)
-            order = Order(batch.source, batch.environment, interpreter, inherited, self._home, self._cache, cancelled)
+            builds = self._unmerged if batch.source.unmerged else self._cache
+            order = Order(batch.source, batch.environment, interpreter, inherited, self._home, builds, cancelled)
             for recipe, jobs in _plan(order, [job for job in batch.jobs if job.id in paths], paths):
                 with _answering(jobs, lease, answer), recipe.built(batch.control) as (build, report):
                     lease.add(report)

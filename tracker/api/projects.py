@@ -36,6 +36,7 @@ class ProjectOut(Schema):
     base_streak: int
     extra_run_minutes: float
     builds_per_day: int
+    sweep_each_revision: bool
     poll_seconds: int
     polled_at: datetime | None
     poll_error: Redacted
@@ -54,6 +55,7 @@ class ProjectSettings(Input):
     base_streak: Number | None = None
     extra_run_minutes: float | None = Field(None, ge=0, le=MOST_MINUTES)
     builds_per_day: int | None = Field(None, ge=0, le=2**31 - 1)
+    sweep_each_revision: bool | None = None
     poll_seconds: Number | None = None
 
 

@@ -9,6 +9,7 @@ from tracker.api.finding import PROJECT, REVISION, project_at, revision_at
 from tracker.api.issues import IssueOut, page_of_issues
 from tracker.api.paging import Page, Paged, Paging
 from tracker.models import Revision
+from tracker.policy.trend import CHANGES
 from tracker.web import comparison
 from workers.protocol import Outcome
 
@@ -49,7 +50,7 @@ class ComparisonOut(Schema):
     case: int = Field(alias="case.pk")
     name: Redacted = Field(alias="case.name")
     environment: str = Field(alias="environment.name")
-    change: str = Field(alias="pair.change", json_schema_extra={"enum": list(comparison.CHANGES)})
+    change: str = Field(alias="pair.change", json_schema_extra={"enum": list(CHANGES)})
     before: PointOut | None = Field(alias="pair.before")
     after: PointOut | None = Field(alias="pair.after")
 

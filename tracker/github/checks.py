@@ -70,7 +70,7 @@ def _doubt_about_fix(issue: Issue) -> str:
 
 
 def _undoes_nothing(message: Outgoing) -> bool:
-    earlier = Outgoing.objects.filter(issue=message.issue_id, pk__lt=message.pk).select_related("event")
+    earlier = Outgoing.objects.filter(issue=message.issue_id, pk__lt=message.pk, event__kind__in=TURNS)
     previous, last_heard = earlier.last(), earlier.exclude(commented_at=None).last()
     if last_heard and last_heard.event.kind == Event.Kind.CLOSED:
         return False

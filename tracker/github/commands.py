@@ -1,4 +1,4 @@
-"""`/allclose recheck` and `/allclose hold` in a comment, for people with write permission."""
+"""`/allclose recheck`, `/allclose hold` and `/allclose test` in a comment, for people with write permission."""
 
 import re
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from tracker.github.history import note
 from tracker.github.payloads import Permission
 from tracker.github.reading import DESCRIPTION, Snapshot
 from tracker.models import Issue, Thread
+from tracker.trials.comments import ask_from_pull_request
 
-COMMAND = re.compile(r"(?im)^[ \t]*/allclose[ \t]+(recheck|hold)(?=[ \t]|$)")
+COMMAND = re.compile(r"(?im)^[ \t]*/allclose[ \t]+(recheck|hold|test)(?=[ \t]|$)")
 WRITERS = ("admin", "maintain", "write")
 
 
@@ -26,6 +27,7 @@ class Command:
     verb: str
     author: str
     allowed: bool
+    description: str  # of the issue or pull request that it was written on
 
 
 def new_commands(client: Client, thread: Thread, snapshot: Snapshot) -> list[Command]:
@@ -42,7 +44,9 @@ def new_commands(client: Client, thread: Thread, snapshot: Snapshot) -> list[Com
 
     posts = [post for post in snapshot.posts if post.key != DESCRIPTION and post.key not in thread.digests]
     return [
-        Command(verb, post.author.name, may_write(post.author.login)) for post in posts for verb in _verbs(post.text)
+        Command(verb, post.author.name, may_write(post.author.login), snapshot.issue.body)
+        for post in posts
+        for verb in _verbs(post.text)
     ]
 
 
@@ -52,6 +56,8 @@ def obey(issue: Issue, command: Command) -> None:
             raise UserError("GitHub shows no write permission for its author.")
         if command.verb == "hold":
             hold(issue, command.author)
+        elif command.verb == "test":
+            ask_from_pull_request(issue, command.description, command.author)
         else:
             recheck(issue, command.author)
     except UserError as error:

@@ -4,9 +4,10 @@ GitHub has no idempotency key. So each write is marked as in doubt before it is 
 looked for upstream, and given time to land, before it is made again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from django.db import transaction
 from django.utils import timezone
@@ -16,7 +17,7 @@ from tracker.github.addresses import Address
 from tracker.github.client import Client
 from tracker.github.errors import Faulted, GitHubError, RateLimited, Refused, Unanswered, Unavailable
 from tracker.github.history import note
-from tracker.github.messages import compose
+from tracker.github.messages import compose, explain
 from tracker.github.payloads import Comment, UpstreamIssue
 from tracker.github.reading import Snapshot
 from tracker.github.sync import editing_thread, sync_issue
@@ -29,6 +30,8 @@ SECONDS_TO_SHOW = 5.0  # for one that got a 5xx
 FIRST_BACKOFF_SECONDS = 2.0
 LONGEST_BACKOFF_SECONDS = 1800.0
 SECONDS_BETWEEN_LOOKS = 5.0  # at a message that waits for something here
+
+Post = TypeVar("Post", Comment, UpstreamIssue)
 
 
 class Unsettled(Unavailable):
@@ -95,27 +98,35 @@ class Delivery:
     def _resolve_doubt(self, snapshot: Snapshot, read_at: datetime) -> None:
         """A change of state that landed has been claimed by the sync."""
         message = self.message
-        if message.in_doubt == Outgoing.Write.COMMENT and (comment := self._own_comment(snapshot)):
+        if message.in_doubt == Outgoing.Write.COMMENT and (comment := self._own_post(snapshot.comments)):
             self._record_comment(comment)
         elif message.in_doubt:
-            if message.settles_at and message.settles_at > read_at:
-                raise Unsettled(message.error, message.settles_at)
-            self._set(in_doubt="")
+            self._await_settling(read_at)
 
-    def _own_comment(self, snapshot: Snapshot) -> Comment | None:
+    def _await_settling(self, read_at: datetime) -> None:
         message = self.message
-        marked = [comment for comment in snapshot.comments if message.marker in comment.body]
+        if message.settles_at and message.settles_at > read_at:
+            raise Unsettled(message.error, message.settles_at)
+        self._set(in_doubt="")
+
+    def _own_post(self, posts: Sequence[Post]) -> Post | None:
+        message = self.message
+        marked = [post for post in posts if message.marker in post.body]
         login = self.client.credentials.login(message.repository) if marked else ""
         if login:
-            return next((comment for comment in marked if comment.user.login in (login, "")), None)
-        return next((comment for comment in marked if comment.body.split() == message.body.split()), None)
+            return next((post for post in marked if post.user.login in (login, "")), None)
+        return next((post for post in marked if post.body.split() == message.body.split()), None)
 
     def _comment(self) -> None:
         message = self.message
-        # A force-push may have renamed the fix since the message was made.
+        # A force-push may have renamed the fix since the message was made, and an experiment may have ended.
         issue = Issue.objects.get(pk=message.issue_id)
-        if issue.fixed_by and issue.fixed_by.name not in message.body:
+        if (issue.fixed_by and issue.fixed_by.name not in message.body) or explain(issue) not in message.body:
             self._set(body=compose(issue, message.action, message.marker))
+        self._post_comment()
+
+    def _post_comment(self) -> None:
+        message = self.message
         with self._in_doubt(Outgoing.Write.COMMENT):
             comment = self.client.write(
                 Comment, "POST", message.repository, f"{self._path}/comments", body=message.body
@@ -183,8 +194,8 @@ class Delivery:
         Issue.objects.filter(pk=message.issue_id).mark_for_review()  # it may now be closed upstream and failing here
         self._set(state=state, error=clean(reason))
         if state != Outgoing.State.SENT:
-            undone = message.action if message.commented_at else "comment on"
-            note(message.issue, f"Did not {undone} {Address(message.repository, message.number)}. {reason}")
+            undone = message.action if message.commented_at else "comment on" if message.number else "file this in"
+            note(message.issue, f"Did not {undone} {message.place}. {reason}")
         return False
 
     def _set(self, **values: object) -> None:

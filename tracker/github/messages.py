@@ -5,6 +5,8 @@ import secrets
 
 from django.conf import settings
 
+from tracker.experiments.reading import telling_findings
+from tracker.experiments.wording import CAUSES, sentence_for
 from tracker.models import Issue, Outgoing, Revision, Run, Standing
 from tracker.policy.terms import Status
 from tracker.text import clean, count, figure
@@ -32,11 +34,26 @@ def compose(issue: Issue, action: str, marker: str) -> str:
     table = ["| Case | Environment | Before | After |", "|---|---|---|---|"]
     table += [_row(standing, regressed=issue.is_open) for standing in standings[:MOST_ROWS]]
     more = f"And {count(len(standings) - MOST_ROWS, 'more row')}." if len(standings) > MOST_ROWS else ""
-    path = issue.get_absolute_url()
-    footer = f"[Every run, in Allclose]({settings.SITE_URL}{path})." if settings.SITE_URL else f"Allclose: `{path}`."
+    footer = link_to(issue)
     if action == Outgoing.Action.CLOSE:
         footer += " If a person reopens this, Allclose leaves it open."
-    return "\n\n".join(filter(None, (news, "\n".join(table), more, footer, marker)))
+    return "\n\n".join(filter(None, (news, "\n".join(table), more, explain(issue), footer, marker)))
+
+
+def explain(issue: Issue) -> str:
+    """What experiments found, if anything."""
+    lines = []
+    for finding in telling_findings(issue)[:MOST_ROWS]:
+        experiment = finding.experiment
+        where = f"{code(experiment.case.name)} on {code(experiment.run.environment.name)}"
+        label = f" {code(experiment.label)}." if experiment.label in CAUSES else ""
+        lines.append(f"- {where} at {code(str(experiment.run.revision))}:{label} {sentence_for(finding.found, code)}")
+    return "\n".join(["**By experiment**", *lines]) if lines else ""
+
+
+def link_to(issue: Issue) -> str:
+    path = issue.get_absolute_url()
+    return f"[Every run, in Allclose]({settings.SITE_URL}{path})." if settings.SITE_URL else f"Allclose: `{path}`."
 
 
 def code(text: str) -> str:
@@ -68,11 +85,16 @@ def _row(standing: Standing, regressed: bool) -> str:
     after = runs.filter(pk=standing.run_id).first() if standing.run_id else None
     earlier = runs.filter(revision__position__lt=after.revision.position) if after else runs
     before = earlier.filter(outcome__in=[Outcome.PASS] if regressed else FAILURES).order_by("revision__position", "pk")
-    cells = (code(standing.case.name), code(standing.environment.name), _figures(before.last()), _figures(after))
+    cells = (
+        code(standing.case.name),
+        code(standing.environment.name),
+        figures_text(before.last()),
+        figures_text(after),
+    )
     return f"| {' | '.join(cells)} |"
 
 
-def _figures(run: Run | None) -> str:
+def figures_text(run: Run | None) -> str:
     if run is None:
         return "none"
     parts = [f"{run.outcome} at {code(str(run.revision))}"]

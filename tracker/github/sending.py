@@ -4,9 +4,9 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from tracker.github.client import Client
-from tracker.github.delivery import Delivery
 from tracker.github.errors import Faulted, Unavailable, is_outage
 from tracker.github.locking import sole_writer
+from tracker.github.posting import delivery_of
 from tracker.models import Outgoing, Project
 
 
@@ -36,7 +36,7 @@ def send_due(client: Client, project: Project | None = None) -> bool:
             if message := due().first():  # again, now that nobody else can change it
                 tried.add(message.pk)
                 try:
-                    Delivery(client, message).attempt()
+                    delivery_of(client, message).attempt()
                 except Unavailable as error:
                     faults += isinstance(error, Faulted)
                     if is_outage(error, faults):

@@ -5,6 +5,7 @@ from tracker.models.case import Case
 from tracker.models.environment import Environment
 from tracker.models.errand import Errand
 from tracker.models.event import Event
+from tracker.models.experiment import Experiment
 from tracker.models.inbox import InboxGroup, InboxTest
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
@@ -22,8 +23,10 @@ from tracker.models.runner import Offer, Runner
 from tracker.models.saved_view import SavedView
 from tracker.models.sign_in_attempt import SignInAttempt
 from tracker.models.standing import Standing
+from tracker.models.sweep import DraftIssue, Sweep, SweptTest
 from tracker.models.thread import Thread
 from tracker.models.token import Token
+from tracker.models.trial import Trial, TriedCase
 from tracker.models.upload import Upload, UploadText
 
 __all__ = [
@@ -32,9 +35,11 @@ __all__ = [
     "Build",
     "BulkChange",
     "Case",
+    "DraftIssue",
     "Environment",
     "Errand",
     "Event",
+    "Experiment",
     "InboxGroup",
     "InboxTest",
     "Issue",
@@ -55,8 +60,12 @@ __all__ = [
     "SavedView",
     "SignInAttempt",
     "Standing",
+    "Sweep",
+    "SweptTest",
     "Thread",
     "Token",
+    "Trial",
+    "TriedCase",
     "Upload",
     "UploadText",
 ]

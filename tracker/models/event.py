@@ -17,6 +17,7 @@ class Event(models.Model):
         FIXED = "fixed"  # one case on one environment
         BISECTED = "bisected"
         CHANGED = "changed"  # by a person
+        TRIED = "tried"  # an unmerged commit
         NOTE = "note"
         UPSTREAM = "upstream"
 

@@ -5,12 +5,14 @@ from tracker.models.project import Project
 
 
 class Outgoing(models.Model):
-    """What Allclose tells an upstream issue of one close or reopen: a comment, and perhaps a change of its state."""
+    """What Allclose tells upstream of one event. For a close or reopen: a comment, and perhaps a change of state."""
 
     class Action(models.TextChoices):
         COMMENT = "comment", "comment"
         CLOSE = "close", "comment and close"
         REOPEN = "reopen", "comment and reopen"
+        FILE = "file", "file an issue"  # that a sweep drafted; its number is 0 until then
+        REPLY = "reply", "reply"  # with the result of a trial
 
     class State(models.TextChoices):
         DRY_RUN = "dry-run", "dry run"  # never sent
@@ -22,9 +24,10 @@ class Outgoing(models.Model):
     class Write(models.TextChoices):
         COMMENT = "comment"
         STATE = "state"
+        ISSUE = "issue"
 
     issue = models.ForeignKey("Issue", models.CASCADE, related_name="outgoing")
-    event = models.OneToOneField("Event", models.CASCADE, related_name="outgoing")  # the close or reopen
+    event = models.OneToOneField("Event", models.CASCADE, related_name="outgoing")
     # The link and the mode that it was made under.
     repository = models.CharField(max_length=200)
     number = models.PositiveIntegerField()
@@ -50,4 +53,8 @@ class Outgoing(models.Model):
         ordering = ["id"]
 
     def __str__(self) -> str:
-        return f"{self.get_action_display()} on {self.repository}#{self.number}"
+        return f"{self.get_action_display()} on {self.place}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.repository}#{self.number}" if self.number else self.repository

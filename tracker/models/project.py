@@ -1,10 +1,14 @@
 import re
+from typing import TYPE_CHECKING
 
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 
 from tracker.policy.loosening import DEFAULT_TEST_PATHS
 from tracker.policy.luck import BASE_STREAK
+
+if TYPE_CHECKING:
+    from tracker.models import Revision
 
 NAME = RegexValidator(r"\A[A-Za-z0-9][\w.-]*\Z", "Use letters, digits, dots, dashes and underscores.", flags=re.ASCII)
 REPOSITORY = RegexValidator(r"\A[A-Za-z0-9][\w-]*/(?!\.+\Z)[\w.-]+\Z", "Write it as OWNER/REPO.", flags=re.ASCII)
@@ -47,6 +51,7 @@ class Project(models.Model):
     base_streak = models.PositiveIntegerField(default=BASE_STREAK, validators=[MinValueValidator(BASE_STREAK)])
     extra_run_minutes = models.FloatField(default=60, validators=[MinValueValidator(0)])
     builds_per_day = models.PositiveIntegerField(default=100)
+    sweep_each_revision = models.BooleanField(default=False)
 
     poll_seconds = models.PositiveIntegerField(default=300, validators=[MinValueValidator(1)])
     polled_at = models.DateTimeField(null=True, blank=True)  # None makes a poll due at once
@@ -58,6 +63,10 @@ class Project(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def head(self) -> "Revision | None":
+        return self.revisions.exclude(position=None).order_by("-position").first()
 
     @property
     def compiles(self) -> bool:

@@ -21,7 +21,7 @@ class Token(models.Model):
     person = models.ForeignKey("Person", models.CASCADE, null=True, blank=True, related_name="tokens")
     # These narrow the jobs that a runner may claim.
     project = models.ForeignKey("Project", models.CASCADE, null=True, blank=True, related_name="+")
-    requested_only = models.BooleanField(default=False)
+    purpose = models.CharField(max_length=12, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True, blank=True)
 

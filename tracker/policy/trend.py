@@ -1,14 +1,36 @@
 """Whether a failure has become clearly worse or better."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
+
+from workers.protocol import FAILURES, Outcome
 
 FACTOR = 2.0  # smaller changes come from the seed alone
 PERCENT_POINTS = 10.0
+CHANGES = ("broke", "fixed", "worse", "better", "changed", "same", "not compared")  # the most telling first
 
 
 class Error(NamedTuple):
     mismatch_percent: float | None
     max_abs_diff: float | None
+
+
+class Result(Protocol):
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def mismatch_percent(self) -> float | None: ...
+    @property
+    def max_abs_diff(self) -> float | None: ...
+
+
+def change(before: Result | None, after: Result | None) -> str:
+    """One of CHANGES."""
+    if not (before and after and {before.outcome, after.outcome} <= {*FAILURES, Outcome.PASS}):
+        return "not compared"
+    if before.outcome != after.outcome:
+        return "fixed" if after.outcome == Outcome.PASS else "broke" if before.outcome == Outcome.PASS else "changed"
+    errors = (Error(each.mismatch_percent, each.max_abs_diff) for each in (before, after))
+    return (after.outcome in FAILURES and trend(*errors)) or "same"
 
 
 def trend(before: Error, after: Error) -> Literal["worse", "better"] | None:

@@ -20,7 +20,7 @@ class Branch:
 
     @cached_property
     def tip(self) -> int | None:
-        newest = self.project.revisions.exclude(position=None).order_by("-position").first()
+        newest = self.project.head
         return None if newest is None else newest.position
 
     def position_of(self, revision_id: int, position: int | None) -> int | None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,10 +12,11 @@ from filelock import FileLock
 
 from tracker.errors import UserError
 from tracker.revisions.listing import Listed
-from tracker.text import without_credentials
+from tracker.text import clean, without_credentials
 
 SECONDS_TO_ASK = 60
 SECONDS_TO_FETCH = 3600
+UNMERGED = "refs/unmerged"
 
 
 class Mirror:
@@ -35,16 +38,43 @@ class Mirror:
         """Fetch the branch, and list its first-parent ancestry, oldest first."""
         ref = f"refs/heads/{branch}"
         self.fetch(ref)
-        log = self._git("log", "--first-parent", "--reverse", "-z", "--format=%H %ct %s", ref, "--")
+        return self._log("--first-parent", "--reverse", ref)
+
+    def find_unmerged(self, name: str) -> tuple[Listed, str]:
+        """Fetch the commit that a branch, tag, other ref or commit id stands for now. Gives it, and its full ref."""
+        if not re.fullmatch(r"[^-\s:*?\[\\^~\0][^\s:*?\[\\^~\0]{0,200}", name) or clean(name) != name:
+            raise UserError("Name a branch, a tag, a commit, or a ref such as refs/pull/12/head.")
+        spellings = [name] if name.startswith("refs/") else [f"refs/{kind}{name}" for kind in ("heads/", "tags/", "")]
+        listing = self._git("ls-remote", "--", self.url, *spellings, outside=True).split()
+        refs = [ref for ref in spellings if ref in listing]
+        if len(refs) > 1:
+            raise UserError(f"{name} is ambiguous: say {' or '.join(refs)}.")
+        commit = None
+        if refs:
+            self.fetch(refs[0], into=(local := f"{UNMERGED}/{hashlib.sha256(refs[0].encode()).hexdigest()}"))
+            commit = self.resolve(local)
+        elif re.fullmatch(r"[0-9a-fA-F]{4,64}", name):
+            self.fetch("refs/heads/*", into=f"{UNMERGED}/heads/*")
+            if len(name) >= 40 and not self.resolve(name):
+                with suppress(UserError):  # not every server hands out a commit by its id
+                    self.fetch(name, into=f"{UNMERGED}/{name}.commit")
+            commit = self.resolve(name)
+        if commit is None:
+            raise UserError(f"The repository has no branch, tag or commit named {name}.")
+        return self._log("-1", commit)[0], refs[0] if refs else ""
+
+    def _log(self, *arguments: str) -> list[Listed]:
+        log = self._git("log", "-z", "--format=%H %ct %s", *arguments, "--")
         commits = (entry.split(" ", 2) for entry in log.split("\0") if entry)
         return [Listed(name, datetime.fromtimestamp(int(time), UTC), subject) for name, time, subject in commits]
 
-    def fetch(self, ref: str) -> None:
+    def fetch(self, ref: str, into: str = "") -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             if not (self.path / "HEAD").exists():
                 self._git("init", "--bare", "--quiet", str(self.path), outside=True)
-            self._git("fetch", "--quiet", "--", self.url, f"+{ref}:{ref}", seconds=SECONDS_TO_FETCH)
+            options = ["--prune", "--no-tags"] if into else []
+            self._git("fetch", "--quiet", *options, "--", self.url, f"+{ref}:{into or ref}", seconds=SECONDS_TO_FETCH)
 
     def resolve(self, name: str) -> str | None:
         """The commit that a tag, the branch or an expression such as main~3 stands for."""

@@ -10,7 +10,7 @@ from filelock import FileLock
 from packaging.version import InvalidVersion, Version
 
 from tracker.errors import UserError
-from tracker.models import Job, Project, Revision
+from tracker.models import Build, Job, Project, Revision
 from tracker.revisions.git import Mirror
 from tracker.revisions.listing import Listed
 from tracker.text import clean
@@ -61,6 +61,10 @@ def store(project: Project, listed: Sequence[Listed]) -> None:
     # First, as it waits for any review that is reading the old positions.
     list(project.issues.select_for_update().order_by("pk").values_list("pk"))
     project.issues.all().mark_for_review()
+    # A commit that joins the branch is fetched from it and built afresh: how it fared before says nothing.
+    joining = [pk for name, (pk, at) in stored.items() if at is None and name in positions]
+    Build.objects.filter(revision__in=joining).delete()
+    Revision.objects.filter(pk__in=joining).update(ref="")
     Revision.objects.bulk_update(moved, ["position"], batch_size=500)
     Revision.objects.bulk_create(new, batch_size=500)
     dropped = [revision.pk for revision in moved if revision.position is None]

@@ -28,8 +28,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     if environment is None or token.project_id not in (None, environment.project_id):
         return None
     waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
-    if token.requested_only:
-        waiting = waiting.filter(purpose=Purpose.REQUESTED)
+    if token.purpose:
+        waiting = waiting.filter(purpose=token.purpose)
     first = waiting.select_related("revision__project").first()
     if first is None:
         return None
@@ -115,6 +115,7 @@ def _source(revision: Revision) -> protocol.Source:
             "revision": revision.name,
             "ref": revision.ref or (project.branch and f"refs/heads/{project.branch}"),
             "build_command": project.build_command,
+            "unmerged": revision.position is None,
         }
     )
 
@@ -132,6 +133,7 @@ def _order(job: Job) -> protocol.Job:
         seed=job.seed,
         fresh=job.purpose not in ROUTINE,
         expect=subject.expect,
+        experiment=job.errand is not None and job.errand.is_experiment,
     )
 
 

@@ -13,7 +13,7 @@ from workers.slots import local_slots
 
 @contextmanager
 def local_runner(
-    api_url: str, project: Project | None = None, *, requested_only: bool = False, cache_bytes: int | None = None
+    api_url: str, project: Project | None = None, *, purpose: str = "", cache_bytes: int | None = None
 ) -> Iterator[Callable[[], None]]:
     """A runner in this process, which talks to the tracker as any other does.
 
@@ -26,7 +26,7 @@ def local_runner(
         return
     environments = (project.environments if project else Environment.objects).filter(retired=False)
     with ExitStack() as stack:
-        token, secret = Token.issue(Token.Kind.RUNNER, project=project, requested_only=requested_only)
+        token, secret = Token.issue(Token.Kind.RUNNER, project=project, purpose=purpose)
         stack.callback(token.delete)
         runner = Runner(api_url, secret, settings.HOME / "runner", socket.gethostname(), local_slots(), cache_bytes)
         workers, heartbeats = WorkerGroup(runner, settings.BROKER_URL), Heartbeats(runner)

@@ -10,6 +10,8 @@ from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler, poll_due_proje
 from tracker.scheduling.signals import news
 from tracker.service.http import http_server
 from tracker.service.local_runner import local_runner
+from tracker.sweeps.running import advance_sweeps
+from tracker.trials.results import finish_trials
 
 
 @contextmanager
@@ -32,6 +34,8 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
         for loop in (
             Loop("scheduler", scheduler.step, STEP_SECONDS, news),
             Loop("poller", poll_due_projects, STEP_SECONDS),
+            Loop("sweeps", advance_sweeps, 1.0),
+            Loop("trials", finish_trials, 1.0),
             Loop("GitHub sync", duties.Poller(reader).step, duties.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: duties.send_step(writer), duties.SECONDS_BETWEEN_STEPS),
             Loop("webhook", sending.send_due, sending.SECONDS_BETWEEN_STEPS),

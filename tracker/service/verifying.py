@@ -20,6 +20,8 @@ from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler
 from tracker.scheduling.signals import news
 from tracker.service.http import http_server
 from tracker.service.local_runner import local_runner
+from tracker.sweeps.running import advance_sweeps
+from tracker.trials.results import finish_trials
 
 SECONDS_TO_WAIT_FOR_A_RUNNER = 20
 
@@ -33,6 +35,7 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
         github.sync()
         scheduler.review()
         retry_stalled(Standing.objects.filter(environment__project=project), last_tried_before=started)
+        advance_sweeps(project)
         watch = _FleetWatch(project, scheduler.jobs)
         while not scheduler.is_idle() or github.send(has_work=lambda: not scheduler.is_idle()):
             news.clear()
@@ -41,6 +44,9 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
             on_step()
             if not scheduler.is_idle():
                 news.wait(STEP_SECONDS)
+        advance_sweeps(project)
+        if finish_trials(project):
+            github.send()
 
 
 def verify_revisions(
@@ -61,8 +67,14 @@ def verify_revisions(
         return Run.objects.none()
     ours = {"environment__project": project, "purpose": Purpose.REQUESTED}
     numbers = jobs[0].pk, jobs[-1].pk
-    watch = _FleetWatch(project, Job.objects.filter(**ours, pk__range=numbers))
-    with _working(project, requested_only=True) as scheduler:
+    work_off(project, Job.objects.filter(**ours, pk__range=numbers), Purpose.REQUESTED, on_step)
+    return Run.objects.filter(**ours, job_number__range=numbers)
+
+
+def work_off(project: Project, jobs: QuerySet[Job], purpose: Purpose, on_step: Callable[[], None]) -> None:
+    """Until these jobs are gone, run those of their purpose and no others."""
+    watch = _FleetWatch(project, jobs)
+    with _working(project, purpose) as scheduler:
         while True:
             news.clear()
             if not watch.jobs.exists():
@@ -71,8 +83,8 @@ def verify_revisions(
             watch.check()
             on_step()
             news.wait(STEP_SECONDS)
-        scheduler.review(schedule=False)
-    return Run.objects.filter(**ours, job_number__range=numbers)
+        if purpose is not Purpose.ERRAND:
+            scheduler.review(schedule=False)
 
 
 class _FleetWatch:
@@ -100,10 +112,10 @@ class _FleetWatch:
 
 
 @contextmanager
-def _working(project: Project, requested_only: bool = False) -> Iterator[Scheduler]:
+def _working(project: Project, purpose: str = "") -> Iterator[Scheduler]:
     with (
         http_server(runners_only=True) as url,
-        local_runner(url, project, requested_only=requested_only) as serve_environments,
+        local_runner(url, project, purpose=purpose) as serve_environments,
         closing(Scheduler(project, before_dispatch=serve_environments)) as scheduler,
     ):
         yield scheduler

@@ -31,7 +31,7 @@ class GitRecipe(Recipe):
         return log
 
     def _run_command(self, build: Build) -> str:
-        with self._build_tree() as tree:
+        with self._own_tree(build) if self.order.source.unmerged else self._build_tree() as tree:
             argv = ["/bin/sh", "-c", self.order.source.build_command]
             variables = {**build.variables, "ALLCLOSE_BUILD_TREE": str(tree)}
             command = run_to_end(argv, build.checkout, variables, self.order.cancelled, build_seconds())
@@ -41,6 +41,13 @@ class GitRecipe(Recipe):
             ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
             raise BuildError(f"The build {ending}: {last_line(command.output)}".removesuffix(": "), command.output)
         return command.output
+
+    @contextmanager
+    def _own_tree(self, build: Build) -> Iterator[Path]:
+        """For one build only, so that what an unmerged commit leaves behind reaches no other commit."""
+        self._check_out(tree := build.entry.folder / "tree")
+        yield tree
+        remove(tree)
 
     @contextmanager
     def _build_tree(self) -> Iterator[Path]:

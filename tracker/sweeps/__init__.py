@@ -1,0 +1,1 @@
+"""Running ONNX's conformance suite, and drafting issues from what fails."""

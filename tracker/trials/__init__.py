@@ -1,0 +1,1 @@
+"""Trying a fix: an issue's cases on a commit that is not merged."""
