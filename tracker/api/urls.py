@@ -25,8 +25,10 @@ from tracker.api import (
     revisions,
     runs,
     saved_views,
+    sweeps,
     tokens,
     triage,
+    trials,
     uploads,
 )
 from tracker.api.auth import CONFIGURE
@@ -46,6 +48,7 @@ api = DescribedAPI(
 answer_errors(api)
 for noun in (
     *(issues, triage, bulk, events, reports, cases, reproducers, experiments, runs),
+    *(trials, sweeps),
     *(revisions, projects, environments, saved_views, people, tokens),
     uploads,
 ):

@@ -54,7 +54,7 @@ class Narrator:
         issues = Issue.objects.filter(project__in=self._projects)
         queued = Job.objects.filter(environment__project__in=self._projects).count()
         if queued or issues.filter(needs_review=True).exists():
-            line = f"{count(done, 'run')} done, {queued:,} queued"
+            line = f"{count(done, 'run')} done, {queued:,} queued" if done else f"{queued:,} queued"
         else:
             still_open = issues.filter(state=Issue.State.OPEN).count()
             line = f"Up to date after {count(done, 'run')}: {issues.count() - still_open} closed, {still_open} open"

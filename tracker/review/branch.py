@@ -4,10 +4,12 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from django.conf import settings
 from django.utils import timezone
 
 from tracker.models import Build, Case, Issue, Job, Revision
 from tracker.policy.terms import PROBES, Setting
+from tracker.scheduling.fleet import queues
 
 PROBES_WHEN_COMPILING = 12
 PROBES_OTHERWISE = 48
@@ -22,6 +24,13 @@ class Branch:
     def tip(self) -> int | None:
         newest = self.project.head
         return None if newest is None else newest.position
+
+    @cached_property
+    def unserved(self) -> set[int]:
+        """The environments that no runner serves. Without Redis, `serve` or `verify` serves them all."""
+        return (
+            {queue.environment.pk for queue in queues(self.project) if queue.trouble} if settings.REDIS_URL else set()
+        )
 
     def position_of(self, revision_id: int, position: int | None) -> int | None:
         return position

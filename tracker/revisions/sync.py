@@ -15,6 +15,8 @@ from tracker.revisions.git import Mirror
 from tracker.revisions.listing import Listed
 from tracker.text import clean
 
+COMMIT = r"[0-9a-fA-F]{4,}"
+
 
 def mirror_of(project: Project) -> Mirror:
     return Mirror(project.location, settings.HOME / "mirrors")
@@ -59,7 +61,6 @@ def store(project: Project, listed: Sequence[Listed]) -> None:
     if not moved and not new:
         return
     # First, as it waits for any review that is reading the old positions.
-    list(project.issues.select_for_update().order_by("pk").values_list("pk"))
     project.issues.all().mark_for_review()
     # A commit that joins the branch is fetched from it and built afresh: how it fared before says nothing.
     joining = [pk for name, (pk, at) in stored.items() if at is None and name in positions]
@@ -73,7 +74,8 @@ def store(project: Project, listed: Sequence[Listed]) -> None:
 
 def find_revision(project: Project, name: str) -> Revision:
     """By release number, commit id, its start, or tag. Looks for new revisions before it gives up."""
-    revision = _stored_revision(project, name)
+    may_have_moved = project.kind == Project.Kind.GIT and not re.fullmatch(COMMIT, name.strip())
+    revision = None if may_have_moved else _stored_revision(project, name)
     if revision is None:
         poll(project)
         revision = _stored_revision(project, name)
@@ -94,7 +96,7 @@ def _stored_revision(project: Project, name: str) -> Revision | None:
         except InvalidVersion:
             return None
         return next((revision for revision in revisions if Version(revision.name) == version), None)
-    if re.fullmatch(r"[0-9a-fA-F]{4,}", name):
+    if re.fullmatch(COMMIT, name):
         matches = list(revisions.filter(name__startswith=name.lower())[:2])
         if len(matches) > 1:
             raise UserError(f"Several commits start with {name}: give more of the id.")

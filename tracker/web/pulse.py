@@ -1,7 +1,21 @@
 from django.db.models import Max
 from django.utils import timezone
 
-from tracker.models import Blocker, Event, InboxGroup, Issue, Job, Lease, Project, Revision, Run, Upload
+from tracker.models import (
+    Blocker,
+    DraftIssue,
+    Event,
+    InboxGroup,
+    Issue,
+    Job,
+    Lease,
+    Project,
+    Revision,
+    Run,
+    Sweep,
+    Trial,
+    Upload,
+)
 
 
 def pulse() -> str:
@@ -10,4 +24,6 @@ def pulse() -> str:
     newest = [model.objects.aggregate(last=Max("pk"))["last"] for model in growing]
     pending = [Job.objects.count(), Lease.objects.count(), Issue.objects.filter(needs_review=True).count()]
     pending.append(InboxGroup.objects.filter(dismissed_by="").count())
+    pending += [model.objects.filter(finished_at=None).count() for model in (Sweep, Trial)]
+    pending.append(DraftIssue.objects.filter(state=DraftIssue.State.OPEN).count())
     return ".".join(map(str, [*newest, *pending, timezone.now().strftime("%H%M")]))

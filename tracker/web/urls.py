@@ -8,6 +8,7 @@ from tracker.web.views import (
     approval,
     assets,
     case,
+    conformance,
     experiments,
     inbox,
     issue,
@@ -21,6 +22,7 @@ from tracker.web.views import (
     run,
     runners,
     sign_in,
+    trials,
 )
 
 ANYONE = None
@@ -94,6 +96,15 @@ urlpatterns = [
     page(f"{PROJECT}revisions/", revisions.index, "project-revisions"),
     page(f"{PROJECT}revisions/<str:name>/", revisions.show, "revision"),
     page(f"{PROJECT}compare/", revisions.compare, "project-compare"),
+    # Sweeps
+    page(f"{PROJECT}conformance/", conformance.show, "project-conformance"),
+    action(f"{PROJECT}sweep/", conformance.sweep, "project-sweep"),
+    action("drafts/<int:draft>/accept/", conformance.accept, "draft-accept"),
+    action("drafts/<int:draft>/dismiss/", conformance.dismiss, "draft-dismiss"),
+    # Trying a fix
+    action(f"{ISSUE}try/", trials.ask, "issue-try"),
+    page("trials/<int:trial>/", trials.show, "trial"),
+    action("trials/<int:trial>/approve/", trials.approve, "trial-approve", APPROVE),
     # Settings
     page("settings/", people.account, "account", OWN),
     action("settings/password/", people.set_password, "account-password", OWN),

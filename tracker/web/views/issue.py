@@ -22,6 +22,7 @@ from tracker.web.verdict import verdict_of
 CASES_PER_PAGE = 25
 EVENTS_PER_PAGE = 40
 MOST_REPORTS = 5
+MOST_TRIALS = 10
 REPORT_EXCERPT = 40_000
 
 
@@ -43,6 +44,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "findings": findings_shown(case__in=[case.pk for case in cases]),
         "events": events,
         "reports": reports[:MOST_REPORTS],
+        "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
         "queued": Job.objects.filter(case__issue=issue).count(),
         "running": Job.objects.filter(case__issue=issue, lease__isnull=False).select_related("revision").first(),
         **(chart_context(request, charted) if charted else {}),

@@ -1,0 +1,131 @@
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from ninja import Query, Router, Schema
+from pydantic import Field
+
+from tracker.actions.projects import find_environment
+from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.fields import Input, Name, Redacted
+from tracker.api.finding import PROJECT, one, project_at
+from tracker.api.issues import IssueOut, describe_one
+from tracker.api.paging import Page, Paged, Paging
+from tracker.models import DraftIssue, Sweep
+from tracker.revisions.sync import find_revision
+from tracker.sweeps import deciding
+from tracker.sweeps.running import request_sweeps
+from tracker.sweeps.tally import Tally
+
+router = Router(tags=["Sweeps"])
+
+
+class TallyOut(Schema):
+    passed: int
+    failed: int
+    unsupported: int
+    inconclusive: int
+
+
+class SweepOut(Schema):
+    id: int
+    revision: str = Field(alias="revision.name")
+    environment: str = Field(alias="environment.name")
+    match: str
+    onnx_version: str
+    created_at: datetime
+    finished_at: datetime | None
+    problem: Redacted
+    total: TallyOut
+
+    @staticmethod
+    def resolve_total(sweep: Sweep) -> Tally:
+        return Tally(*sweep.total)
+
+
+class SweepInFull(SweepOut):
+    operators: dict[str, TallyOut]
+    outcomes: dict[str, list[str]] | None = Field(description="Tests by outcome. Only the latest sweeps keep them.")
+
+    @staticmethod
+    def resolve_operators(sweep: Sweep) -> dict[str, Tally]:
+        return {operator: Tally(*counts) for operator, counts in sweep.operators.items()}
+
+
+class FailureOut(Schema):
+    test: str
+    environment: str
+    revision: str
+    outcome: str
+    summary: Redacted
+    evidence: Redacted
+
+
+class DraftOut(Schema):
+    id: int
+    title: str
+    operator: str
+    diagnosis: str
+    state: DraftIssue.State
+    issue: int | None = Field(None, alias="issue.number")
+    failures: list[FailureOut]
+
+
+class NewSweep(Input):
+    revision: Name | None = Field(None, description="By default, the newest.")
+    environments: list[str] = Field([], description="By default, all.")
+    match: Name = Field("", description="A regular expression for the tests' names.")
+
+
+class Acceptance(Input):
+    file_upstream: bool = False
+
+
+def _sweeps() -> QuerySet[Sweep]:
+    return Sweep.objects.select_related("revision", "environment")
+
+
+@router.get(PROJECT + "/sweeps", auth=READ, response=Page[SweepOut])
+def list_sweeps(request: Request, project: str, paging: Query[Paging]) -> Paged:
+    """Newest first."""
+    return paging.by_key(request, _sweeps().filter(environment__project=project_at(project)).defer(*Sweep.BULKY), "-pk")
+
+
+@router.post(PROJECT + "/sweeps", auth=TRIAGE, response={202: list[SweepOut]})
+def start_sweeps(request: Request, project: str, body: NewSweep) -> list[Sweep]:
+    """One for each environment."""
+    found = project_at(project)
+    revision = find_revision(found, body.revision) if body.revision else None
+    environments = [find_environment(found, name) for name in dict.fromkeys(body.environments)]
+    return request_sweeps(found, request.auth.name, revision, environments, body.match)
+
+
+@router.get("sweeps/{sweep}", auth=READ, response=SweepInFull)
+def get_sweep(request: Request, sweep: int) -> Sweep:
+    return one(_sweeps(), pk=sweep)
+
+
+@router.get(PROJECT + "/drafts", auth=READ, response=Page[DraftOut])
+def list_drafts(
+    request: Request, project: str, paging: Query[Paging], state: DraftIssue.State = DraftIssue.State.OPEN
+) -> Paged:
+    return paging.by_key(request, project_at(project).drafts.filter(state=state).select_related("issue"))
+
+
+@router.post("drafts/{draft}/accept", auth=TRIAGE, response=IssueOut)
+def accept_draft(request: Request, draft: int, body: Acceptance) -> dict[str, Any]:
+    """Again, it gives the same issue, and files it if it has not been."""
+    found = one(DraftIssue.objects.all(), pk=draft)
+    return describe_one(deciding.accept(found, request.auth.name, file_upstream=body.file_upstream))
+
+
+@router.post("drafts/{draft}/dismiss", auth=TRIAGE, response=DraftOut)
+def dismiss_draft(request: Request, draft: int) -> DraftIssue:
+    deciding.dismiss(found := one(DraftIssue.objects.all(), pk=draft), request.auth.name)
+    return found
+
+
+@router.post("drafts/{draft}/restore", auth=TRIAGE, response=DraftOut)
+def restore_draft(request: Request, draft: int) -> DraftIssue:
+    deciding.dismiss(found := one(DraftIssue.objects.all(), pk=draft), request.auth.name, dismissed=False)
+    return found
