@@ -24,12 +24,16 @@ Sort = Literal["priority", "number", "created", "updated", "evidence", "mismatch
 class IssueQuery(BaseModel):
     """Every field may be left out. The filters narrow each other."""
 
-    q: Text = Field(default="", description="Words that the title, a case's name or the upstream link holds; or a number.")
+    q: Text = Field(
+        default="", description="Words that the title, a case's name or the upstream link holds; or a number."
+    )
     project: Text = ""
     state: Literal["open", "closed", "all"] = "open"
     needs: Need | None = None
     outcome: Outcome | None = Field(default=None, description="Of a case's newest run.")
-    environment: Text = Field(default="", description="Where a case must pass; with `outcome`, where it had that outcome.")
+    environment: Text = Field(
+        default="", description="Where a case must pass; with `outcome`, where it had that outcome."
+    )
     operator: Text = Field(default="", description="An ONNX operator in a case's model.")
     label: Text = ""
     assignee: Text = Field(default="", description=f"A person's name, {ME} or {NOBODY}.")

@@ -17,7 +17,7 @@ from tracker.web.tags import figure, percent
 
 FROM_CI = ", reported by CI"
 HEIGHT = 490
-LABEL_WIDTH = 0.25  # of the axis; a label that would cover another goes a line higher
+LABEL_WIDTH = 0.35  # of the axis; a label that would cover another goes a line higher
 LINE_HEIGHT = 14
 HEADING = 0.065  # of the height, above each panel
 
