@@ -46,22 +46,29 @@ def parse(file: Path, as_json: AsJson = False) -> None:
 
 @app.command()
 def compare(actual: Path, expected: Path, rtol: float = 1e-7, atol: float = 0.0, as_json: AsJson = False) -> None:
-    """Compare two .npy files as numpy's assert_allclose does, with all figures."""
+    """Compare two .npy files as numpy's assert_allclose does, with all figures and a diagnosis."""
     from workers.harness.compare import compare
+    from workers.harness.diagnosis.explain import Examiner
     from workers.protocol import Figures
 
     check_tolerance(rtol, atol)
-    output = compare(_load(actual), _load(expected), rtol, atol)
+    arrays = _load(actual), _load(expected)
+    output = Examiner().explain(compare(*arrays, rtol, atol), *arrays)
+    output.pop("picture", None)
+    diagnosis = output.pop("diagnosis", {})
     figures = Figures(**(output.pop("figures") or {})).model_dump()
-    answer = {**output, **figures, "diagnosis": None}
+    answer = {**output, **figures, "diagnosis": diagnosis.get("label"), "diagnosis_text": diagnosis.get("evidence")}
     if as_json:
         print_json(answer)
-    elif output["outcome"] == "shape":
+        return
+    if output["outcome"] == "shape":
         say(f"shape: {tuple(output['actual_shape'])} against {tuple(output['expected_shape'])}")
     else:
         say(f"{output['outcome']}: {_figures(answer)}")
         for element in output["worst"]:
             say(f"    at {element['index']}: {element['actual']}, expected {element['expected']}")
+    if diagnosis:
+        say(f"{diagnosis['label']}: {diagnosis['evidence']}")
 
 
 def _load(path: Path) -> "NDArray[Any]":

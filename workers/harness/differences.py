@@ -25,14 +25,14 @@ def measure(actual: Array, expected: Array, rtol: float, atol: float) -> tuple[d
     tally = _Tally(expected.size, rtol, atol, exact=kinds == {"integer"})
     with np.errstate(all="ignore"):
         if "" in kinds:
-            for start, got, wanted in _blocks(actual, expected, object, object):
+            for start, got, wanted in blocks(actual, expected, object, object):
                 tally.add_objects(start, got, wanted)
         elif tally.exact:
-            for start, got, wanted in _blocks(actual, expected, _widest_integer(actual), _widest_integer(expected)):
+            for start, got, wanted in blocks(actual, expected, _widest_integer(actual), _widest_integer(expected)):
                 tally.add_integers(start, got, wanted)
         else:
             wide = np.complex128 if "complex" in kinds else np.float64
-            for start, got, wanted in _blocks(actual, expected, wide, wide):
+            for start, got, wanted in blocks(actual, expected, wide, wide):
                 tally.add_floats(start, got, wanted)
     return tally.figures(numeric="" not in kinds), [position for _, position in tally.worst]
 
@@ -49,7 +49,7 @@ def _widest_integer(array: Array) -> type:
     return np.uint64 if array.dtype.kind == "u" else np.int64
 
 
-def _blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int, Array, Array]]:
+def blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int, Array, Array]]:
     """Flat, widened pieces in row-major order, whatever the strides and byte order. They are not to be written."""
     pieces: Any = np.nditer(
         (actual, expected),

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Iterator
+
+from .diagnosis.labels import telling_output
 
 
 def measure(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, Any]:
@@ -12,12 +15,31 @@ def measure(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, A
     try:
         from .compare import compare, summarize
 
-        pairs = (_arrays(*pair, tolerant=bool(rtol or atol)) for pair in _pairs(actual, expected))
-        outputs = [compare(left, right, rtol, atol) for left, right in pairs]
+        outputs = []
+        for pair in _pairs(actual, expected):
+            left, right = _arrays(*pair, tolerant=bool(rtol or atol))
+            output = compare(left, right, rtol, atol)
+            outputs.append(output if output["outcome"] == "pass" else _explained(output, pair, left, right))
         outcome, figures = summarize(outputs)
-        return {**next(output for output in outputs if output["figures"] is figures), "outcome": outcome}
+        telling = telling_output(outputs) or {}
+        worst = next(output for output in outputs if output["figures"] is figures)
+        return {**worst, "outcome": outcome, **{name: telling.get(name) for name in ("diagnosis", "picture")}}
     except Exception:
         return {"outcome": "pass", "figures": None}
+
+
+def _explained(output: dict[str, Any], given: tuple[Any, Any], actual: Any, expected: Any) -> dict[str, Any]:
+    """The arrays may have been widened for the comparison, so the type is taken from what the script gave."""
+    explained: dict[str, Any] = _examiner().explain(output, actual, expected, str(getattr(given[0], "dtype", "")))
+    return explained
+
+
+@lru_cache(maxsize=None)
+def _examiner() -> Any:
+    """One for the process, so that a script that fails in a loop is not slowed without end."""
+    from .diagnosis.explain import Examiner
+
+    return Examiner()
 
 
 def torch_tolerance(function: str, actual: Any, expected: Any) -> dict[str, float]:

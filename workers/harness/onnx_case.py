@@ -10,6 +10,7 @@ import numpy as np
 
 from .backends import Backend
 from .compare import compare, summarize
+from .diagnosis.explain import Examiner
 from .layout import MANIFEST, MODEL
 from .narrow import NARROW_TYPES
 from .tensors import Tensor, read_value
@@ -31,28 +32,31 @@ class Case:
         return [run(inputs) for _, inputs, _ in self.data_sets]
 
     def judge(self, results: list[list[Any]], rtol: float, atol: float) -> dict[str, Any]:
-        outputs = []
+        outputs, examiner = [], Examiner()
         for (data_set, _, expected), actual in zip(self.data_sets, results):
             prefix = f"{data_set}/" if len(results) > 1 else ""
             if len(actual) != len(expected):
                 outputs.append(_misshapen(f"{prefix}number of outputs", [len(actual)], [len(expected)]))
             for value, (name, wanted) in zip(actual, expected):
-                outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol))
+                outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol, examiner))
         outcome, figures = summarize(outputs)
         return {"outcome": outcome, "figures": figures, "outputs": outputs}
 
 
-def _compare_value(name: str, actual: Any, expected: Any, rtol: float, atol: float) -> Iterator[dict[str, Any]]:
+def _compare_value(
+    name: str, actual: Any, expected: Any, rtol: float, atol: float, examiner: Examiner
+) -> Iterator[dict[str, Any]]:
     if isinstance(expected, Tensor) and actual is not None:
-        output = compare(_widen(actual, expected), expected.array(), rtol, atol)
+        arrays = _widen(actual, expected), expected.array()
+        output = compare(*arrays, rtol, atol)
         if expected.element_type in NARROW_TYPES:
             output["dtype"] = NARROW_TYPES[expected.element_type].name
-        yield {**output, "name": name}
+        yield {**examiner.explain(output, *arrays), "name": name}
     elif isinstance(expected, list) and type(actual) in (list, tuple):
         if len(actual) != len(expected):
             yield _misshapen(f"length of {name}", [len(actual)], [len(expected)])
         for index, (item, wanted) in enumerate(zip(actual, expected)):
-            yield from _compare_value(f"{name}[{index}]", item, wanted, rtol, atol)
+            yield from _compare_value(f"{name}[{index}]", item, wanted, rtol, atol, examiner)
     elif actual is not None or expected is not None:
         yield _misshapen(name, None, None)
 

@@ -4,6 +4,7 @@ import re
 import signal
 from typing import Any
 
+from workers.harness.diagnosis.labels import telling_output
 from workers.harness.process import SKIP_STATUS
 from workers.protocol import Job, Outcome, Result
 
@@ -40,8 +41,11 @@ def worst_outputs(outputs: list[Fields]) -> list[Fields]:
 
 def make_result(job: Job, fields: Fields) -> Result:
     fields = {**fields, "reason": " ".join(fields.get("reason", "").split())[:REASON_CHARACTERS]}
+    telling = telling_output(fields.get("outputs", [])) or {}
+    fields["diagnosis"] = telling.get("diagnosis")
     fields["outputs"] = [
-        {**output, "name": _valid(output["name"])} for output in worst_outputs(fields.get("outputs", []))
+        {**output, "name": _valid(output["name"]), "picture": output.get("picture") if output is telling else None}
+        for output in worst_outputs(fields.get("outputs", []))
     ]
     fields["fingerprint"] = {name: _valid(value) for name, value in fields.get("fingerprint", {}).items()}
     return Result(job=job.id, **{name: _valid(value) for name, value in fields.items()})

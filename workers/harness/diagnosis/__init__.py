@@ -1,0 +1,1 @@
+"""Why an output is wrong, from the two tensors alone."""

@@ -1,0 +1,104 @@
+"""Errors that a precision explains. A fault called rounding gets waved through, so any doubt rules it out."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .noise import FEWEST
+from .pair import Values
+from .precision import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Precision, parts, rms
+from .regions import loud_slice
+from .survey import Survey
+
+LONG_SUM = 400  # epsilons that a float32 or float64 total of up to a million terms may drift by
+
+
+def evidence(survey: Survey) -> str | None:
+    if survey.pair.is_exact:
+        return None
+    cast = cast_to(survey)
+    if cast:
+        return f"Every value is the expected one rounded to {cast.name}; {_remedy(survey)}."
+    if (survey.faulty.count and not _are_long_sums(survey)) or _is_biased(survey):
+        return None
+    if loud_slice(survey.pair, survey.noise):
+        return None
+    sample = survey.pair.sample
+    level = rms(sample.error) / (rms(sample.expected) or 1)
+    return (
+        f"Rounding in {_culprit(survey, level)} would explain errors of up to {survey.largest_error:.2g} "
+        f"among values of about {rms(sample.expected):.2g}; {_remedy(survey)}."
+    )
+
+
+def cast_to(survey: Survey) -> Precision | None:
+    """The coarser format that turns all of the expected values into the actual ones."""
+    pair = survey.pair
+    if pair.is_exact or not pair.sample.actual.any():
+        return None
+    for coarse in (BFLOAT16, FLOAT16, TF32, FLOAT32):
+        # One value lies next to a round number by chance too often to count if it was cut off.
+        for cut in (False, True) if pair.size > 2 else (False,):
+            fits = coarse.bits < pair.precision.bits and _is_cast(pair.sample, coarse, cut)
+            if fits and all(_is_cast(block.finite(), coarse, cut) for block in pair.blocks()):
+                return coarse
+    return None
+
+
+def _is_cast(values: Values, coarse: Precision, cut: bool) -> bool:
+    for actual, expected in zip(parts(values.actual), parts(values.expected)):
+        step = coarse.spacing(expected)
+        got, exact = actual / step, expected / step
+        near = got == np.trunc(exact) if cut else (np.abs(got - exact) <= 0.501) & (got == np.rint(got))
+        if not near.all():
+            return False
+    return True
+
+
+def _are_long_sums(survey: Survey) -> bool:
+    """A few totals have no neighbours to be judged by."""
+    pair = survey.pair
+    if pair.size >= FEWEST or survey.noise.grid.bits < FLOAT32.bits:
+        return False
+    drift = max(LONG_SUM * survey.noise.grid.epsilon, 0 if survey.trend else 4 * FLOAT32.epsilon)
+    return bool((pair.sample.error <= drift * np.abs(pair.sample.expected)).all())
+
+
+def _is_biased(survey: Survey) -> bool:
+    trend, own = survey.trend, survey.pair.precision
+    if trend is None or _are_long_sums(survey):
+        return False
+    sample = survey.pair.sample
+    shift = rms(trend.apply(sample.expected) - sample.expected) / (rms(sample.expected) or 1)
+    if shift <= own.slack and abs(trend.offset) <= min(own.slack, FLOAT32.slack) * survey.noise.typical:
+        return False
+    # Cutting off the inputs' last bits, as some hardware does, shrinks every product by a known amount.
+    shrinks = np.vdot(sample.expected, sample.expected - sample.actual).real > 0
+    is_cut = 0.27 < shift / TF32.epsilon < 0.95 or 0.55 < shift / BFLOAT16.epsilon < 0.78
+    return not (shrinks and is_cut and trend.scatter > trend.size / 100 and own.bits > TF32.bits)
+
+
+def _culprit(survey: Survey, level: float) -> str:
+    grid = survey.noise.grid
+    if grid.bits < FLOAT32.bits:
+        return grid.name
+    if level > TF32.epsilon:
+        return BFLOAT16.name
+    if level > 64 * FLOAT32.epsilon:
+        return "TF32 or float16, or in a long float32 sum," if level < 1e-4 else "TF32 or float16"
+    return FLOAT64.name if grid is FLOAT64 and level < 1e-11 else FLOAT32.name
+
+
+def _remedy(survey: Survey) -> str:
+    options = [f"atol {_round_up(survey.passing_atol)}"]
+    if survey.passing_rtol < 0.1:
+        options.insert(0, f"rtol {_round_up(survey.passing_rtol)}")
+    return f"it would pass with {' or with '.join(options)}"
+
+
+def _round_up(value: float) -> str:
+    """To two digits."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1) or value
+    return f"{(math.floor(value / step * (1 + 1e-9)) + 1) * step:.2g}"
