@@ -36,6 +36,7 @@ def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any
         "resolution": issue.resolution or None,
         **_change("fixed", issue.fixed_from, issue.fixed_by),
         **_change("broken", issue.broken_from, issue.broken_by),
+        "evidence_at": issue.evidence_at and issue.evidence_at.isoformat(),
         "blockers": [str(blocker) for blocker in issue.blockers.all()],
         "cases": [_case(case, runs[case.pk]) for case in issue.cases.all()],
     }

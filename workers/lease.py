@@ -85,4 +85,6 @@ class Lease:
             else:
                 progress.results.append(news)
                 size += 1000 * (1 + len(news.outputs))
+                if news.findings and news.findings.minimal:
+                    size += len(news.findings.minimal.bundle)
         return progress

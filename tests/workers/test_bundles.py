@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.workers.support import floats, write_case, zipped
-from workers.bundles import BundleError, pack_onnx, pack_onnx_archive
+from workers.bundles import BundleError, pack_onnx
 from workers.bundles.files import MAX_BYTES
 
 
@@ -37,7 +37,7 @@ def test_the_same_case_gives_the_same_bytes_from_anywhere(case, tmp_path):
     assert (bundle.rtol, bundle.atol, bundle.operators) == (0.01, None, ["Sub"])
     zipfile.ZipFile(io.BytesIO(bundle.content)).extractall(tmp_path / "downloaded")
     assert pack_onnx(tmp_path / "downloaded") == bundle
-    assert pack_onnx_archive(zipped(files_of(case, "some/folder/"))) == bundle
+    assert pack_onnx(zipped(files_of(case, "some/folder/"))) == bundle
     move_weights_out(case)
     assert pack_onnx(case) == bundle
 
@@ -68,7 +68,7 @@ DAMAGE = {
     "not a whole ONNX model": lambda case: (case / "model.onnx").write_bytes(b""),
     "not an ONNX tensor": lambda case: cut_short(case / "test_data_set_0/output_0.pb"),
     "not a whole ONNX tensor": lambda case: (case / "test_data_set_0/input_0.pb").write_bytes(b""),
-    "no test_data_set_0": lambda case: shutil.rmtree(case / "test_data_set_0"),
+    "no test_data_set_0": lambda case: (case / "test_data_set_0").rename(case / "data"),
     "no expected outputs": lambda case: (case / "test_data_set_0/output_0.pb").unlink(),
     "takes 1 inputs, but test_data_set_0 has 0": lambda case: (case / "test_data_set_0/input_0.pb").unlink(),
     "no input_1.pb": lambda case: (case / "test_data_set_0/input_2.pb").touch(),
@@ -93,7 +93,8 @@ def test_a_bad_archive_is_refused(case):
     link.external_attr = 0o120777 << 16
     good = files_of(case)
     archives = {
-        "not a zip file": b"text",
+        "not a zip file": b"PK and no more",
+        "not an ONNX model": b"text",
         "lies outside": zipped(good | {"../stray": b""}),
         "symbolic link": zipped(good | {link: b"model.onnx"}),
         "several folders": zipped(good | files_of(case, "other/")),
@@ -101,4 +102,4 @@ def test_a_bad_archive_is_refused(case):
     }
     for problem, archive in archives.items():
         with pytest.raises(BundleError, match=problem):
-            pack_onnx_archive(archive)
+            pack_onnx(archive)

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from django.conf import settings
 
@@ -12,9 +11,6 @@ from tracker.errors import UserError
 from tracker.models import Blob, Project, Reproducer
 from tracker.text import clean
 from workers.protocol import ReproducerKind
-
-if TYPE_CHECKING:
-    from workers.bundles import OnnxBundle
 
 LARGEST_SCRIPT = 2**20
 ONNX_RTOL, ONNX_ATOL = 1e-3, 1e-7  # those of ONNX's own test runner
@@ -43,13 +39,20 @@ class Draft:
 
 
 def from_onnx(source: Path | bytes, origin: str = "") -> Draft:
-    """From a folder in ONNX's test-data layout, or a zip of one."""
+    """From a folder in ONNX's test-data layout, a zip of one, or a bare model.
+
+    Unless `origin` says where the expected outputs come from, onnx's reference makes them where there are none.
+    """
     from workers import bundles  # imports onnx, which takes a second
+    from workers.experiments.completion import complete
 
     try:
-        bundle: OnnxBundle = (
-            bundles.pack_onnx(source) if isinstance(source, Path) else bundles.pack_onnx_archive(source)
-        )
+        try:
+            bundle = bundles.pack_onnx(source)
+        except bundles.UnfinishedError:
+            if origin:
+                raise
+            bundle, origin = complete(source)
     except bundles.BundleError as error:
         raise UserError(str(error)) from error
     rtol = ONNX_RTOL if bundle.rtol is None else bundle.rtol

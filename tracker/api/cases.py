@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import transaction
 from django.db.models import prefetch_related_objects
@@ -15,10 +16,11 @@ from tracker.api.finding import CASE, ISSUE, case_at, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import Queued
 from tracker.errors import UserError
+from tracker.experiments.reading import concluded, findings_of, with_concluded
 from tracker.models import Case, Project, Reproducer
 from tracker.policy.terms import Status
 from tracker.revisions.sync import find_revision
-from workers.protocol import ReproducerKind
+from workers.protocol import Attribute, Node, ReproducerKind
 
 router = Router(tags=["Cases"])
 
@@ -44,6 +46,23 @@ class StandingOut(Schema):
     run: int | None = Field(alias="run_id", description="The telling one on the newest revision.")
 
 
+class ExperimentOut(Schema):
+    id: int
+    run: int = Field(description="That showed the failure.")
+    revision: str
+    environment: str
+    label: str = Field(description="`optimizer`, `ignored-attribute` or `unexplained`.")
+    text: Redacted
+    optimizer: bool | None = Field(description="Whether it passes with graph optimisations off.")
+    attributes: list[Attribute] = Field(description="Without any one, the reference gives the backend's output.")
+    nodes: int | None
+    first_diverging: Node | None
+    minimal_nodes: int | None
+    has_minimal_model: bool
+    tracked_as: int | None = Field(description="The case that was made of the minimal model.")
+    obstacle: Redacted | None = Field(description="What kept some experiments from being made.")
+
+
 class CaseOut(Schema):
     id: int
     project: str = Field(alias="issue.project.name")
@@ -61,6 +80,12 @@ class CaseOut(Schema):
     required_environments: list[str] = Field(description="None means wherever it has failed.")
     epoch: int = Field(description="Only runs of this epoch are evidence.")
     standings: list[StandingOut]
+    experiments: list[ExperimentOut]
+
+    @staticmethod
+    def resolve_experiments(case: Case) -> list[dict[str, Any]]:
+        experiments = case.concluded if hasattr(case, "concluded") else concluded().filter(case=case)
+        return [finding.as_data() for finding in findings_of(experiments)]
 
     @staticmethod
     def resolve_required_environments(case: Case) -> list[str]:
@@ -116,7 +141,7 @@ class Tolerance(Input):
 
 def with_details(found: Sequence[Case]) -> Sequence[Case]:
     related = ("issue__project", "reproducer", "known_bad", "required_environments", "standings__environment")
-    prefetch_related_objects(found, *related)
+    prefetch_related_objects(found, *related, with_concluded(to_attr="concluded"))
     return found
 
 

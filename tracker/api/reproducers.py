@@ -26,13 +26,13 @@ class Approval(Input):
 @router.get(CASE + "/reproducer", auth=READ, openapi_extra=DOWNLOAD)
 def download_reproducer(request: Request, case: int) -> HttpResponse:
     """A zip in ONNX's test-data layout, a script or a command."""
-    return _download(request, case_at(case).reproducer)
+    return download(request, case_at(case).reproducer)
 
 
 @router.get(RUN + "/reproducer", auth=READ, openapi_extra=DOWNLOAD)
 def download_run_reproducer(request: Request, run: int) -> HttpResponse:
     """The one that this run used, though the case may have another by now."""
-    return _download(request, run_at(run).reproducer)
+    return download(request, run_at(run).reproducer)
 
 
 @router.put(CASE + "/reproducer", auth=TRIAGE, response=CaseOut)
@@ -44,7 +44,10 @@ def set_reproducer(request: Request, case: int, body: Code) -> Case:
 
 @router.post(CASE + "/reproducer", auth=TRIAGE, response=CaseOut)
 def upload_reproducer(request: Request, case: int, kind: Literal["onnx", "script"], file: File[UploadedFile]) -> Case:
-    """A zip in ONNX's test-data layout, or a Python script. A triager's waits for approval."""
+    """A zip in ONNX's test-data layout, a bare model, or a Python script. A triager's waits for approval.
+
+    A model with no expected outputs gets those of onnx's reference, and the reproducer's `origin` says so.
+    """
     found = case_at(case)
     read = reproducers.from_onnx if kind == "onnx" else reproducers.from_script
     return _replace(request, found, read(file.read()))
@@ -63,7 +66,7 @@ def _replace(request: Request, case: Case, draft: reproducers.Draft) -> Case:
     return case
 
 
-def _download(request: Request, reproducer: Reproducer | None) -> HttpResponse:
+def download(request: Request, reproducer: Reproducer | None) -> HttpResponse:
     if reproducer is None:
         raise Http404("There is no reproducer.")
     content = bytes(reproducer.blob.content)

@@ -52,11 +52,11 @@ class RunOut(Schema):
 
     @staticmethod
     def resolve_diagnosis(run: Run) -> str:
-        return diagnosis_of(run, run.case.experiments.all())["diagnosis"] or ""
+        return diagnosis_of(vars(run), run.case.experiments.all())["diagnosis"] or ""
 
     @staticmethod
     def resolve_diagnosis_text(run: Run) -> str:
-        return diagnosis_of(run, run.case.experiments.all())["diagnosis_text"] or ""
+        return diagnosis_of(vars(run), run.case.experiments.all())["diagnosis_text"] or ""
 
     @staticmethod
     def resolve_symptom(run: Run) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from tracker.cli.console import KnownBad, ProjectName, actor, open_project, read_bytes, say
 from tracker.errors import UserError
-from tracker.text import count
+from tracker.text import count, figure
 
 if TYPE_CHECKING:
     from tracker.actions.reproducers import Draft
@@ -55,7 +55,7 @@ def add(
     project_name: ProjectName,
     issue: Annotated[int, typer.Option(metavar="N", help="Made if it is new.")],
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    onnx: Annotated[list[str] | None, typer.Option(metavar="DIR...", help="In ONNX's test-data layout.")] = None,
+    onnx: Annotated[list[str] | None, typer.Option(metavar="DIR...", help="Test data, or a bare model.")] = None,
     conformance: Annotated[list[str] | None, typer.Option(metavar="TEST...", help="ONNX tests, by name.")] = None,
     script: Annotated[Path | None, typer.Option(metavar="FILE", help="A Python script. Needs --name.")] = None,
     command: Annotated[str | None, typer.Option(metavar="CMD", help="A shell line. Needs --name.")] = None,
@@ -91,14 +91,18 @@ def add(
     stored, changed = add_cases(project, issue, drafts, options, actor(), title=title)
     unchanged = f", {len(drafts) - len(changed)} already there" if len(changed) < len(drafts) else ""
     say(f"Issue {stored.number}: {count(len(changed), 'case')} stored{unchanged}.")
+    for case in changed if onnx else []:
+        if case.reproducer and case.reproducer.origin:
+            tolerance = f"rtol {figure(case.rtol)}, atol {figure(case.atol)}"
+            say(f"    {case}: its expected outputs are {case.reproducer.origin}; {tolerance}.")
 
 
 def _models(project: "Project", sources: list[str], name: str | None, from_folders: bool) -> dict[str, "Draft"]:
     from tracker.actions import reproducers
 
     if from_folders:
-        folders = dict.fromkeys(Path(source).resolve() for source in sources)
-        named = [(folder.name, reproducers.from_onnx(folder)) for folder in folders]
+        paths = dict.fromkeys(Path(source).resolve() for source in sources)
+        named = [(_name_of(path), reproducers.from_onnx(path)) for path in paths]
     else:
         suite = reproducers.conformance_suite(project)
         tests = dict.fromkeys(suite.folder(source).name for source in sources)
@@ -108,6 +112,12 @@ def _models(project: "Project", sources: list[str], name: str | None, from_folde
     if twins := [twin for twin, times in Counter(own_name for own_name, _ in named).items() if times > 1]:
         raise UserError(f"Two of the folders are named {twins[0]}. Add one of them by itself, with --name.")
     return {name or own_name: draft for own_name, draft in named}
+
+
+def _name_of(path: Path) -> str:
+    if path.is_dir():
+        return path.name
+    return path.parent.name if path.name == "model.onnx" else path.stem
 
 
 def _reproducer(case: "Case") -> str:

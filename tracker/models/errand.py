@@ -13,6 +13,7 @@ class Errand(models.Model):
     atol = models.FloatField(null=True)
     timeout = models.FloatField(default=DEFAULT_TIMEOUT)
     expect = models.TextField(blank=True)
+    is_experiment = models.BooleanField(default=False)
 
     outcome = models.CharField(max_length=12, blank=True)  # empty until it has run
     result = models.JSONField(null=True)  # as protocol.Result

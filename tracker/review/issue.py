@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from tracker import lifecycle
+from tracker.experiments.ordering import order_experiments
 from tracker.github.history import flag_closed_upstream
 from tracker.models import Blocker, Case, Event, Issue, Job, Run, Standing
-from tracker.policy.bisection import latest_stretch
 from tracker.policy.closing import (
     CaseFacts,
     Decision,
@@ -15,14 +15,13 @@ from tracker.policy.closing import (
     Obstacle,
     Reason,
     decide,
-    has_regressed,
     last_fix,
     required_trials,
 )
-from tracker.policy.evidence import Seen
 from tracker.policy.terms import Purpose, Span, Status
 from tracker.review.blockers import blocker_for
 from tracker.review.branch import Branch, branch_of
+from tracker.review.closed import earliest_break, find_relapse
 from tracker.review.planning import plan
 from tracker.review.runs import read_sightings
 from tracker.review.standings import store_standings
@@ -88,6 +87,7 @@ class Review:
         if schedule:
             closing = {self.tracks[case, trial.environment] for case, trial in decision.closing_runs if issue.is_open}
             plan(issue, list(self.tracks.values()), closing)
+            order_experiments(issue, self.tracks.values())
 
     def _read_facts(self) -> IssueFacts:
         issue = self.issue
@@ -119,23 +119,15 @@ class Review:
 
     def _watch_closed(self, required: Sequence[Track]) -> None:
         issue = self.issue
-        regressed = [track for track in required if has_regressed(track.assessment) and self._is_news(track)]
-        if regressed:
-            self._set_break(_earliest_break(regressed))
-            lifecycle.reopen_as_regressed(issue, regressed[0].run)
+        if relapse := find_relapse(issue, required):
+            self._set_break(relapse.broken)
+            lifecycle.reopen_as_regressed(issue, relapse.run, relapse.cause)
         elif all(track.assessment.status in (Status.FIXED, Status.NEVER_FAILED) for track in required):
             self._name_break(required)
             # History may have been rewritten under the fix.
-            if issue.resolution == Issue.Resolution.FIXED and (fix := last_fix([track.trial for track in required])):
+            fix = last_fix([track.trial for track in required])
+            if fix and issue.resolution == Issue.Resolution.FIXED and not any(track.trial.doubt for track in required):
                 self._set_fix(fix)
-
-    def _is_news(self, track: Track) -> bool:
-        """A person who closed an issue while it failed knew of that failure."""
-        if self.issue.resolution == Issue.Resolution.FIXED or self.issue.closed_at is None:
-            return True
-        _, first_bad = latest_stretch(track.evidence)
-        failures = (s for s in track.sightings if s.seen is Seen.BUG and s.position >= first_bad)
-        return all(failure.created_at > self.issue.closed_at for failure in failures)
 
     def _name_break(self, required: Sequence[Track]) -> None:
         issue = self.issue
@@ -143,7 +135,7 @@ class Review:
             self._set_break(None)
         failing = [track for track in required if track.assessment.status is Status.FAILING]
         candidates = failing or [track for track in required if track.assessment.status is Status.FIXED]
-        span = _earliest_break(candidates)
+        span = earliest_break(candidates)
         if span is None or any(track.assessment.wanted for track in candidates):
             return
         before = issue.broken_text
@@ -174,7 +166,3 @@ class Review:
     def _blockers(self, obstacles: Sequence[Obstacle]) -> list[Blocker]:
         cases, tracks = self.cases, self.tracks
         return [blocker_for(o, self.issue, cases.get(o.case), tracks.get((o.case, o.environment))) for o in obstacles]
-
-
-def _earliest_break(tracks: Sequence[Track]) -> Span | None:
-    return min((track.assessment.broken for track in tracks if track.assessment.broken), default=None)

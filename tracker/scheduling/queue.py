@@ -23,6 +23,7 @@ HANDICAP_MINUTES = {
     Purpose.ERRAND: 120,
 }
 GUESSED_SECONDS = {ReproducerKind.ONNX: 0.05, ReproducerKind.SCRIPT: 5.0, ReproducerKind.COMMAND: 5.0}
+EXPERIMENT_SECONDS = 3.0
 
 
 def new_seed() -> int:
@@ -73,7 +74,9 @@ def send_errands(errands: Sequence[Errand], *, awaited: bool = False) -> None:
             revision_id=errand.revision_id,
             purpose=Purpose.ERRAND,
             seed=new_seed(),
-            likely_seconds=GUESSED_SECONDS[ReproducerKind(errand.reproducer.kind)],
+            likely_seconds=EXPERIMENT_SECONDS
+            if errand.is_experiment
+            else GUESSED_SECONDS[ReproducerKind(errand.reproducer.kind)],
             rank=rank,
         )
         for errand in Errand.objects.bulk_create(errands, batch_size=500)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
+from tracker.experiments.recording import record_findings
 from tracker.models import Case, Errand, Issue, Job, Lease, Run
 from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
@@ -17,9 +18,7 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
         return
     jobs = lease.jobs.filter(pk__in=by_job)
     # Holding the issues keeps a review from deciding on half of what is known.
-    issues = Issue.objects.filter(pk__in=jobs.values("case__issue")).order_by("pk")
-    issue_ids = list(issues.select_for_update(no_key=True).values_list("pk", flat=True))
-    Issue.objects.filter(pk__in=issue_ids).mark_for_review()
+    Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review()
     held = jobs.select_related("case__reproducer", "errand__reproducer").in_bulk()
     answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
     runs = [_run(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
@@ -33,8 +32,11 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
 def _finish(errand: Errand, result: Result) -> None:
     if errand.reproducer.kind != ReproducerKind.ONNX:
         result, _ = settle(result, expects=bool(errand.expect))
-    errand.outcome, errand.result, errand.finished_at = result.outcome, to_json(result.model_dump()), timezone.now()
+    errand.outcome, errand.finished_at = result.outcome, timezone.now()
+    errand.result = to_json(result.model_dump(exclude={"findings"}))
     errand.save(update_fields=["outcome", "result", "finished_at"])
+    if errand.is_experiment and result.findings:
+        record_findings(errand, result.findings)
 
 
 def _run(job: Job, case: Case, result: Result, runner_name: str) -> Run:

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx import numpy_helper
 
-from workers.bundles.files import BundleError, Files, archive_files, folder_files
+from workers.bundles.files import DATA_SET, TENSOR_SUFFIXES, BundleError, Files, UnfinishedError, source_files
 from workers.bundles.protos import normalize_value, read_model, read_value, value_kind
 from workers.harness.layout import MANIFEST, MODEL
 
-__all__ = ["BundleError", "OnnxBundle", "pack_onnx", "pack_onnx_archive"]
+__all__ = ["BundleError", "OnnxBundle", "UnfinishedError", "pack_onnx"]
 
 SETTINGS = "data.json"
+INPUT = re.compile(rf"{DATA_SET}\d+/input_\d+\.pb")
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,39 @@ class OnnxBundle:
     operators: list[str]
 
 
-def pack_onnx(folder: Path) -> OnnxBundle:
-    return _pack(folder_files(folder))
+def pack_onnx(source: Path | bytes) -> OnnxBundle:
+    """In a zip, the layout may lie at the top or in a folder."""
+    return pack_files(source_files(source))
 
 
-def pack_onnx_archive(zip_bytes: bytes) -> OnnxBundle:
-    """The layout may lie at the top of the zip, or in a folder within it."""
-    return _pack(archive_files(zip_bytes))
+def read_unfinished(files: Files) -> tuple[onnx.ModelProto, list[dict[str, Any]], dict[str, float]]:
+    """The model, the inputs of each data set as arrays by name, and the tolerances."""
+    model, _ = read_model(files, _model_name(files))
+    readers: dict[str, Any] = {
+        "tensor": numpy_helper.to_array,
+        "sequence": numpy_helper.to_list,
+        "optional": numpy_helper.to_optional,
+    }
+
+    def read(name: str, declared: onnx.ValueInfoProto) -> Any:
+        kind = value_kind(files, declared)
+        return readers[kind](normalize_value(files, name, read_value(files, name, kind)))
+
+    folders = sorted({name.partition("/")[0] for name in files.names if INPUT.fullmatch(name)}, key=_number)
+    fed = [_pair_inputs(files, folder, model.graph) for folder in folders]
+    return model, [{value.name: read(name, value) for name, value in pairs} for pairs in fed], _read_tolerances(files)
 
 
-def _pack(files: Files) -> OnnxBundle:
+def required_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in constants]
+
+
+def pack_files(files: Files) -> OnnxBundle:
     model, operators = read_model(files, _model_name(files))
     contents = {MODEL: model.SerializeToString(deterministic=True)}
+    if all(INPUT.fullmatch(name) for name in files.names if name.endswith(TENSOR_SUFFIXES) or "/output" in name):
+        raise UnfinishedError(files.error("it has no expected outputs"))
     folders = {match[1] for name in files.names if (match := re.match(r"(test_data_set_\d+)/", name))}
     if not folders:
         raise files.error("it has no test_data_set_0 folder with inputs and expected outputs")
@@ -65,16 +88,10 @@ def _model_name(files: Files) -> str:
 
 
 def _pack_data_set(files: Files, folder: str, graph: onnx.GraphProto, contents: dict[str, bytes]) -> dict[str, Any]:
-    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    required = [value for value in graph.input if value.name not in constants]
-    inputs, outputs = _numbered(files, folder, "input"), _numbered(files, folder, "output")
+    outputs = _numbered(files, folder, "output")
     if not outputs:
         raise files.error(f"{folder} has no expected outputs (output_0.pb)")
-    fed = _by_name(files, inputs, list(graph.input), required)
-    if fed is None:
-        if len(inputs) not in (len(required), len(graph.input)):
-            raise files.error(f"the model takes {len(required)} inputs, but {folder} has {len(inputs)}")
-        fed = list(zip(inputs, required if len(inputs) == len(required) else graph.input, strict=True))
+    fed = _pair_inputs(files, folder, graph)
     surplus = [onnx.ValueInfoProto(name=Path(name).stem) for name in outputs[len(graph.output) :]]
     expected = _by_name(files, outputs, list(graph.output), list(graph.output))
     expected = expected or list(zip(outputs, [*graph.output, *surplus], strict=False))
@@ -85,6 +102,15 @@ def _pack_data_set(files: Files, folder: str, graph: onnx.GraphProto, contents: 
         return {"name": declared.name, "file": name, "kind": kind}
 
     return {"name": folder, "inputs": [pack(*pair) for pair in fed], "outputs": [pack(*pair) for pair in expected]}
+
+
+def _pair_inputs(files: Files, folder: str, graph: onnx.GraphProto) -> list[tuple[str, onnx.ValueInfoProto]]:
+    inputs, required = _numbered(files, folder, "input"), required_inputs(graph)
+    if (fed := _by_name(files, inputs, list(graph.input), required)) is not None:
+        return fed
+    if len(inputs) not in (len(required), len(graph.input)):
+        raise files.error(f"the model takes {len(required)} inputs, but {folder} has {len(inputs)}")
+    return list(zip(inputs, required if len(inputs) == len(required) else graph.input, strict=True))
 
 
 def _by_name(

@@ -9,12 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from workers.harness.layout import MODEL
+
 MAX_BYTES = 256 * 1024 * 1024
 MAX_FILES = 10_000
+DATA_SET = "test_data_set_"
+TENSOR_SUFFIXES = (".pb", ".npy", ".npz")
 
 
 class BundleError(Exception):
     """What is wrong with an ONNX case, in one line."""
+
+
+class UnfinishedError(BundleError):
+    """It has a sound model, and nothing that could be meant as expected outputs."""
 
 
 @dataclass
@@ -38,6 +46,32 @@ class Files:
         self.room -= size
         if self.room < 0:
             raise _too_large(self.label)
+
+
+def source_files(source: Path | bytes) -> Files:
+    """Of a folder, a zip or a bare model."""
+    if isinstance(source, bytes):
+        return archive_files(source) if source.startswith(b"PK") else memory_files("The file", {MODEL: source})
+    if not source.is_file():
+        return folder_files(source)
+    _check_size(str(source), {"": source.stat().st_size})
+    if source.suffix == ".zip":
+        return archive_files(source.read_bytes())
+    if source.name == MODEL and any(source.parent.glob(f"{DATA_SET}*")):
+        return folder_files(source.parent)
+    # The files beside it are read only if the model names them as its external data.
+    others = (".onnx", ".json", *TENSOR_SUFFIXES)
+    paths = {path.name: path for path in source.parent.iterdir() if path.suffix not in others and not path.is_symlink()}
+    paths = {name: path for name, path in paths.items() if path.is_file() and path.stat().st_size <= MAX_BYTES}
+    paths[MODEL] = source
+    sizes = {name: path.stat().st_size for name, path in paths.items()}
+    return Files(str(source), sizes, lambda name: paths[name].read_bytes())
+
+
+def memory_files(label: str, contents: dict[str, bytes]) -> Files:
+    sizes = {name: len(content) for name, content in contents.items()}
+    _check_size(label, sizes)
+    return Files(label, sizes, contents.__getitem__)
 
 
 def folder_files(folder: Path) -> Files:

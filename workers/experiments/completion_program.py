@@ -24,7 +24,7 @@ def main() -> None:
     request = channel.receive() or {}
     exchange = Path(request["exchange"])
     try:
-        bundle, origin = _complete(
+        bundle, origin = make_bundle(
             source_files(Path(request["source"]) if request["source"] else exchange.read_bytes())
         )
     except BundleError as error:
@@ -36,7 +36,7 @@ def main() -> None:
         channel.send(origin=origin, details={"rtol": bundle.rtol, "atol": bundle.atol, "operators": bundle.operators})
 
 
-def _complete(files: Files) -> tuple[OnnxBundle, str]:
+def make_bundle(files: Files) -> tuple[OnnxBundle, str]:
     model, data_sets, tolerances = read_unfinished(files)
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     if random := RANDOM.intersection(node.op_type for node in nodes_within(nodes)):

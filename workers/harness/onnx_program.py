@@ -61,7 +61,10 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
         channel.send(result=result)
 
 
-def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int) -> dict[str, Any]:
+def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optimize: bool = True) -> dict[str, Any]:
+    if not (optimize or backend.can_skip_optimizer):
+        return {"outcome": "skipped", "reason": "The backend's optimisations cannot be turned off."}
+    backend.optimize = optimize
     case = Case(path)
     os.environ["ALLCLOSE_SEED"] = str(seed)
     random.seed(seed)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workers.builds.pristine import clean_checkout
 from workers.errors import CancelledError, InconclusiveError
+from workers.experiments.experimenter import Experimenter
 from workers.faults import DISK_IS_FULL, FULL_DISK, machine_fault, no_device
 from workers.fingerprint import machine_fingerprint
 from workers.protocol import FAILURES, Job, Outcome, ReproducerKind, Result
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Callable[[Result], None]) -> None:
     stage.check_sandbox()
-    if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX]:
+    if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
         # The harness ends, and frees the device, before any script or command starts.
         with clean_checkout(stage.build, stage.cancelled), closing(ModelRunner(stage)) as models:
             for job in sorted(model_jobs, key=lambda job: job.fresh):
@@ -38,6 +39,10 @@ def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Call
         for job in jobs:
             if job.kind in programs:
                 report(_run(stage, job, paths[job.id], programs[job.kind]))
+    if experiments := [job for job in jobs if job.experiment]:  # last, so that no evidence waits for them
+        with clean_checkout(stage.build, stage.cancelled), closing(Experimenter(stage)) as experimenter:
+            for job in experiments:
+                report(_run(stage, job, paths[job.id], experimenter.run))
 
 
 def no_evidence(error: Exception) -> Fields:

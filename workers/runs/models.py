@@ -16,6 +16,13 @@ DAMAGING = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)
 RETIRE_SECONDS = 5
 
 
+def tolerances(job: Job) -> dict[str, float]:
+    return {
+        "rtol": DEFAULT_RTOL if job.rtol is None else job.rtol,
+        "atol": DEFAULT_ATOL if job.atol is None else job.atol,
+    }
+
+
 class ModelRunner:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -24,14 +31,14 @@ class ModelRunner:
         self._versions: dict[str, str] = {}
         self._unavailable: InconclusiveError | None = None
 
-    def run(self, job: Job, path: Path) -> Fields:
+    def run(self, job: Job, path: Path, optimize: bool = True) -> Fields:
         try:
             if job.fresh:
                 self._retire_worker()
             shared = bool(self._worker_runs)
-            fields = self._attempt(job, path)
+            fields = self._attempt(job, path, optimize)
             if shared and fields["outcome"] in DAMAGING:  # an earlier case may have done the damage
-                fields = self._attempt(job, path)
+                fields = self._attempt(job, path, optimize)
         except Exception:
             self.close()  # or a late reply would be taken for the next job's
             raise
@@ -42,12 +49,11 @@ class ModelRunner:
             self._harness.close()
         self._harness = self._worker_runs = None
 
-    def _attempt(self, job: Job, path: Path) -> Fields:
+    def _attempt(self, job: Job, path: Path, optimize: bool) -> Fields:
         harness = self._ready_harness()
         log = harness.log = Log(job.expect)
-        rtol, atol = DEFAULT_RTOL if job.rtol is None else job.rtol, DEFAULT_ATOL if job.atol is None else job.atol
         self._worker_runs = (self._worker_runs or 0) + 1
-        harness.send(path=str(path), rtol=rtol, atol=atol, seed=job.seed)
+        harness.send(path=str(path), seed=job.seed, optimize=optimize, **tolerances(job))
         reply = None
         with suppress(TimeoutError):
             reply = harness.receive(time.monotonic() + job.timeout)

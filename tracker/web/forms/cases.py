@@ -39,7 +39,7 @@ class CaseForm(RemembersInitial, forms.Form):
     script = forms.CharField(label="Python script", required=False, strip=False, widget=code_box(8))
     file = forms.FileField(
         required=False,
-        help_text="A Python script, a zip in ONNX's test-data layout, or a bare model for onnx's reference to evaluate.",
+        help_text="A Python script, a zip of ONNX test data, or a bare model.",
     )
     conformance = forms.CharField(label="ONNX conformance test", required=False, help_text="Such as test_relu.")
     known_bad = forms.CharField(label="Known to fail at", required=False, help_text="A commit, tag or release.")

@@ -19,6 +19,9 @@ class NoEvidenceError(Exception):
 
 
 class Backend(ABC):
+    can_skip_optimizer = False  # if so, `load` heeds `optimize`
+    optimize = True
+
     def __init__(self, name: str, device: str) -> None:
         self.name = name
         self.device = device

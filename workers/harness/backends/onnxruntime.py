@@ -30,6 +30,8 @@ SHAPE_TYPES = {"int64", "int32", "bool"}
 
 
 class Runtime(Backend):
+    can_skip_optimizer = True
+
     def __init__(self, name: str, device: str) -> None:
         super().__init__(name, device)
         wanted, _, number = (device or "cpu").lower().partition(":")
@@ -50,6 +52,8 @@ class Runtime(Backend):
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 
     def _session(self, model: bytes, options: Any) -> Any:
+        if not self.optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = ort.InferenceSession(model, options, [self.provider], [self.provider_options])
         session.disable_fallback()
         if self.provider not in session.get_providers():
