@@ -31,6 +31,15 @@ def expectations(world):
     new_project = {"name": "more", "kind": "git", "location": world.project.location}
     new_case = {"name": "conv", "reproducer": {"command": "true"}, "rtol": 0.1, "timeout": 5, "expect": "ok"}
     return {f"GET {path}": (READER,) for path in reading} | {
+        **{f"GET {path}": (READER,) for path in (PROJECT + "/sweeps", PROJECT + "/drafts", ISSUE + "/trials")},
+        "GET sweeps/{sweep}": (READER,),
+        "GET trials/{trial}": (READER,),
+        f"POST {PROJECT}/sweeps": (TRIAGER, {"revision": world.new, "environments": ["local"], "match": "abs"}),
+        "POST drafts/{draft}/accept": (TRIAGER, {"file_upstream": False}),
+        "POST drafts/{draft}/dismiss": (TRIAGER,),
+        "POST drafts/{draft}/restore": (TRIAGER,),
+        f"POST {ISSUE}/trials": (TRIAGER, {"ref": "main"}),
+        "POST trials/{trial}/approve": (MAINTAINER, {"commit": world.old}),
         "GET me": (VIEWER,),
         "GET views": (VIEWER,),
         "POST views": (VIEWER, {"name": "Gemm", "query": "label=gemm"}),
@@ -82,6 +91,7 @@ def parts(world, role="maintainer"):
     own = {"view": world.views[role].pk, "token": world.people[role].tokens.first().pk}
     ids = {"case": world.case.pk, "run": world.run.pk, "report": world.report.pk, "change": world.bulk.pk}
     ids |= {"group": world.group.pk, "upload": world.group.tests.get().latest_id}
+    ids |= {"sweep": world.sweep.pk, "draft": world.draft.pk, "trial": world.trial.pk}
     names = {"project": "kernels", "environment": "local", "name": "viewer", "revision": world.new, "base": world.old}
     return {"number": 1, "query": "", **own, **ids, **names}
 
@@ -158,7 +168,7 @@ def test_a_bad_value_in_any_body_is_never_a_fault(world):
                 with undone():
                     answer = world.maintainer.send(method, url, body | {key: bad})
                 assert answer.status_code < 300 or "\n" not in strict_json(answer)["detail"]
-                assert answer.status_code in (200, 201, 400), (url, key)
+                assert answer.status_code in (200, 201, 202, 400), (url, key)
 
 
 def test_a_name_too_long_for_git_is_refused(world):

@@ -7,6 +7,7 @@ from django.test import Client
 from django.utils import timezone
 
 from tests.support import BAD, GOOD, Tracked
+from tests.sweeps.support import plant_draft
 from tests.uploads.support import UNKNOWN, upload
 from tracker.actions import issues, people, triage
 from tracker.models import Build, Person, Run
@@ -76,6 +77,9 @@ class World:
         self.bulk = triage.change_many([self.issue], triage.Change.LABEL, "gemm", "tests")
         upload(self.project, UNKNOWN, self.new)
         self.group = self.project.inbox.get()
+        self.draft = plant_draft(self.project)
+        self.sweep = self.run.environment.sweeps.create(revision=self.run.revision, finished_at=timezone.now())
+        self.trial = self.issue.trials.create(ref="fix", revision=self.project.revisions.get(name=self.old))
         self.people = {role: people.add_person(role, Person.Role[role.upper()]) for role in ROLES}
         self.secrets = {role: people.add_api_token(person, "tests")[1] for role, person in self.people.items()}
         self.views = {role: person.saved_views.create(name="Mine") for role, person in self.people.items()}

@@ -95,7 +95,11 @@ class FakeGitHub:
             permission = "write" if found[1] in self.writers else "read"
             return 200, shaped("RepositoryCollaboratorPermission", permission=permission), {}
         if found := re.fullmatch(r"/repos/(.+)/issues", path):
-            listed = [each for each in self.issues if each.repository == found[1] and query["labels"] in each.labels]
+            if method == "POST":
+                assert set(body) == {"title", "body"}
+                return 201, self.add(100 + len(self.issues), repository=found[1], author=login, **body).as_issue(), {}
+            labels = {query["labels"]} if "labels" in query else set()
+            listed = [each for each in self.issues if each.repository == found[1] and labels <= set(each.labels)]
             wanted = [each for each in listed if query.get("state", "open") in ("all", each.state)]
             return self._page(path, query, [each.as_issue() for each in reversed(wanted)])
         if not (found := ISSUE.fullmatch(path)):

@@ -3,6 +3,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import reverse
 
+from tests.sweeps.support import plant_draft
 from tests.uploads.support import UNKNOWN, upload
 from tests.web.world import MARKUP, PASS, Visitor, wrong
 from tracker.actions import people, reproducers, triage
@@ -15,18 +16,19 @@ ROLES = [None, "viewer", "triager", "maintainer"]
 # Written out apart from urls.py, so that a new or changed route must be thought about twice.
 OPEN = "plotly sign-in sign-in-password sign-in-link sign-out"
 READ = """overview runners issues issues-csv issue issue-report case case-reproducer run run-reproducer
-    project-revisions revision inbox project-compare"""
+    project-revisions revision inbox project-compare project-conformance trial"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"
-TRIAGE = """inbox-open inbox-add inbox-dismiss
+TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note
     issue-retitle issue-recheck issue-hold issue-rearm issue-waive issue-close issue-reopen issue-link issue-new-case
     case-add case-form case-edit case-recheck case-waive case-tolerance case-require case-move run-void run-accept"""
 MAINTAIN = """issue-approval issue-approve token-runner people person-add person-role person-invite person-deactivate
-    projects project-new project-add project-settings project-update environment-add environment-update"""
+    projects project-new project-add project-settings project-update environment-add environment-update
+    trial-approve"""
 LEVELS = {name: level for level, names in enumerate([OPEN, READ, OWN, TRIAGE, MAINTAIN]) for name in names.split()}
 FIELDS = """assignee priority label text title was reason resolution of upstream case head name rtol atol to environment
     change value issue query project source role password username next command known_bad timeout location variables
-    q page cases events chart by before after state sort operator number"""
+    q page cases events chart by before after state sort operator number ref commit file drafts"""
 
 
 @pytest.fixture
@@ -34,6 +36,8 @@ def case(world):
     case = world.case(MARKUP, PASS, wrong(), title=MARKUP)
     case.issue.reports.create(text=MARKUP, digest="1", source=MARKUP)
     upload(world.project, f"{UNKNOWN}E   {MARKUP}\n", "1.5", name=MARKUP)
+    plant_draft(world.project, MARKUP)
+    case.issue.trials.create(ref=MARKUP, revision=world.revisions[0], asked_by=MARKUP)
     return case
 
 
@@ -46,6 +50,8 @@ def paths(case, person):
         "run": case.runs.last().pk,
         "report": case.issue.reports.get().pk,
         "group": project.inbox.get().pk,
+        "draft": project.drafts.get().pk,
+        "trial": case.issue.trials.get().pk,
         "name": "1.5",
         "secret": "unknown",
         "environment": project.environments.get().pk,
@@ -118,7 +124,7 @@ def test_markup_stays_text_on_every_page(case, maintainer):
     Run.objects.update(log=MARKUP, reason=MARKUP, fingerprint={MARKUP: MARKUP}, outputs=[{"name": MARKUP}])
     case.issue.project.revisions.update(subject=MARKUP)
     pages = {name: page.text for name, page in pages_of(maintainer, case).items() if "html" in page["Content-Type"]}
-    assert len(pages) == 19
+    assert len(pages) == 21
     for name, text in pages.items():
         assert "&lt;b&gt;bold" in text, name
         assert not any(live in text for live in ("<b>", "<img src=x", "<script>a", 'href="javascript', 'src="http')), (

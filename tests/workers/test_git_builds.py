@@ -81,3 +81,14 @@ def test_a_source_that_cannot_be_fetched_is_no_evidence_against_the_revision(ben
     result = bench.command("true", source=bench.source.model_copy(update=change | {"ref": "--all"}))
     assert result.outcome == "inconclusive" and next(iter(change.values()))[:10] in result.reason
     assert bench.builds == []
+
+
+def test_an_unmerged_commit_shares_no_build_tree_and_evicts_nothing_of_the_branchs(bench, repository):
+    bench.runner = bench.new_runner(cache_bytes=1)
+    build = 'cd "$ALLCLOSE_BUILD_TREE"; cat value >> left; cp left "$ALLCLOSE_PREFIX"'
+    merged, first, second = (repository.commit({"value": value}, build) for value in "abc")
+    first, second = (source.model_copy(update={"unmerged": True}) for source in (first, second))
+    logs = [bench.command('cat "$ALLCLOSE_PREFIX/left"', source=each).log for each in (merged, first, second, merged)]
+    assert logs == ["a", "b", "c", "a"]
+    assert bench.builds[-1].cached
+    assert len(list((bench.home / "unmerged").glob("git-*"))) == 1

@@ -134,9 +134,7 @@ def _print_findings(findings: list["Finding"]) -> None:
     removable = sum(finding.removable for finding in findings)
     idle = sum(not (finding.passing or finding.others) for finding in findings)
     say(f"Excluded tests that now pass: {len(passing):,}.")
-    say(
-        f"Of {count(len(findings), 'exclusion')}, {removable:,} cover only passing tests, and {idle:,} none that was swept."
-    )
+    say(f"Of {count(len(findings), 'exclusion')}, {removable:,} cover only tests that pass, and {idle:,} none swept.")
     for finding in findings:
         if finding.passing:
             rest = f" (but not {count(len(finding.others), 'other test')} that it covers)" if finding.others else ""

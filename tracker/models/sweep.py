@@ -32,6 +32,7 @@ class SweptTest(models.Model):
     sweep = models.ForeignKey(Sweep, models.CASCADE, related_name="tests")
     errand = models.OneToOneField("Errand", models.CASCADE, related_name="swept")
     name = models.CharField(max_length=255)
+    operator = models.CharField(max_length=255)
 
 
 class DraftIssue(models.Model):

@@ -92,7 +92,7 @@ def _description(draft: DraftIssue) -> str:
     more = len(draft.failures) - MOST_ROWS
     evidence = next((failure["evidence"] for failure in draft.failures if failure["evidence"]), "")
     paragraphs = (
-        f"{code(draft.operator)} fails {count(len(draft.tests), 'test')} of ONNX's conformance suite, release {versions}.",
+        f"{code(draft.operator)} fails {count(len(draft.tests), 'test')} of the conformance suite of onnx {versions}.",
         evidence and f"Diagnosis: {code(draft.diagnosis)}. For example: {code(evidence)}",
         "\n".join(table),
         f"And {count(more, 'more row')}." if more > 0 else "",

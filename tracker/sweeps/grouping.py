@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile, groupby
 from typing import NamedTuple, TypedDict
 
 from tracker.models import Run
@@ -22,7 +23,7 @@ SYMPTOMS = {
     Outcome.TIMEOUT: "runs out of time",
     Outcome.ERROR: "raises an error",
 }
-SHORTEST_SHARED_WORD = 3
+FILLERS = ("to", "of", "with", "and", "example", "random", "operator")
 
 
 class Group(NamedTuple):
@@ -68,18 +69,17 @@ def title(key: Group, tests: Sequence[str]) -> str:
     symptom = SYMPTOMS.get(key.diagnosis, "gives wrong values")
     if len(tests) == 1:
         return f"{key.operator} {symptom} in {tests[0]}"
-    shared = _shared_words(key.operator, tests)
-    return f"{key.operator} {symptom} in {count(len(tests), 'test')}" + (f" of {shared}" if shared else "")
+    # Tests raise alike for reasons, such as a missing locale, that their names do not tell.
+    shared = "" if key.diagnosis == Outcome.ERROR else _shared_phrases(key.operator, tests)
+    return f"{key.operator} {symptom} in {count(len(tests), 'test')}" + (f" ({shared})" if shared else "")
 
 
-def _shared_words(operator: str, tests: Sequence[str]) -> str:
+def _shared_phrases(operator: str, tests: Sequence[str]) -> str:
     """What all the names say beyond the operator, which is often the attribute or the type at fault."""
     first, *others = (EXPANDED.sub("", test).split("_")[1:] for test in tests)
-    shared = [word for word in first if all(word in other for other in others)]
-    while shared and (shared[0].lower() in operator.lower() or shared[0].lower().startswith(operator.lower())):
-        shared.pop(0)
-    words = "_".join(word for word in shared if word != "to")
-    return words if len(words) >= SHORTEST_SHARED_WORD else ""
+    own = dropwhile(lambda word: word.lower() in operator.lower(), first)
+    runs = groupby(own, lambda word: word not in FILLERS and all(word in other for other in others))
+    return ", ".join("_".join(words) for is_shared, words in runs if is_shared)
 
 
 def _gist(message: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -17,7 +18,7 @@ from tracker.scheduling.queue import send_errands
 from tracker.scheduling.signals import news
 from tracker.sweeps.drafting import update_drafts
 from tracker.sweeps.grouping import Failing
-from tracker.sweeps.operators import subjects
+from tracker.sweeps.operators import subject_of
 from tracker.sweeps.tally import tally_of
 from tracker.text import clean
 from workers.protocol import Outcome
@@ -73,62 +74,66 @@ def advance(sweeps: QuerySet[Sweep]) -> None:
 def _start(sweep: Sweep) -> None:
     unstarted = Sweep.objects.filter(pk=sweep.pk, started_at=None)
     try:
-        errands = _errands(sweep)
+        tests = _tests(sweep)
     except UserError as error:
         unstarted.update(started_at=timezone.now(), finished_at=timezone.now(), problem=clean(str(error)))
         return
     with transaction.atomic():
         if unstarted.update(started_at=timezone.now(), onnx_version=sweep.onnx_version):
-            SweptTest.objects.bulk_create(_sent(sweep, errands), batch_size=500)
+            _send(sweep, tests)
     news.set()
 
 
-def _sent(sweep: Sweep, errands: dict[str, Errand]) -> list[SweptTest]:
-    if Environment.objects.select_for_update(no_key=True).get(pk=sweep.environment_id).retired:
-        return []
-    send_errands(list(errands.values()))
-    return [SweptTest(sweep=sweep, name=name, errand=errand) for name, errand in errands.items()]
+def _send(sweep: Sweep, tests: list[SweptTest]) -> None:
+    if not Environment.objects.select_for_update(no_key=True).get(pk=sweep.environment_id).retired:
+        send_errands([test.errand for test in tests])
+        SweptTest.objects.bulk_create(tests, batch_size=500)
 
 
-def _errands(sweep: Sweep) -> dict[str, Errand]:
+def _tests(sweep: Sweep) -> list[SweptTest]:
     """The slow part, for outside a transaction: the suite may have to be fetched."""
     suite = reproducers.conformance_suite(sweep.environment.project)
-    sweep.onnx_version = str(suite.version)
+    sweep.onnx_version, names = str(suite.version), suite.names()
+
+    @cache
+    def model_of(name: str) -> reproducers.Draft | None:
+        try:
+            return reproducers.from_conformance(suite, name) if name in names else None
+        except UserError:
+            return None  # of a kind that no case could hold either, such as a map
+
     where = {"revision": sweep.revision, "environment": sweep.environment, "timeout": TEST_TIMEOUT}
-    errands = {}
-    for name in sorted(suite.names()):
-        if re.search(sweep.match, name) and not is_random(name):
-            try:
-                draft = reproducers.from_conformance(suite, name)
-            except UserError:
-                continue  # of a kind that no case could hold either, such as a map
-            errands[name] = Errand(reproducer=draft.store(), rtol=draft.rtol, atol=draft.atol, **where)
-    if not errands:
+    tests = []
+    for name in sorted(names):
+        if re.search(sweep.match, name) and not is_random(name) and (model := model_of(name)):
+            errand = Errand(reproducer=model.store(), rtol=model.rtol, atol=model.atol, **where)
+            operator = subject_of(name, lambda test: getattr(model_of(test), "operators", ()))
+            tests.append(SweptTest(sweep=sweep, errand=errand, name=name, operator=operator))
+    if not tests:
         raise UserError(f"No conformance test of onnx {suite.version} matches {sweep.match!r}.")
-    return errands
+    return tests
 
 
 def _finish(sweep: Sweep) -> None:
-    tests = list(sweep.tests.select_related("errand__reproducer"))
-    runs = {test.name: glance(test.errand) for test in tests}
-    models = {test.name: test.errand.reproducer.operators.split() for test in tests}
-    subject = subjects(models)
+    tests = sweep.tests.select_related("errand__reproducer").order_by("name")
+    runs, failing = [], {}
     names, by_operator = defaultdict(list), defaultdict(list)
-    for name, run in sorted(runs.items()):
-        names[run.outcome].append(name)
-        by_operator[subject[name]].append(run.outcome)
-    sweep.total, sweep.outcomes = tally_of(run.outcome for run in runs.values()), names
+    for test in tests.iterator():
+        runs.append(run := glance(test.errand))
+        names[run.outcome].append(test.name)
+        by_operator[test.operator].append(run.outcome)
+        if run.failed:
+            failing[test.name] = Failing(run, test.operator, test.errand.reproducer.operators.split())
+    sweep.total, sweep.outcomes = tally_of(run.outcome for run in runs), names
     sweep.operators = {operator: tally_of(outcomes) for operator, outcomes in by_operator.items()}
-    reasons = Counter(run.reason for run in runs.values() if run.outcome == Outcome.INCONCLUSIVE)
+    reasons = Counter(run.reason for run in runs if run.outcome == Outcome.INCONCLUSIVE)
     sweep.problem, sweep.finished_at = clean(max(reasons, key=reasons.__getitem__, default="")), timezone.now()
     with transaction.atomic():
         _lock(sweep.environment.project)
         if not Sweep.objects.filter(pk=sweep.pk, finished_at=None).exists():
             return
         sweep.save()
-        update_drafts(
-            sweep, {name: Failing(run, subject[name], models[name]) for name, run in runs.items() if run.failed}
-        )
+        update_drafts(sweep, failing)
         Errand.objects.filter(swept__sweep=sweep).only("pk").delete()
         _forget_names(sweep)
 

@@ -21,7 +21,7 @@ from . import Backend, NoEvidenceError, Run
 
 CPU = "CPUExecutionProvider"
 UNSUPPORTED = re.compile(
-    r"NOT_IMPLEMENTED|Unsupported model IR version|Unknown model file format version"
+    r"NOT_IMPLEMENTED|Unsupported model IR version|Unknown model file format version|not a registered function/op"
     r"|official support for domain \S* ?is till opset|is under development and support for this is limited"
 )
 NARROW_OUTPUT = re.compile(r"^tensor\((bfloat16|float[468]e|u?int[24]\))")
