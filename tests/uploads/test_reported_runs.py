@@ -29,25 +29,30 @@ def standing_of(case):
     return issue.state, issue.evidence_at, issue.fixed_by, list(map(str, issue.blockers.all())), standings
 
 
+def pass_and_control(world, case, passes=30):
+    world.record(case, PASS, times=passes)
+    world.record(case, wrong(), None, times=10, purpose="control")
+
+
 def fixed_case(world):
-    case = world.case("test_gemm", wrong(), None, None)
-    world.record(case, PASS, PASS, times=30)
-    world.record(case, wrong(), None, None, purpose="control")
+    case = world.case("test_gemm", wrong(), None)
+    pass_and_control(world, case)
     assert case.issue.resolution == "fixed"
     return case
 
 
 def test_thirty_reported_passes_close_nothing_where_thirty_real_ones_do(world):
-    case = world.case("test_gemm", wrong(), None, None)
+    case = world.case("test_gemm", wrong(), None)
     before = standing_of(case)
     for seconds in range(30):
         upload(world.project, pytest_log(passed=[TEST], seconds=seconds))
     assert [run.outcome for run in reported()] == ["pass"] * 30
     assert standing_of(case) == before
-    world.record(case, wrong(), None, None, purpose="control")
-    assert case.issue.is_open
     assert Job.objects.count() == 1
-    fixed_case(World("other"))
+    pass_and_control(world, case, passes=0)
+    assert case.issue.is_open
+    pass_and_control(world, case)
+    assert case.issue.resolution == "fixed"
 
 
 def test_reported_failures_reopen_nothing_and_prompt_one_run(world):
@@ -67,7 +72,7 @@ def test_reported_failures_reopen_nothing_and_prompt_one_run(world):
 def test_what_agrees_with_the_runs_up_to_its_revision_prompts_nothing(world):
     fixed_case(world)
     receipts = [
-        upload(world.project, FAILED, "1.3"),
+        upload(world.project, FAILED, "1.4"),
         upload(world.project, PASSED),
         upload(world.project, PASSED, "1.0"),
     ]
@@ -139,7 +144,8 @@ def test_a_copy_adds_nothing_however_it_was_saved(world):
 
 def test_reading_again_adds_only_what_is_new(world):
     world.case("test_gemm")
-    upload(world.project, pytest_log([TEST, "t.py::test_pool"], ["t.py::test_conv"]) + "." * 20_000_000)
+    filler = ("." * 999 + "\n") * 17_000  # packed tightly, it would be refused as a bomb when read again
+    upload(world.project, pytest_log([TEST, "t.py::test_pool"], ["t.py::test_conv"]) + filler)
     later = world.case("test_conv")
     assert [(each.runs, each.unknown) for each in reread(world.project)] == [(1, 0)]
     assert reported()[-1].case == later

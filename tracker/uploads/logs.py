@@ -26,7 +26,7 @@ WHITE_SPACE = b" \t\r\n\f\v"
 
 
 class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+    def read(self, size: int = ..., /) -> bytes: ...
 
 
 @dataclass(frozen=True)
