@@ -40,6 +40,8 @@ def expectations(world):
         "POST drafts/{draft}/restore": (TRIAGER,),
         f"POST {ISSUE}/trials": (TRIAGER, {"ref": "main"}),
         "POST trials/{trial}/approve": (MAINTAINER, {"commit": world.old}),
+        "GET experiments/{experiment}/minimal": (READER,),
+        "POST experiments/{experiment}/minimal/track": (TRIAGER,),
         "GET me": (VIEWER,),
         "GET views": (VIEWER,),
         "POST views": (VIEWER, {"name": "Gemm", "query": "label=gemm"}),
@@ -92,6 +94,7 @@ def parts(world, role="maintainer"):
     ids = {"case": world.case.pk, "run": world.run.pk, "report": world.report.pk, "change": world.bulk.pk}
     ids |= {"group": world.group.pk, "upload": world.group.tests.get().latest_id}
     ids |= {"sweep": world.sweep.pk, "draft": world.draft.pk, "trial": world.trial.pk}
+    ids |= {"experiment": world.experiment.pk}
     names = {"project": "kernels", "environment": "local", "name": "viewer", "revision": world.new, "base": world.old}
     return {"number": 1, "query": "", **own, **ids, **names}
 

@@ -6,6 +6,7 @@ import math
 from django.test import Client
 from django.utils import timezone
 
+from tests.experiments.models import plant_experiment
 from tests.support import BAD, GOOD, Tracked
 from tests.sweeps.support import plant_draft
 from tests.uploads.support import UNKNOWN, upload
@@ -80,6 +81,7 @@ class World:
         self.draft = plant_draft(self.project)
         self.sweep = self.run.environment.sweeps.create(revision=self.run.revision, finished_at=timezone.now())
         self.trial = self.issue.trials.create(ref="fix", revision=self.project.revisions.get(name=self.old))
+        self.experiment = plant_experiment(self.run)
         self.people = {role: people.add_person(role, Person.Role[role.upper()]) for role in ROLES}
         self.secrets = {role: people.add_api_token(person, "tests")[1] for role, person in self.people.items()}
         self.views = {role: person.saved_views.create(name="Mine") for role, person in self.people.items()}

@@ -3,6 +3,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import reverse
 
+from tests.experiments.models import plant_experiment
 from tests.sweeps.support import plant_draft
 from tests.uploads.support import UNKNOWN, upload
 from tests.web.world import MARKUP, PASS, Visitor, wrong
@@ -16,9 +17,9 @@ ROLES = [None, "viewer", "triager", "maintainer"]
 # Written out apart from urls.py, so that a new or changed route must be thought about twice.
 OPEN = "plotly sign-in sign-in-password sign-in-link sign-out"
 READ = """overview runners issues issues-csv issue issue-report case case-reproducer run run-reproducer
-    project-revisions revision inbox project-compare project-conformance trial"""
+    project-revisions revision inbox project-compare project-conformance trial minimal"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"
-TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try
+TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try minimal-track
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note
     issue-retitle issue-recheck issue-hold issue-rearm issue-waive issue-close issue-reopen issue-link issue-new-case
     case-add case-form case-edit case-recheck case-waive case-tolerance case-require case-move run-void run-accept"""
@@ -37,6 +38,7 @@ def case(world):
     case.issue.reports.create(text=MARKUP, digest="1", source=MARKUP)
     upload(world.project, f"{UNKNOWN}E   {MARKUP}\n", "1.5", name=MARKUP)
     plant_draft(world.project, MARKUP)
+    plant_experiment(case.runs.last())
     case.issue.trials.create(ref=MARKUP, revision=world.revisions[0], asked_by=MARKUP)
     return case
 
@@ -52,6 +54,7 @@ def paths(case, person):
         "group": project.inbox.get().pk,
         "draft": project.drafts.get().pk,
         "trial": case.issue.trials.get().pk,
+        "experiment": case.experiments.get().pk,
         "name": "1.5",
         "secret": "unknown",
         "environment": project.environments.get().pk,
