@@ -14,7 +14,7 @@ from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.reproducers import BYTES, DOWNLOAD
 from tracker.errors import UserError
-from tracker.models import InboxGroup, UploadText
+from tracker.models import InboxGroup, Upload, UploadText
 from tracker.uploads import inbox, listing, logs, receiving
 from tracker.uploads.receipt import Receipt
 from tracker.web.replies import download
@@ -100,9 +100,9 @@ def _read_logs(request: Request, name: str) -> list[logs.Log]:
 @router.get("uploads/{upload}/text", auth=CONFIGURE, openapi_extra=DOWNLOAD)
 def download_upload(request: Request, upload: int) -> HttpResponse:
     """The whole log, as gzip. No secret in it is hidden."""
-    text = UploadText.objects.filter(pk=upload).first()
+    text = UploadText.objects.filter(upload=one(Upload.objects.all(), pk=upload)).first()
     if text is None:
-        raise Http404(f"There is no upload {upload}, or its text was too large to keep.")
+        raise Http404(f"The text of upload {upload} was too large to keep.")
     return download(bytes(text.gzipped), f"upload-{upload}.log.gz")
 
 
