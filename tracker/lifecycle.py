@@ -21,8 +21,8 @@ def close(issue: Issue, resolution: str, text: str, actor: str = "") -> Event:
     return notify(issue.events.create(kind=Event.Kind.CLOSED, text=text, actor=actor, revision=issue.fixed_by))
 
 
-def reopen_as_regressed(issue: Issue, run: Run | None) -> Event:
-    cause = f"broken by {issue.broken_text}" if issue.broken_by else "it fails again"
+def reopen_as_regressed(issue: Issue, run: Run | None, cause: str = "it fails again") -> Event:
+    cause = f"broken by {issue.broken_text}" if issue.broken_by else cause
     _open(issue)
     event = issue.events.create(kind=Event.Kind.REOPENED, text=f"Reopened: {cause}", run=run, revision=issue.broken_by)
     return announce(notify(event))

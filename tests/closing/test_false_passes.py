@@ -155,3 +155,21 @@ def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track
     assert issue.events.filter(actor="ana", text__endswith="to rtol 0.01, atol 0: TF32 is expected").exists()
     with pytest.raises(UserError, match="is no fix"):
         issues.close(issue, "fixed", "ana")
+
+
+def test_the_failing_test_must_be_among_those_that_pass(repository, track):
+    suite = """import unittest
+class T(unittest.TestCase):
+    def {}(self):
+        for size in (1, 2, 3):
+            with self.subTest(size=size):
+                self.assertEqual(open("src/kernel.sh").read(), "new\\n")
+unittest.main(verbosity=2)"""
+    repository.commit("old", {"tests/suite.py": suite.format("test_x"), "tests/check.sh": "python -S tests/suite.py"})
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    renamed = repository.commit("new", {"tests/suite.py": suite.format("test_y")})
+    assert "is not among the tests that passed" in str(tracked.verify(renamed).blockers.get())
+    restored = repository.commit(files={"tests/suite.py": suite.format("test_x")})
+    assert reasons(tracked.verify(restored)) == ["checking"]

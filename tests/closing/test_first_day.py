@@ -36,3 +36,11 @@ def test_what_never_failed_is_left_to_a_person_and_reopens_if_it_ever_does(repos
     broken = repository.commit(BAD)
     issue = tracked.verify()
     assert (issue.state, issue.broken_by.name) == ("open", broken)
+
+
+def test_a_test_that_was_yet_to_be_written_is_not_the_bug(repository, track):
+    repository.commit("echo \"make: *** No rule to make target 'check'.  Stop.\"; exit 2")
+    repository.commit(GOOD)
+    tracked = track()
+    tracked.add()
+    assert "Accept the failure of run" in tracked.verify().blockers.get(reason="never_failed").action

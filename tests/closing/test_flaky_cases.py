@@ -57,7 +57,7 @@ def test_past_the_time_budget_a_person_decides(repository, track):
 
 
 def test_one_stray_failure_does_not_reopen(repository, track, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracker.policy.luck.MOST_TRIES", 20)
+    monkeypatch.setattr("tracker.policy.luck.TRIES_TO_REPEAT", 20)
     repository.commit(BAD)
     repository.commit(GOOD)
     tracked = track()

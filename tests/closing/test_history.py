@@ -4,7 +4,7 @@ from tests.support import BAD, GOOD, reasons
 from tracker.actions import evidence
 from tracker.models import Build, Job
 from tracker.review.issue import review_issue
-from tracker.revisions.sync import poll
+from tracker.revisions.sync import find_revision, poll
 from tracker.status import project_status
 
 BUILD = "test ! -e BROKEN"
@@ -149,3 +149,19 @@ def test_a_waiting_head_run_skips_to_the_newest_push(repository, track):
         poll(tracked.project)
         review_issue(issue.pk)
     assert [(job.purpose, job.revision.name) for job in Job.objects.all()] == [("head", newest)]
+
+
+def test_a_branch_name_means_its_tip_now(repository, track):
+    repository.commit(GOOD)
+    tracked = track()
+    assert repository.commit(BAD) == find_revision(tracked.project, "HEAD").name
+
+
+def test_the_latest_break_is_named_though_an_older_bad_revision_is_known(repository, track):
+    old = repository.commit(BAD)
+    for _ in range(4):
+        repository.commit(GOOD)
+    again = repository.commit(BAD)
+    tracked = track()
+    tracked.add(known_bad=old)
+    assert tracked.verify().broken_by.name == again

@@ -1,6 +1,6 @@
 import pytest
 
-from tracker.policy import loosening, luck, reading
+from tracker.policy import loosening, luck, reading, rigour
 from tracker.policy.assessment import assess
 from tracker.policy.closing import CaseFacts, IssueFacts, Reason, Trial, decide
 from tracker.policy.evidence import Evidence, Observation, Seen
@@ -69,10 +69,53 @@ def test_an_environment_that_has_not_seen_anothers_newest_failure_blocks():
         (("error", "ValueError"), ("error",), True),
         (("error", "ImportError"), ("error",), False),
         (("timeout",), ("crash",), False),
+        (("error", "RuntimeError"), ("error", "", None, 1), False),
     ],
 )
 def test_only_the_reported_way_of_failing_is_the_bug(run, reported, expected):
     assert reading.is_the_bug(reading.signatures(*run), reading.signatures(*reported)) is expected
+
+
+@pytest.mark.parametrize(
+    ("failures", "bug"),
+    [
+        ([("error:exit 2", False, False), ("mismatch", False, False)], {"mismatch"}),
+        ([("mismatch", False, False), ("crash", True, False)], {"crash"}),
+        ([("timeout", False, False), ("mismatch", False, True)], {"timeout"}),
+        ([("error:TypeError", False, True), ("error:exit 2", False, True), ("error:ImportError", True, False)], set()),
+        ([("error:TypeError", False, True), ("error:AssertionError", False, True)], {"error:AssertionError"}),
+    ],
+)
+def test_with_no_report_the_likeliest_failure_is_the_bug(failures, bug):
+    assert reading.presumed_bug(reading.Witnessed(frozenset({way}), *where) for way, *where in failures) == bug
+
+
+def test_a_second_failure_of_another_kind_blocks_and_one_alone_lengthens_the_streak():
+    assert assess(evidence((0, MEASURED), (1, "o")), Setting(tip=1)).wanted == Want(Purpose.CONFIRM, 1)
+    assert assess(evidence((0, MEASURED), (1, "op"), (2, "p")), Setting(tip=2)).streak_needed == 100
+    assert assess(evidence((0, MEASURED), (1, "opppop")), Setting(tip=1)).status is Status.FAILING_DIFFERENTLY
+
+
+def test_only_an_environment_with_a_runner_is_waited_for():
+    fixed = Trial(1, assess(evidence((1, "p" * 10), (0, MEASURED)), Setting(tip=1)), has_failed=True)
+    for served in (True, False):
+        untried = Trial(2, assess(evidence(), Setting(tip=1)), served=served)
+        assert bool(decide(IssueFacts([CaseFacts(1, [fixed, untried])])).fixed) is not served
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing", "weak"),
+    [
+        ({"passed": ["test_y"]}, {"failed": ["test_x"]}, True),
+        ({"passed": ["test_x"], "tests_skipped": 1}, {"failed": ["test_x (size=2)"]}, False),
+        ({"tests_skipped": 1}, {"failed": ["test_x"]}, True),
+        ({"tolerances": [(0, 9.1234e-6)]}, {"tolerances": [(0, 6.5432e-6)]}, False),
+        ({"tolerances": [(0, 9.1234e-4)]}, {"tolerances": [(0, 6.5432e-6)]}, True),
+        ({"tolerances": [(1.1e-5, 0)]}, {"tolerances": [(1e-5, 0)]}, True),
+    ],
+)
+def test_a_pass_must_check_as_much_as_the_failure(passing, failing, weak):
+    assert bool(rigour.weakness(rigour.Rigour(**passing), rigour.Rigour(**failing))) is weak
 
 
 @pytest.mark.parametrize(
@@ -87,6 +130,10 @@ def test_only_the_reported_way_of_failing_is_the_bug(run, reported, expected):
         ([["src/a.c", "check.py"]], "python ./check.py", True),
         ([["src/a.c", "qa/check.py"]], "cd qa && pytest 'check.py::test_x[1]'", True),
         ([["src/a.c", "qa/check.py"]], "python -m qa.check", True),
+        ([["src/a.c", "test_k.py"]], "python -m unittest test_k.T.test_x", True),
+        ([["src/a.c", "test_k.py"]], 'python "$ALLCLOSE_CHECKOUT"/test_k.py', True),
+        ([["src/softmax.py"]], "pytest -k softmax", False),
+        ([["src/kernel.sh"]], "sh $ALLCLOSE_PREFIX/kernel.sh", False),
         ([["src/a.c", "qa/my check.py"]], "python 'qa/my check.py'", True),
         ([["src/a.c", "qa/check.py"]], 'python "$PWD/qa/check.py"', True),
         ([["src/a.c", "qa/check_1.py"]], "pytest qa/check_*.py", True),
@@ -101,4 +148,4 @@ def test_a_fix_is_doubted_when_it_may_only_have_changed_the_test(commits, comman
     ("used", "diff", "sure"), [(0.0005, 1e-4, True), (0.5, 1e-2, False), (0.5, 1e-9, True), (None, None, False)]
 )
 def test_a_pass_stands_under_a_looser_tolerance_only_if_the_first_would_hold(used, diff, sure):
-    assert reading.passes_at((1e-5, 1e-8), (1e-2, 1e-8), used, diff) is sure
+    assert rigour.passes_at((1e-5, 1e-8), (1e-2, 1e-8), used, diff) is sure

@@ -39,7 +39,7 @@ def accept_failure(run: Run, actor: str) -> None:
     """Call the way in which this run failed the case's bug, though the report tells of another."""
     if run.reported:
         raise UserError(f"Run {run.pk} was reported by CI, so it cannot say what the bug is.")
-    failure = signatures(run.outcome, run.error_type, run.mismatched)
+    failure = signatures(run.outcome, run.error_type, run.mismatched, run.exit_status)
     if not failure:
         raise UserError(f"Run {run.pk} did not fail.")
     with editing_case(run.case) as case:

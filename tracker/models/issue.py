@@ -1,4 +1,4 @@
-from django.db import models
+from django.db import models, transaction
 from django.urls import reverse
 from django.utils import timezone
 
@@ -8,7 +8,10 @@ from tracker.models.revision import span_text
 
 
 class IssueQuerySet(models.QuerySet["Issue"]):
+    @transaction.atomic
     def mark_for_review(self) -> None:
+        """Locks them in order, as two updates that lock as they go can deadlock."""
+        list(self.select_for_update(no_key=True, of=["self"]).order_by("pk").values_list("pk"))
         self.update(needs_review=True)
 
 

@@ -34,7 +34,7 @@ class Run(models.Model):
     reason = models.CharField(max_length=500, blank=True)
     error_type = models.CharField(max_length=200, blank=True)
     exit_status = models.IntegerField(null=True)
-    rigour = models.JSONField(null=True)  # for scripts and commands: the fields of policy.reading.Rigour
+    rigour = models.JSONField(null=True)  # for scripts and commands: the fields of policy.rigour.Rigour
 
     mismatched = models.BigIntegerField(null=True)
     total = models.BigIntegerField(null=True)

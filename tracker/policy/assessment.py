@@ -40,15 +40,18 @@ def _judge_head(evidence: Evidence, setting: Setting) -> Assessment:
     tally = evidence.tallies[head]
     if tally.failures:
         return _judge_failure(evidence, head)
-    if tally.latest is Seen.OTHER_FAILURE:
-        return Assessment(Status.FAILING_DIFFERENTLY, head)
+    if tally.latest is Seen.OTHER_FAILURE and tally.other_failures == 1:
+        return Assessment(Status.FAILING_DIFFERENTLY, head, wanted=Want(Purpose.CONFIRM, head))
+    if tally.other_failures > 1:
+        return _look_beneath(Assessment(Status.FAILING_DIFFERENTLY, head), evidence, setting, head)
     if tally.latest is not Seen.PASS:
-        return Assessment(Status.NO_EVIDENCE, head)
+        return _look_beneath(Assessment(Status.NO_EVIDENCE, head), evidence, setting, head)
+    least = luck.STREAK_AFTER_STRAY if luck.has_strayed(evidence) else 0
     assessment = Assessment(
         Status.CHECKING,
         head,
         streak=_streak(evidence, head),
-        streak_needed=luck.streak_needed(evidence, setting.base_streak),
+        streak_needed=max(least, luck.streak_needed(evidence, setting.base_streak)),
     )
     if evidence.bad:
         _judge_fix(assessment, evidence, setting, head)
@@ -63,9 +66,25 @@ def _judge_failure(evidence: Evidence, head: int) -> Assessment:
     if any(evidence.tallies[position].repeat_failures for position in evidence.above(first_bad - 1)):
         return Assessment(Status.FAILING, head, confirmed=True)
     tally = evidence.tallies[head]
-    tries = luck.tries_for_failures(evidence, tally, 1, luck.MOST_TRIES)
+    tries = luck.tries_for_failures(evidence, tally, 1, luck.TRIES_TO_REPEAT)
     can_try = tries > 0 and tally.latest is not Seen.INCONCLUSIVE
     return Assessment(Status.FAILING, head, wanted=Want(Purpose.CONFIRM, head, tries) if can_try else None)
+
+
+def _look_beneath(assessment: Assessment, evidence: Evidence, setting: Setting, head: int) -> Assessment:
+    """The head says nothing of the bug, which may have come back just before it."""
+    unusable = bisection.unusable(evidence, setting)
+    known = next((at for at in reversed(evidence.below(head)) if at not in unusable), None)
+    if known is None:
+        return assessment
+    if evidence.tallies[known].failures:
+        beneath = _judge_failure(evidence, known)
+        assessment.confirmed, assessment.wanted = beneath.confirmed, beneath.wanted
+        return assessment
+    wall = min((at for at in unusable if at > known), default=head)
+    if (position := probing.between(known, wall, unusable, setting.built)) is not None:
+        assessment.wanted = Want(Purpose.BISECT, position)
+    return assessment
 
 
 def _judge_fix(assessment: Assessment, evidence: Evidence, setting: Setting, head: int) -> None:

@@ -21,6 +21,8 @@ def find_fix(evidence: Evidence, setting: Setting, head: int) -> Span | Want:
 def find_break(evidence: Evidence, setting: Setting) -> Span | Want | None:
     """Where the latest stretch of failures began. None when no earlier revision is found to pass."""
     good, first_bad = latest_stretch(evidence)
+    if want := _above_known_bad(evidence, setting, first_bad):
+        return want
     if good is None:
         position = probing.before(first_bad, evidence.bad[-1], unusable(evidence, setting), setting.built)
         return None if position is None else _probe(evidence, position)
@@ -46,6 +48,16 @@ def unusable(evidence: Evidence, setting: Setting) -> set[int]:
     """Revisions to step round: they do not build, do not run the case, or fail in another way."""
     tried = {at for at, tally in evidence.tallies.items() if not tally.failures and tally.latest is not Seen.PASS}
     return tried | {at for at in setting.unbuildable if at not in evidence.tallies}
+
+
+def _above_known_bad(evidence: Evidence, setting: Setting, first_bad: int) -> Want | None:
+    """A revision known from a report may be of an earlier stretch, with a fix since. So step back towards it."""
+    known_bad = setting.known_bad
+    if known_bad is None or not first_bad <= known_bad < evidence.bad[-1]:
+        return None
+    frontier = evidence.bad[bisect_right(evidence.bad, known_bad)]
+    position = frontier - max(1, 2 * (evidence.bad[-1] - frontier))
+    return _probe(evidence, position) if position > known_bad and position not in unusable(evidence, setting) else None
 
 
 def _narrow(evidence: Evidence, setting: Setting, bad: int, good: int) -> Want | None:

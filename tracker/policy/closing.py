@@ -29,6 +29,7 @@ class Trial:
     environment: int
     assessment: Assessment
     has_failed: bool = False  # in the way reported, at any time
+    served: bool = True  # the environment has a runner
     fails_for_real: bool = False  # at the head, and not for a matter of set-up
     newest_failure: int = -1  # of any kind
     depends_on_tolerance: bool = False
@@ -105,9 +106,8 @@ def last_fix(trials: Sequence[Trial]) -> Span | None:
 
 
 def has_regressed(assessment: Assessment) -> bool:
-    """A confirmed failure at the head, with the search for its revision over."""
-    settled = assessment.wanted is None and not assessment.behind
-    return assessment.status is Status.FAILING and assessment.confirmed and settled
+    """A confirmed failure with no pass since, and the search for its revision over."""
+    return assessment.confirmed and assessment.wanted is None and not assessment.behind
 
 
 def _obstacles(case: CaseFacts) -> list[Obstacle]:
@@ -122,9 +122,16 @@ def _obstacles(case: CaseFacts) -> list[Obstacle]:
     reasons = [(trial, _reason(trial, reproduced)) for trial in required]
     if not case.required:
         # Until its streak is complete, any other environment may turn out to be one where it fails.
-        others = [trial for trial in case.trials if trial not in required and not trial.assessment.behind]
-        reasons += [(trial, Status.CHECKING) for trial in others if trial.assessment.status is Status.CHECKING]
+        reasons += [
+            (trial, _unfinished(trial.assessment)) for trial in case.trials if trial.served and trial not in required
+        ]
     return [Obstacle(reason, case.id, trial.environment) for trial, reason in reasons if reason]
+
+
+def _unfinished(assessment: Assessment) -> Reason | Status | None:
+    if assessment.behind:
+        return Status.UNTESTED if assessment.head is None else Reason.BEHIND
+    return Status.CHECKING if assessment.status is Status.CHECKING else None
 
 
 def _reason(trial: Trial, reproduced: bool) -> Reason | Status | None:

@@ -1,12 +1,14 @@
 """Whether a commit may have loosened a test rather than fixed the code."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import accumulate, pairwise
 from posixpath import normpath
 
 DEFAULT_TEST_PATHS = ("test*/", "docs/", ".github/", "*.md")
 PROSE = ("*.md", "*.rst", "docs/")
+MODULE_RUNNERS = frozenset({"unittest", "nose", "nose2", "nosetests", "--pyargs"})
 
 
 def doubt(commits: Sequence[Sequence[str]], test_paths: Sequence[str], command: str = "") -> str:
@@ -32,18 +34,23 @@ def matches(path: str, pattern: str) -> bool:
 
 
 def is_named(path: str, command: str) -> bool:
-    command = re.sub(r"\$\{?PWD\}?/|\$\(pwd\)/", "", command)
+    # The command may have changed folder first.
+    return any(fnmatchcase(path, name) or fnmatchcase(path, f"*/{name}") for name in _names(command))
+
+
+def _names(command: str) -> Iterator[str]:
+    """The files that a command's words may stand for. What the build installed is not the checkout's."""
+    command = re.sub(r"""(\$\{?(?!ALLCLOSE_PREFIX)\w+\}?|\$\([^)]*\))["']?/""", "", command)
     quoted = [single or double for single, double in re.findall(r"""'([^']*)'|"([^"]*)\"""", command)]
-    for word in (*quoted, *re.split(r"""[\s'"`;&|<>()=:,]+""", command)):
-        name = re.sub(r"^(\.\./)+", "", normpath(word))
-        if not re.search(r"\w", name):  # a bare * is more often a filter of tests than every file
-            continue
-        module = name.replace(".", "/")
-        for form in (name, f"{module}.py", f"{module}/__main__.py"):
-            # The command may have changed folder first.
-            if fnmatchcase(path, form) or fnmatchcase(path, f"*/{form}"):
-                return True
-    return False
+    words = re.split(r"""[\s'"`;&|<>()=:,]+""", command)
+    for word in (*quoted, *words):
+        if re.search(r"\w", word):  # a bare * is more often a filter of tests than every file
+            yield re.sub(r"^(\.\./)+", "", normpath(word))
+    takes_modules = not MODULE_RUNNERS.isdisjoint(words)
+    for before, word in pairwise(words):
+        if before == "-m" or takes_modules:
+            for module in accumulate(word.split("."), "{}/{}".format):
+                yield from (f"{module}.py", f"{module}/__main__.py")
 
 
 def _all_match(paths: Sequence[str], patterns: Sequence[str]) -> bool:

@@ -8,7 +8,9 @@ FAILURES_TO_MEASURE = 10
 BASE_STREAK = 10
 STREAK_PER_MISS = 20
 PASSES_TO_NAME_STEADY = 4  # a case that fails nine times in ten often looks steady
-MOST_TRIES = 400  # meets a 2% flake with odds of 99.97%
+STREAK_AFTER_STRAY = 100
+TRIES_TO_REPEAT = 200  # a failure seen only once; meets a 2% flake with odds of 98%
+TRIES_ON_FLAKY = 400
 SURPRISE = 0.001
 
 
@@ -32,6 +34,12 @@ def streak_needed(evidence: Evidence, base: int = BASE_STREAK) -> int:
     return base + ceil(STREAK_PER_MISS * misses_per_failure(evidence))
 
 
+def has_strayed(evidence: Evidence) -> bool:
+    """Whether a revision since the bug has both passed and failed in another way, as with a new, rare crash."""
+    since = evidence.above(evidence.bad[-1] if evidence.bad else -1)
+    return any(evidence.tallies[at].other_failures and evidence.tallies[at].passes for at in since)
+
+
 def passes_to_probe(evidence: Evidence) -> int:
     """Passes after which a bisection provisionally calls a revision good. It is wrong about one time in ten."""
     return 1 + ceil(2 * misses_per_failure(evidence))
@@ -49,13 +57,13 @@ def patience(evidence: Evidence) -> int:
     its failure rate.
     """
     if is_flaky(evidence):
-        return max(MOST_TRIES, streak_needed(evidence))
+        return max(TRIES_ON_FLAKY, streak_needed(evidence))
     repeats, chance = max(evidence.failures - 1, 0), 1.0
-    for tries in range(1, MOST_TRIES):
+    for tries in range(1, TRIES_TO_REPEAT):
         chance *= tries / (repeats + tries + 1)
         if chance < SURPRISE:
             return max(tries, BASE_STREAK)
-    return MOST_TRIES
+    return TRIES_TO_REPEAT
 
 
 def tries_for_failures(evidence: Evidence, tally: Tally, failures: int, limit: int) -> int:

@@ -1,7 +1,7 @@
 """What one run means for its case: the bug, some other failure, a positive pass, or nothing."""
 
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from typing import NamedTuple
 
 from tracker.policy.evidence import Seen
 from workers.protocol import FAILURES, Outcome
@@ -15,34 +15,45 @@ SETUP_ERRORS = frozenset(
         *("CommandNotFound", "LoaderError"),
     )
 )
-
-Tolerance = tuple[float, float]  # rtol, atol
-
-
-@dataclass(frozen=True, slots=True)
-class Rigour:
-    """How much a script or command checked. None means that it could not be counted."""
-
-    assertions: int | None = None
-    tests_run: int | None = None
-    tests_skipped: int = 0
-    tolerances: Sequence[Tolerance] = ()  # of each assertion, in order
+NUMERICAL = frozenset({Outcome.MISMATCH.value, Outcome.SHAPE.value})
+# The code under test is at fault, whatever the machine or the test's age.
+GRAVE = NUMERICAL | {Outcome.CRASH.value}
+# How a test says that it ran and disagrees.
+VERDICTS = GRAVE | {"error:AssertionError", "error:exit 1"}
 
 
-def signatures(outcome: str, error_type: str = "", mismatched: int | None = None) -> frozenset[str]:
+class Witnessed(NamedTuple):
+    failure: frozenset[str]
+    on_known_bad: bool = False
+    by_probe: bool = False  # on an old revision that nobody pointed at
+
+
+def signatures(
+    outcome: str, error_type: str = "", mismatched: int | None = None, exit_status: int | None = None
+) -> frozenset[str]:
     """The ways in which a run failed. With one output misshapen and another wrong, there are two."""
     if outcome not in FAILURES:
         return frozenset()
     if outcome == Outcome.ERROR and error_type:
         return frozenset({f"error:{error_type.rpartition('.')[2]}"})
+    if outcome == Outcome.ERROR and exit_status is not None:
+        return frozenset({f"error:exit {exit_status}"})
     if outcome == Outcome.SHAPE and mismatched:
-        return frozenset({Outcome.SHAPE.value, Outcome.MISMATCH.value})
+        return NUMERICAL
     return frozenset({str(outcome)})
 
 
-def first_real_failure(failures: Iterable[frozenset[str]]) -> frozenset[str]:
-    """Stands in for the report, for a case that has none."""
-    return next((failure for failure in failures if failure - SETUP_ERRORS), frozenset())
+def presumed_bug(failures: Iterable[Witnessed]) -> frozenset[str]:
+    """Stands in for the report, for a case that has none.
+
+    Old revisions fail in many ways that are no bug, as when the test or its API was yet to be written.
+    """
+    real = [seen for seen in failures if seen.failure - SETUP_ERRORS and (not seen.by_probe or seen.failure & VERDICTS)]
+
+    def doubt(seen: Witnessed) -> tuple[bool, ...]:
+        return not seen.on_known_bad, seen.by_probe, not seen.failure & NUMERICAL, not seen.failure & VERDICTS
+
+    return min(real, key=doubt).failure if real else frozenset()
 
 
 def is_the_bug(failure: Set[str], bug: Set[str]) -> bool:
@@ -58,28 +69,3 @@ def seen(outcome: str, failure: Set[str], bug: Set[str]) -> Seen:
     if outcome == Outcome.PASS:
         return Seen.PASS
     return Seen.INCONCLUSIVE if outcome == Outcome.INCONCLUSIVE else Seen.NOT_RUN
-
-
-def weakness(passing: Rigour, failing: Rigour) -> str:
-    """Why a pass is worth less than the failure before it, or nothing if it checked as much."""
-    if (passing.assertions or 0) < (failing.assertions or 0):
-        return f"it made {passing.assertions or 0} closeness assertions, and {failing.assertions} when it failed"
-    if (passing.tests_run or 0) < (failing.tests_run or 0):
-        return f"it ran {passing.tests_run or 0} tests, and {failing.tests_run} when it failed"
-    if passing.tests_skipped > failing.tests_skipped:
-        return f"it skipped {passing.tests_skipped} tests, and {failing.tests_skipped} when it failed"
-    pairs = zip(passing.tolerances, failing.tolerances, strict=False)
-    if any(now[0] > then[0] or now[1] > then[1] for now, then in pairs):
-        return "an assertion has a looser tolerance than when it failed"
-    return ""
-
-
-def passes_at(first: Tolerance, now: Tolerance, tolerance_used: float | None, max_abs_diff: float | None) -> bool:
-    """Whether a pass at today's tolerance is sure to be one at the first tolerance too."""
-    if now[0] <= first[0] and now[1] <= first[1]:
-        return True
-    if max_abs_diff is not None and max_abs_diff <= first[1]:
-        return True
-    if tolerance_used is None:
-        return False
-    return tolerance_used * now[0] <= first[0] and tolerance_used * now[1] <= first[1]

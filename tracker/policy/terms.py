@@ -81,7 +81,7 @@ class Assessment:
     behind: bool = False  # nothing should be decided until it has been
     wanted: Want | None = None
     closing_run: Want | None = None  # worth making only when nothing else keeps the issue open
-    confirmed: bool = False  # the failure at the head has been seen again in a fresh process
+    confirmed: bool = False  # the newest word on the bug is a failure, seen again in a fresh process
     control: int | None = None
     fixed: Span | None = None
     broken: Span | None = None

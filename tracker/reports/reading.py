@@ -51,6 +51,7 @@ def read_output(text: str) -> Reading:
         failures = [Failure(test=None, kind="error", message=f"The summary counts {counts['failed']} failed.")]
     return Reading(
         failures=failures,
+        passed=list(passed),
         nothing_ran="" if failures else _why_nothing_ran(ledger, any_passed=bool(passed), any_skipped=bool(skipped)),
         tests_run=counts["passed"] + counts["failed"] if ledger.counts else None,
         tests_passed=counts["passed"] if ledger.counts else None,

@@ -75,6 +75,7 @@ class Reading:
     """
 
     failures: list[Failure] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
     nothing_ran: str = ""
     tests_run: int | None = None
     tests_passed: int | None = None

@@ -61,7 +61,10 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
         case Status.UNTESTED:
             return f"{case} cannot run on {track.environment}: the newest revisions do not build.", "Mend the build."
         case Reason.BEHIND:
-            return f"{passes}, but has yet to run there on a newer revision.", "Wait for that run, or mend its build."
+            return (
+                f"{case} has yet to run on {track.environment} on a revision newer than {track.head}.",
+                "Wait for that run, or mend its build.",
+            )
         case Status.NO_EVIDENCE:
             return _no_evidence(track), "Mend what keeps it from running in full and run it again, or waive the case."
         case Status.FAILING:
@@ -84,7 +87,9 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
             return text, "Mend its build and run it again, or close the issue yourself."
         case Status.NEVER_FAILED:
             text = f"{case} passes now on {where}, and was never reproduced here."
-            return text, "Name a revision where it fails, or close the issue as not reproducible."
+            other = next((s for s in reversed(track.sightings) if s.failure), None)
+            accept = f"Accept the failure of run {other.id} as the bug, name" if other else "Name"
+            return text, f"{accept} a revision where it fails, or close the issue as not reproducible."
         case Reason.TOLERANCE_CHANGED:
             text = f"{passes}, but perhaps only because its tolerance was changed."
             return text, "Close the issue as tolerance accepted, or restore the tolerance."

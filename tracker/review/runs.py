@@ -11,6 +11,7 @@ from django.db.models import F
 from tracker.models import Case, Issue, Run
 from tracker.policy import reading
 from tracker.policy.evidence import Evidence, Observation, Seen
+from tracker.policy.rigour import Rigour, weakness
 from tracker.policy.terms import PROBES, ROUTINE, Purpose
 from tracker.review.branch import Branch
 from workers.protocol import Outcome
@@ -42,14 +43,26 @@ def read_sightings(issue: Issue, branch: Branch) -> dict[int, list[Sighting]]:
     """
     runs = Run.objects.filter(case__issue=issue, epoch=F("case__epoch"), voided=False, environment__retired=False)
     rows = runs.order_by("pk").values_list(
-        *("case", "revision", "revision__position", "error_type", "mismatched"),
+        *("case", "revision", "revision__position", "error_type", "mismatched", "exit_status"),
         *("pk", "environment", "purpose", "outcome", "fresh", "seconds", "created_at", "rigour", "seed"),
     )
     by_case = defaultdict(list)
-    for case, revision, stored_position, error_type, mismatched, pk, environment, purpose, outcome, *rest in rows:
+    for (
+        case,
+        revision,
+        stored_position,
+        error_type,
+        mismatched,
+        status,
+        pk,
+        environment,
+        purpose,
+        outcome,
+        *rest,
+    ) in rows:
         position = branch.position_of(revision, stored_position)
         if position is not None:
-            failure = reading.signatures(outcome, error_type, mismatched)
+            failure = reading.signatures(outcome, error_type, mismatched, status)
             by_case[case].append(Sighting(pk, environment, position, purpose, outcome, failure, *rest))
     return by_case
 
@@ -60,8 +73,12 @@ def bug_of(case: Case, sightings: Sequence[Sighting]) -> frozenset[str]:
         bug = reading.signatures(kind, case.reported.get("error_type") or "")
     else:
         known_bad = case.known_bad.position if case.known_bad else None
-        ordered = sorted(sightings, key=lambda sighting: sighting.position != known_bad)
-        bug = reading.first_real_failure(sighting.failure for sighting in ordered)
+        pointed_at = {known_bad, *(sighting.position for sighting in sightings if sighting.purpose in ROUTINE)}
+        bug = reading.presumed_bug(
+            reading.Witnessed(sighting.failure, sighting.position == known_bad, sighting.position not in pointed_at)
+            for sighting in sightings
+            if sighting.failure
+        )
     return bug.union(case.accepted_failures)
 
 
@@ -103,13 +120,13 @@ def _discount_weak_passes(sightings: Sequence[Sighting]) -> None:
         return
     last_bad = max(failure.position for failure in failures)
     standards = {
-        repr(failure.rigour): reading.Rigour(**failure.rigour)
+        repr(failure.rigour): Rigour(**failure.rigour)
         for failure in failures
         if failure.position == last_bad and failure.rigour
     }
     for sighting in sightings:
         if sighting.seen is Seen.PASS and sighting.position > last_bad:
-            rigour = reading.Rigour(**(sighting.rigour or {}))
-            sighting.weakness = next(filter(None, (reading.weakness(rigour, then) for then in standards.values())), "")
+            rigour = Rigour(**(sighting.rigour or {}))
+            sighting.weakness = next(filter(None, (weakness(rigour, then) for then in standards.values())), "")
             if sighting.weakness:
                 sighting.seen = Seen.NOT_RUN

@@ -59,7 +59,7 @@ def _news(standing: Standing, track: Track) -> Event | None:
     assessment, run, told = track.assessment, track.run, standing.told_status
     status = assessment.status
     settled = has_regressed(assessment) or status in (Status.FAILING_DIFFERENTLY, Status.FIXED, Status.NEVER_FAILED)
-    if run is None or not settled:
+    if run is None or not settled or (status is Status.FAILING_DIFFERENTLY and assessment.wanted):
         return None
     if status == told:
         kind, text = _trend(standing, track, run)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tracker.models import Case, Environment, Project, Revision, Run
-from tracker.policy import loosening, reading
+from tracker.policy import loosening, reading, rigour
 from tracker.policy.assessment import assess
 from tracker.policy.closing import Trial
 from tracker.policy.evidence import Evidence, Seen
@@ -43,7 +43,8 @@ class Track:
         """The run that best shows how things are at the head."""
         head = self.assessment.head
         there = [sighting for sighting in self.sightings if head is None or sighting.position == head]
-        failures = [sighting for sighting in there if sighting.seen is Seen.BUG]
+        failing = {Status.FAILING: Seen.BUG, Status.FAILING_DIFFERENTLY: Seen.OTHER_FAILURE}.get(self.assessment.status)
+        failures = [sighting for sighting in there if sighting.seen is failing]
         return (failures or there)[-1] if there else None
 
     run: Run | None = None  # of `telling`; fetched for all tracks at once
@@ -65,6 +66,7 @@ class Track:
             self.environment.pk,
             self.assessment,
             has_failed=bool(self.evidence.bad),
+            served=self.environment.pk not in self.branch.unserved,
             fails_for_real=self.telling is not None and bool(self.telling.failure - reading.SETUP_ERRORS),
             newest_failure=max((at for at in failed_at if not self._recovered(at)), default=-1),
             depends_on_tolerance=self._depends_on_tolerance(),
@@ -84,15 +86,14 @@ class Track:
             return False
         if None in case.first_tolerance or case.rtol is None or case.atol is None:
             return True
-        # The run's figures are those of its worst output, so they speak for the others only if there are none.
+        # A run's figures are those of its worst output, so they speak for the others only if there are none.
         alone = len(run.outputs) == 1
-        rtol, atol = case.first_tolerance
-        return not reading.passes_at(
-            (rtol, atol),
-            (case.rtol, case.atol),
-            run.tolerance_used if alone else None,
-            run.max_abs_diff if alone else None,
+        passes = [s.id for s in self.sightings if s.seen is Seen.PASS and s.position == self.assessment.head]
+        figures = (
+            Run.objects.filter(pk__in=passes).values_list("tolerance_used", "max_abs_diff") if alone else [(None, None)]
         )
+        rtol, atol = case.first_tolerance
+        return not all(rigour.passes_at((rtol, atol), (case.rtol, case.atol), *each) for each in figures)
 
     def _doubt(self) -> str:
         project, reproducer, fixed = self.branch.project, self.case.reproducer, self.assessment.fixed

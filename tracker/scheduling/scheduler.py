@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from tracker.errors import UserError
-from tracker.models import Issue, Job, Project, Standing
+from tracker.models import Blocker, Issue, Job, Project, Standing
 from tracker.review.issue import review_issue
 from tracker.revisions.sync import poll
 from tracker.scheduling import leases
@@ -82,6 +82,7 @@ def poll_due_projects() -> None:
             log.warning("%s: %s", project, error)
         standings = Standing.objects.filter(environment__project=project)
         retry_stalled(standings, last_tried_before=now - RETRY_AFTER)
-        # A new day brings a new build budget.
-        project.issues.filter(blockers__reason="awaiting_builds").mark_for_review()
+        # Time alone can clear these: a new day brings a new build budget, and a runner may have gone.
+        waiting = Blocker.objects.filter(reason__in=["awaiting_builds", "untested", "behind", "checking"])
+        project.issues.filter(pk__in=waiting.values("issue")).mark_for_review()
         news.set()

@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from tracker.policy.reading import Rigour
+from tracker.policy.rigour import Rigour
 from tracker.reports import Failure, Reading, read_output
 from tracker.text import to_json
 from workers.protocol import Figures, Outcome, Result
 
 NUMERICAL = (Outcome.MISMATCH, Outcome.SHAPE)
+MOST_NAMES = 200
 CANNOT_EXECUTE = (126, 127)  # the shell's exit statuses
 
 
@@ -17,11 +18,18 @@ def settle(result: Result, expects: bool) -> tuple[Result, dict[str, Any]]:
     reading = read_output(result.log)
     rigour = Rigour(
         assertions=result.assertions,
-        tests_run=reading.tests_run,
+        tests_run=None if "SUBFAIL" in result.log else reading.tests_run,  # pytest counts subtests that fail
         tests_skipped=reading.tests_skipped,
         tolerances=[(output.rtol or 0.0, output.atol or 0.0) for output in result.outputs],
+        failed=_listed([failure.test for failure in reading.failures if failure.test], result.log),
+        passed=_listed(reading.passed, result.log),
     )
     return result.model_copy(update=_corrections(result, reading, expects)), to_json(asdict(rigour))
+
+
+def _listed(tests: list[str], log: str) -> list[str]:
+    """None where the names would mislead: ctest shows the tests within a program only when they fail."""
+    return [] if len(tests) > MOST_NAMES or "tests failed out of" in log else tests
 
 
 def _corrections(result: Result, reading: Reading, expects: bool) -> dict[str, Any]:

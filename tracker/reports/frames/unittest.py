@@ -84,5 +84,6 @@ def totals(hit: Hit, ledger: Ledger) -> None:
     counts = {word.strip(): int(count) for word, count in re.findall(r"([a-zA-Z ]+)=(\d{1,18})", hit["counts"])}
     skipped = sum(counts.get(word, 0) for word in ("skipped", "SKIP", "expected failures"))
     failed = max(counts.get("failures", 0) + counts.get("errors", 0), hit["result"] == "FAILED")
+    failed = min(failed, max(int(hit["ran"]) - skipped, 1))  # each failing subtest is in the count of failures
     ledger.count(FRAME, passed=int(hit["ran"]) - failed - skipped, failed=failed, skipped=skipped)
     ledger.end()
