@@ -9,6 +9,7 @@ from tests.web.world import PASS, Visitor, World, wrong
 from tracker.actions import evidence, issues
 from tracker.errors import UserError
 from tracker.models import Issue, Job, Reproducer, Run, Upload, UploadText
+from tracker.reports import limits
 from tracker.review.issue import review_issue
 from tracker.status import project_status
 from tracker.uploads import logs
@@ -142,9 +143,10 @@ def test_a_copy_adds_nothing_however_it_was_saved(world):
     assert upload(world.project, text, "1.4").runs == 1
 
 
-def test_reading_again_adds_only_what_is_new(world):
+def test_reading_again_adds_only_what_is_new(world, monkeypatch):
     world.case("test_gemm")
-    filler = ("." * 999 + "\n") * 17_000  # packed tightly, it would be refused as a bomb when read again
+    filler = "." * 1_000_000  # packed tightly, it would be refused as a bomb when read again
+    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE", 0)
     upload(world.project, pytest_log([TEST, "t.py::test_pool"], ["t.py::test_conv"]) + filler)
     later = world.case("test_conv")
     assert [(each.runs, each.unknown) for each in reread(world.project)] == [(1, 0)]

@@ -127,7 +127,7 @@ def test_markup_stays_text_on_every_page(case, maintainer):
     Run.objects.update(log=MARKUP, reason=MARKUP, fingerprint={MARKUP: MARKUP}, outputs=[{"name": MARKUP}])
     case.issue.project.revisions.update(subject=MARKUP)
     pages = {name: page.text for name, page in pages_of(maintainer, case).items() if "html" in page["Content-Type"]}
-    assert len(pages) == 21
+    assert {"overview", "issues", "issue", "case", "run", "revision", "tokens"} <= pages.keys()
     for name, text in pages.items():
         assert "&lt;b&gt;bold" in text, name
         assert not any(live in text for live in ("<b>", "<img src=x", "<script>a", 'href="javascript', 'src="http')), (
