@@ -100,6 +100,8 @@ def test_news_arrives_without_taking_focus_text_selection_or_zoom(page, visit):
     world = World()
     case = world.case("dense", *[wrong()] * 5, None, title="A title to select")
     visit(ISSUE)
+    page.locator("#chart .subplot.xy .point").first.hover(force=True)
+    expect(page.locator("#chart .hovertext")).to_be_visible()  # so the chart is ready for the mouse
     area = page.locator("#chart .nsewdrag").first.bounding_box()
     page.mouse.move(area["x"] + 100, area["y"] + 30)
     page.mouse.down()
