@@ -48,4 +48,4 @@ def try_fix(
 def _as_json(run: "Run | None") -> dict[str, Any] | None:
     from tracker.models.run import FIGURES
 
-    return run and {name: getattr(run, name) for name in ("outcome", "reason", "diagnosis", *FIGURES)}
+    return {name: getattr(run, name) for name in ("outcome", "reason", "diagnosis", *FIGURES)} if run else None

@@ -23,7 +23,8 @@ SYMPTOMS = {
     Outcome.TIMEOUT: "runs out of time",
     Outcome.ERROR: "raises an error",
 }
-FILLERS = ("to", "of", "with", "and", "example", "random", "operator")
+FILLER = "(to|of|with|and|example|random|operator)"
+OUTER_FILLERS = re.compile(rf"^({FILLER}(_|$))+|(_{FILLER})+$")
 
 
 class Group(NamedTuple):
@@ -78,8 +79,9 @@ def _shared_phrases(operator: str, tests: Sequence[str]) -> str:
     """What all the names say beyond the operator, which is often the attribute or the type at fault."""
     first, *others = (EXPANDED.sub("", test).split("_")[1:] for test in tests)
     own = dropwhile(lambda word: word.lower() in operator.lower(), first)
-    runs = groupby(own, lambda word: word not in FILLERS and all(word in other for other in others))
-    return ", ".join("_".join(words) for is_shared, words in runs if is_shared)
+    runs = groupby(own, lambda word: all(word in other for other in others))
+    phrases = (OUTER_FILLERS.sub("", "_".join(words)) for is_shared, words in runs if is_shared)
+    return ", ".join(filter(None, phrases))
 
 
 def _gist(message: str) -> str:
