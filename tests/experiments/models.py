@@ -39,10 +39,10 @@ class prepare:
 BACKEND_FILES = {"planted.py": BACKEND}
 
 
-def right_answer(model, feeds):
+def answer(model, feeds, faulty=False):
     names = {}
     exec(BACKEND, names)
-    return names["evaluate"](model, feeds, faulty=False)
+    return names["evaluate"](model, feeds, faulty)
 
 
 def make_model(nodes, inputs, outputs, constants=None):
@@ -80,7 +80,7 @@ def deep_case(folder):
     generator, floats = np.random.default_rng(1), (onnx.TensorProto.FLOAT, [4, 8])
     x, w = generator.standard_normal((2, 4, 8), np.float32)
     model = make_model(nodes, {"x": floats}, {value: floats}, {"w": w})
-    return save(folder, model, [x], right_answer(model, [x]))
+    return save(folder, model, [x], answer(model, [x]))
 
 
 def plant_experiment(run):
@@ -94,4 +94,4 @@ def argmax_case(folder, rows, expected=None):
     node = helper.make_node("ArgMax", ["x"], ["y"], axis=1, keepdims=0, select_last_index=1)
     model = make_model([node], {"x": (onnx.TensorProto.FLOAT, [2, 2])}, {"y": (onnx.TensorProto.INT64, [2])})
     x = np.array(rows, np.float32)
-    return save(folder, model, [x], [np.array(expected)] if expected else right_answer(model, [x]))
+    return save(folder, model, [x], [np.array(expected)] if expected else answer(model, [x]))

@@ -4,9 +4,11 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.experiments.models import make_model, save
+from tests.web.world import Visitor, World
 from tests.workers.support import floats, zipped
 from tracker.actions.reproducers import from_onnx
 from tracker.errors import UserError
+from tracker.web.links import link
 from workers.bundles.files import source_files
 from workers.experiments import completion
 from workers.experiments.completion_program import make_bundle
@@ -25,16 +27,19 @@ def tensors(content):
     return [numpy_helper.to_array(onnx.TensorProto.FromString(files.read(name))) for name in names]
 
 
-def test_a_bare_model_gets_the_same_inputs_each_time_and_ones_that_suit_it(tmp_path):
-    model = unary("Log")
-    onnx.save(model, tmp_path / "log.onnx")
+def test_a_bare_model_gets_the_same_inputs_each_time_and_ones_that_suit_it(db, tmp_path):
+    onnx.save(unary("Log"), tmp_path / "log.onnx")
     (tmp_path / "output_0.pb").write_text("of some other model")
-    draft = from_onnx(tmp_path / "log.onnx")
-    x, y = tensors(draft.content)
+    case = World().case()
+    with (tmp_path / "log.onnx").open("rb") as file:
+        Visitor("triager").does(link("case-add", case.issue), name="log", file=file)
+    case = case.issue.cases.get(name="log")
+    content, origin = bytes(case.reproducer.blob.content), case.reproducer.origin
+    x, y = tensors(content)
     assert x.shape == (3, 4) and np.isfinite(y).all() and np.array_equal(y, np.log(x))
-    assert draft.origin.endswith(f"onnx {onnx.__version__}, from random inputs with seed 0 and free dimensions of 3")
-    assert (draft.rtol, draft.atol) == (1e-3, 3e-5)
-    assert make_bundle(source_files(model.SerializeToString()))[0].content == draft.content
+    assert origin.endswith(f"onnx {onnx.__version__}, from random inputs with seed 0 and free dimensions of 3")
+    assert (case.rtol, case.atol, case.approved) == (1e-3, 3e-5, False)
+    assert make_bundle(source_files(tmp_path / "log.onnx"))[0].content == content
 
 
 def test_given_inputs_and_tolerances_are_kept(tmp_path):

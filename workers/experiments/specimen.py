@@ -1,6 +1,7 @@
 """A model with its inputs, as onnx's reference evaluates it and as a bundle."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +70,7 @@ def magnitude(value: Any) -> float:
 def rounding_noise(value: Any) -> float:
     """What share of its magnitude a tensor may be off by through rounding alone: the last 30% of its digits."""
     try:
-        return float(float(ml_dtypes.finfo(value.dtype).eps) ** 0.7)
+        return math.pow(ml_dtypes.finfo(value.dtype).eps, 0.7)  # type: ignore[no-untyped-call]
     except (AttributeError, ValueError):
         return 0.0
 
@@ -83,7 +84,7 @@ def _as_declared(value: Any, declared: onnx.TypeProto | None) -> Any:
 
 def _encode(declared: onnx.ValueInfoProto, value: Any) -> bytes:
     if declared.type.HasField("optional_type"):
-        return numpy_helper.from_optional(value, declared.name).SerializeToString()
-    if isinstance(value, list):
-        return numpy_helper.from_list(value, declared.name).SerializeToString()
-    return numpy_helper.from_array(value, declared.name).SerializeToString()
+        encode: Any = numpy_helper.from_optional
+    else:
+        encode = numpy_helper.from_list if isinstance(value, list) else numpy_helper.from_array
+    return bytes(encode(value, declared.name).SerializeToString())

@@ -7,6 +7,7 @@ from django.shortcuts import render
 from tracker.access import Ability, may
 from tracker.actions import cases, evidence
 from tracker.actions.issues import find_issue, open_issue
+from tracker.actions.reproducers import Draft
 from tracker.errors import UserError
 from tracker.experiments.reading import findings_shown
 from tracker.models import Case, Issue, Run
@@ -56,7 +57,7 @@ def add(request: HttpRequest, issue: Issue) -> HttpResponse:
         raise UserError(f"The issue already has a case named {name}.")
     drafts, approved = {name: form.draft(project)}, may(request.user, Ability.APPROVE)
     cases.add_cases(project, issue.number, drafts, form.options(project), actor_of(request), approved=approved)
-    return go_to(request, issue.get_absolute_url(), "Case added.")
+    return go_to(request, issue.get_absolute_url(), "Case added." + _origin_of_upload(request, drafts[name]))
 
 
 def edit_form(request: HttpRequest, case: Case) -> HttpResponse:
@@ -73,7 +74,11 @@ def edit(request: HttpRequest, case: Case) -> HttpResponse:
     if draft and posted(request, "was") != (case.reproducer.blob_id if case.reproducer else ""):
         raise UserError("Someone changed the reproducer meanwhile. Copy yours, and open this page again.")
     cases.edit_case(case, draft, options, actor_of(request), approved=may(request.user, Ability.APPROVE))
-    return go_to(request, case.issue.get_absolute_url(), "Case saved.")
+    return go_to(request, case.issue.get_absolute_url(), "Case saved." + _origin_of_upload(request, draft))
+
+
+def _origin_of_upload(request: HttpRequest, draft: Draft | None) -> str:
+    return f" Its expected outputs are {draft.origin}." if request.FILES and draft and draft.origin else ""
 
 
 def recheck(request: HttpRequest, case: Case) -> str:
