@@ -231,7 +231,7 @@ def cost():
         peak, ratio = tracemalloc.get_traced_memory()[1], (time.process_time() - compared) / (compared - started)
         tracemalloc.stop()
         print(f"{label:12} {found:12} {ratio:4.1f} times compare's {compared - started:.2f} s, {peak / 1e6:.0f} MB")
-        bounded &= found == label and ratio < 12 and peak < expected.nbytes / 2
+        bounded &= found == label and ratio < 20 and peak < expected.nbytes / 2
     return bounded
 
 

@@ -1,4 +1,4 @@
-// Draws the figure that the server put in the page, and again whenever it or the theme changes.
+// Draws the figures that the server put in the page, and again whenever they or the theme change.
 
 const CONFIG = {
   responsive: true,
@@ -23,10 +23,8 @@ function withColours(json) {
   return resolved;
 }
 
-async function draw() {
-  const chart = document.getElementById("chart");
-  if (!chart) return;
-  const json = withColours(document.getElementById("chart-figure").textContent);
+async function drawOne(chart) {
+  const json = withColours(document.getElementById(`${chart.id}-figure`).textContent);
   if (drawn.get(chart) === json) return;
   const isNew = !drawn.has(chart);
   drawn.set(chart, json);
@@ -34,6 +32,8 @@ async function draw() {
   await Plotly.react(chart, data, layout, { ...CONFIG, displayModeBar: layout.xaxis.fixedrange ? false : "hover" });
   if (isNew) chart.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
 }
+
+const draw = () => document.querySelectorAll(".chart[id]").forEach(drawOne);
 
 draw();
 document.addEventListener("refreshed", draw);

@@ -63,6 +63,7 @@ class IssueOut(Schema):
     passing: int
     failing: int
     flaky: bool
+    diagnosis: str | None = Field(description="Of the gravest failure; `looks like rounding` from printed figures.")
     mismatch_percent: Figure = Field(description="The worst over the cases' newest runs.")
     max_abs_diff: Figure
     created_at: datetime

@@ -32,12 +32,14 @@ def compose(issue: Issue, action: str, marker: str) -> str:
     else:
         news = f"**Fixed by** {_span(issue.fixed_from, issue.fixed_by)}. Confirmed on {_environments(standings)}."
     table = ["| Case | Environment | Before | After |", "|---|---|---|---|"]
-    table += [_row(standing, regressed=issue.is_open) for standing in standings[:MOST_ROWS]]
+    shown = [(standing, *_before_and_after(standing, regressed=issue.is_open)) for standing in standings[:MOST_ROWS]]
+    table += [_row(*each) for each in shown]
+    why = _diagnoses([(standing, after if issue.is_open else before) for standing, before, after in shown])
     more = f"And {count(len(standings) - MOST_ROWS, 'more row')}." if len(standings) > MOST_ROWS else ""
     footer = link_to(issue)
     if action == Outgoing.Action.CLOSE:
         footer += " If a person reopens this, Allclose leaves it open."
-    return "\n\n".join(filter(None, (news, "\n".join(table), more, explain(issue), footer, marker)))
+    return "\n\n".join(filter(None, (news, "\n".join(table), more, why, explain(issue), footer, marker)))
 
 
 def explain(issue: Issue) -> str:
@@ -56,9 +58,9 @@ def link_to(issue: Issue) -> str:
     return f"[Every run, in Allclose]({settings.SITE_URL}{path})." if settings.SITE_URL else f"Allclose: `{path}`."
 
 
-def code(text: str) -> str:
+def code(text: str, limit: int = 150) -> str:
     """A code span that nothing can leave, nor its table cell. It would ping nobody even as plain text."""
-    printable = "".join(character if character.isprintable() else " " for character in clean(text, 150))
+    printable = "".join(character if character.isprintable() else " " for character in clean(text, limit))
     inert = re.sub(
         r"@|#(?=\d)|<(?=!)|(?i:\bGH)(?=-\d)|:(?=//)", rf"\g<0>{ZERO_WIDTH_SPACE}", " ".join(printable.split())
     )
@@ -79,19 +81,29 @@ def _revision(revision: Revision | None) -> str:
     return name if re.fullmatch(r"[0-9a-f]{40,}", name) else code(name)
 
 
-def _row(standing: Standing, regressed: bool) -> str:
+def _before_and_after(standing: Standing, regressed: bool) -> tuple[Run | None, Run | None]:
     runs = standing.case.runs.filter(environment=standing.environment, epoch=standing.case.epoch, voided=False)
     runs = runs.exclude(revision__position=None).select_related("revision").defer(*Run.BULKY)
     after = runs.filter(pk=standing.run_id).first() if standing.run_id else None
     earlier = runs.filter(revision__position__lt=after.revision.position) if after else runs
     before = earlier.filter(outcome__in=[Outcome.PASS] if regressed else FAILURES).order_by("revision__position", "pk")
-    cells = (
-        code(standing.case.name),
-        code(standing.environment.name),
-        figures_text(before.last()),
-        figures_text(after),
-    )
+    return before.last(), after
+
+
+def _row(standing: Standing, before: Run | None, after: Run | None) -> str:
+    cells = (code(standing.case.name), code(standing.environment.name), figures_text(before), figures_text(after))
     return f"| {' | '.join(cells)} |"
+
+
+def _diagnoses(failures: list[tuple[Standing, Run | None]]) -> str:
+    """As code, since the sentence comes from the reproducer's own process."""
+    lines = [
+        f"- {code(standing.case.name)} on {code(standing.environment.name)}: "
+        f"{code(run.diagnosis)}. {code(run.diagnosis_text, limit=300)}"
+        for standing, run in failures
+        if run and run.diagnosis
+    ]
+    return "\n".join(["**From the tensors**", *lines]) if lines else ""
 
 
 def figures_text(run: Run | None) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 from urllib.parse import urlencode
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, F, Func, OuterRef, Q, QuerySet, Subquery
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from tracker.errors import UserError
 from tracker.listing.needs import Need, has_standing, needing
+from tracker.listing.severity import issue_severity
 from tracker.models import Case, Event, Issue, Person, Standing
 from tracker.text import clean
 from workers.protocol import Outcome
@@ -18,7 +19,7 @@ ME, NOBODY = "@me", "@nobody"
 MOST_WORDS = 12
 
 Text = Annotated[str, AfterValidator(lambda text: clean(text.strip(), 500))]
-Sort = Literal["priority", "number", "created", "updated", "evidence", "mismatch", "diff"]
+Sort = Literal["priority", "severity", "number", "created", "updated", "evidence", "mismatch", "diff"]
 
 
 class IssueQuery(BaseModel):
@@ -53,9 +54,9 @@ class IssueQuery(BaseModel):
 
     def issues(self, person: object = None) -> QuerySet[Issue]:
         """`person` is whoever asks."""
-        key = _sort_key(self.sort)
-        ordering = key.asc(nulls_last=True) if self.order == "asc" else key.desc(nulls_last=True)
-        return Issue.objects.filter(*self._conditions(person)).select_related("project").order_by(ordering, "-pk")
+        keys = [_sort_key(self.sort), *([issue_severity()] if self.sort == "priority" else [])]
+        ordering = [key.asc(nulls_last=True) if self.order == "asc" else key.desc(nulls_last=True) for key in keys]
+        return Issue.objects.filter(*self._conditions(person)).select_related("project").order_by(*ordering, "-pk")
 
     def _conditions(self, person: object) -> Iterator[Q]:
         yield from map(_mentions, self.q.split()[:MOST_WORDS])
@@ -92,7 +93,9 @@ def _mentions(word: str) -> Q:
     return found
 
 
-def _sort_key(sort: Sort) -> F | Subquery:
+def _sort_key(sort: Sort) -> F | Func | Subquery:
+    if sort == "severity":
+        return issue_severity()
     if sort == "updated":
         return Subquery(Event.objects.filter(issue=OuterRef("pk")).order_by("-pk").values("created_at")[:1])
     if field := {"mismatch": "run__mismatch_percent", "diff": "run__max_abs_diff"}.get(sort):

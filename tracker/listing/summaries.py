@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from django.db.models import Count
+from django.db.models import Count, Max
 
 from tracker.listing.needs import FAILING
+from tracker.listing.severity import LOOKS_LIKE_ROUNDING, RANKS, reported_severity, run_severity
 from tracker.models import Case, Issue, Standing
 from tracker.policy.terms import PASSING
 
@@ -24,17 +25,26 @@ class Summary:
     max_abs_diff: float | None = None
     lead_case: int | None = None  # the one that is furthest from passing
     lead_outcome: str = ""
+    severity: int = 0
+    diagnosis: str | None = None  # of the gravest failure
+
+    def note_failure(self, severity: int, diagnosis: str) -> None:
+        if severity > self.severity:
+            self.severity = severity
+            self.diagnosis = LOOKS_LIKE_ROUNDING if severity == RANKS[LOOKS_LIKE_ROUNDING] else diagnosis or None
 
 
 def summarise(issues: Sequence[Issue]) -> list[Summary]:
     summaries = {issue.pk: Summary(issue) for issue in issues}
     counted = Case.objects.filter(issue__in=summaries, waived=False).values_list("issue").order_by()
-    for issue_id, cases in counted.annotate(Count("pk")):
+    for issue_id, cases, severity in counted.annotate(Count("pk"), severity=Max(reported_severity())):
         summaries[issue_id].cases = cases
+        summaries[issue_id].note_failure(severity, "")
     standings = Standing.objects.filter(case__issue__in=summaries, required=True).order_by("case")
     fields = ("case", "status", "flaky", "run__outcome", "run__mismatch_percent", "run__max_abs_diff")
     by_issue = defaultdict(list)
-    for row in standings.values_list("case__issue", *fields, named=True):
+    ranked = standings.annotate(severity=run_severity())
+    for row in ranked.values_list("case__issue", *fields, "severity", "run__diagnosis", named=True):
         by_issue[row.case__issue].append(row)
     for issue_id, rows in by_issue.items():
         summary = summaries[issue_id]
@@ -43,8 +53,9 @@ def summarise(issues: Sequence[Issue]) -> list[Summary]:
         summary.flaky = any(row.flaky for row in rows)
         summary.mismatch_percent = _worst(row.run__mismatch_percent for row in rows)
         summary.max_abs_diff = _worst(row.run__max_abs_diff for row in rows)
-        lead = max(rows, key=lambda row: (row.status in FAILING, badness(row.run__mismatch_percent)))
+        lead = max(rows, key=lambda row: (row.severity, badness(row.run__mismatch_percent)))
         summary.lead_case, summary.lead_outcome = lead.case, lead.run__outcome or ""
+        summary.note_failure(lead.severity, lead.run__diagnosis)
     return list(summaries.values())
 
 

@@ -30,7 +30,8 @@ COLUMNS = (
     *("mismatch_percent", "max_abs_diff", "broken_by", "fixed_by", "upstream"),
 )
 SORTS = {
-    "priority": "Priority",
+    "priority": "Priority, then severity",
+    "severity": "Severity",
     "updated": "Last activity",
     "created": "Age",
     "number": "Number",

@@ -9,6 +9,7 @@ from tracker.experiments.failures import failure_key
 from tracker.experiments.reading import findings_shown
 from tracker.models import Run
 from tracker.policy.terms import Status
+from tracker.web.charts.diagnosis import pictures_of
 from tracker.web.inputs import actor_of, posted
 from tracker.web.reproducing import as_download, by_hand, verify_command
 
@@ -20,6 +21,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
         "issue": run.case.issue,
         "fingerprint": list(run.fingerprint.items()),
         "findings": findings_shown(case=run.case, failure=failure_key(run)) if run.failed else [],
+        "pictures": pictures_of(run),
         "verify": verify_command(run),
         "by_hand": run.reproducer and by_hand(run, with_secrets=may(request.user, Ability.CONFIGURE)),
         "fails_differently": run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),

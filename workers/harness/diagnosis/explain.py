@@ -68,6 +68,6 @@ def _unexplained(survey: Survey) -> str:
     if survey.pair.size == 1:
         return f"One value, off by {survey.largest_error:.3g}, is too little to tell rounding from a fault."
     return (
-        f"Neither rounding nor any pattern fits the errors in {survey.share_wrong}, which reach "
+        f"Neither rounding nor any pattern fits: {survey.share_wrong} differ, by up to "
         f"{survey.largest_error:.3g} where a typical value is {survey.noise.typical:.3g}."
     )

@@ -20,6 +20,7 @@ FEWEST = 8  # elements that make a population
 # The largest relative noise that counts as rounding, by the fraction bits that the result's values use: a long
 # bfloat16 sum, a float16 sum of a few thousand terms, and a few layers with bfloat16 inputs.
 LOUDEST = {7: 0.016, 10: 0.007, 23: 0.006, 52: 1e-5}
+LONG_SUM = 400  # epsilons that a float32 or float64 total of up to a million terms may drift by
 MEDIAN, LOW_QUANTILE = 0.6745, 0.189  # of a normal variable's magnitude, at 50% and 15%
 
 
@@ -54,8 +55,13 @@ class Noise:
 
     def bound(self, values: Values) -> Array:
         """The largest error that rounding explains in each."""
-        bound: Array = self._slack * np.abs(values.expected) + self._floor
+        bound = self.least_bound(values)
         return bound + self._reach * self.level * self.scale(values) if self.level else bound
+
+    def least_bound(self, values: Values) -> Array:
+        """What the tensor's own type explains, however exact the other elements are."""
+        bound: Array = self._slack * np.abs(values.expected) + self._floor
+        return bound
 
     def scale(self, values: Values) -> Array:
         return self._knee.scale(values)
@@ -77,15 +83,18 @@ class Noise:
                 level = np.median(ratios[ratios <= 5 * level]) / MEDIAN
         elif high < 8 * level:  # a heavy tail, rather than a fault
             level = min(max(level, high / 1.645), loudest)
-        self.level = float(level) if level <= loudest else 0.0
+        # Around a large mean even garbage is relatively close, but rounding leaves the variation standing.
+        spread = np.median(np.abs(population.expected - population.expected.mean()))
+        drowns = level > LONG_SUM * FLOAT32.epsilon / 4 and 0 < spread < 2 * MEDIAN * level * np.median(scale)
+        self.level = 0.0 if level > loudest or drowns else float(level)
 
     def _knees(self, pair: Pair, error: Array) -> Iterator[Knee]:
         size = np.abs(self.population.expected)
         order, few = np.argsort(size), max(len(size) // 10, 4)
         # Absolute noise shows in the next smallest values too; a fault in the smallest ones does not.
-        absolute = min(np.median(error[order[:few]]), 3 * np.median(error[order[few : 2 * few]]))
+        absolute = min(_quiet(error[order[:few]]), 3 * _quiet(error[order[few : 2 * few]]))
         large = order[len(size) // 2 :]
-        height = 1.5 * absolute / np.median(error[large] / np.maximum(size[large], self.typical / 1e6)) / self.typical
+        height = 1.5 * absolute / _quiet(error[large] / np.maximum(size[large], self.typical / 1e6)) / self.typical
         yield Knee(np.clip([height], 0.5 / len(size) ** 0.5 if len(size) < 100 else 1e-6, 4) * self.typical)
         for axis, index in enumerate(pair.index(self.population.positions)):
             if 1 < pair.shape[axis] <= len(size) / FEWEST:
@@ -94,6 +103,11 @@ class Noise:
                 heights[(counts < 3) | (heights == 0)] = self.typical
                 if heights.max() > 6 * heights.min():
                     yield Knee(2.5 * heights, math.prod(pair.shape[axis + 1 :]))
+
+
+def _quiet(errors: Array) -> float:
+    """Their median, without those that a fault has made far larger than the quietest."""
+    return float(np.median(errors[errors <= 100 * np.quantile(errors, 0.25)])) if len(errors) else 0.0
 
 
 def _informative(sample: Values) -> Values:

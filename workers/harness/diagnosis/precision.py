@@ -22,7 +22,7 @@ class Precision(NamedTuple):
     @property
     def slack(self) -> float:
         """The relative error that any one element of this type may have, whatever the others show."""
-        return self.epsilon * (32 if self.bits > 10 else 2.5 if self.bits == 10 else 1)
+        return self.epsilon * (32 if self.bits > 10 else 4 if self.bits == 10 else 1)
 
     def spacing(self, values: Array) -> Array:
         """One unit in the last place (ULP) of each value."""

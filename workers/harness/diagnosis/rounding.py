@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from .noise import FEWEST
+from .noise import FEWEST, LONG_SUM
 from .pair import Values
 from .precision import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Precision, parts, rms
 from .regions import loud_slice
 from .survey import Survey
-
-LONG_SUM = 400  # epsilons that a float32 or float64 total of up to a million terms may drift by
 
 
 def evidence(survey: Survey) -> str | None:
@@ -25,11 +23,9 @@ def evidence(survey: Survey) -> str | None:
         return None
     if loud_slice(survey.pair, survey.noise):
         return None
-    sample = survey.pair.sample
-    level = rms(sample.error) / (rms(sample.expected) or 1)
     return (
-        f"Rounding in {_culprit(survey, level)} would explain errors of up to {survey.largest_error:.2g} "
-        f"among values of about {rms(sample.expected):.2g}; {_remedy(survey)}."
+        f"Rounding in {_culprit(survey)} would explain mismatches of up to {survey.largest_error:.2g} "
+        f"among values of about {rms(survey.pair.sample.expected):.3g}; {_remedy(survey)}."
     )
 
 
@@ -71,24 +67,29 @@ def _is_biased(survey: Survey) -> bool:
     if trend is None or _are_long_sums(survey):
         return False
     sample = survey.pair.sample
-    shift = rms(trend.apply(sample.expected) - sample.expected) / (rms(sample.expected) or 1)
-    if shift <= own.slack and abs(trend.offset) <= min(own.slack, FLOAT32.slack) * survey.noise.typical:
+    if (sample.error <= survey.noise.least_bound(sample)).all():
         return False
+    shift = rms(trend.apply(sample.expected) - sample.expected) / (rms(sample.expected) or 1)
     # Cutting off the inputs' last bits, as some hardware does, shrinks every product by a known amount.
     shrinks = np.vdot(sample.expected, sample.expected - sample.actual).real > 0
     is_cut = 0.27 < shift / TF32.epsilon < 0.95 or 0.55 < shift / BFLOAT16.epsilon < 0.78
     return not (shrinks and is_cut and trend.scatter > trend.size / 100 and own.bits > TF32.bits)
 
 
-def _culprit(survey: Survey, level: float) -> str:
-    grid = survey.noise.grid
+def _culprit(survey: Survey) -> str:
+    grid, (_, actual, expected) = survey.noise.grid, survey.pair.sample
+    error = actual - expected
+    level = rms(error) / (rms(expected) or 1)
     if grid.bits < FLOAT32.bits:
         return grid.name
+    if level < (LONG_SUM if len(error) < FEWEST else 64) * FLOAT32.epsilon:
+        return FLOAT64.name if grid is FLOAT64 and level < 1e-11 else FLOAT32.name
     if level > TF32.epsilon:
         return BFLOAT16.name
-    if level > 64 * FLOAT32.epsilon:
-        return "TF32 or float16, or in a long float32 sum," if level < 1e-4 else "TF32 or float16"
-    return FLOAT64.name if grid is FLOAT64 and level < 1e-11 else FLOAT32.name
+    # A long sum of positive terms averages their errors away, and shrinks the spread of its results as much.
+    if rms(error - error.mean()) > 2 * TF32.epsilon * rms(expected - expected.mean()):
+        return "bfloat16 inputs to a long sum, or in a finer accumulator,"
+    return "TF32 or float16"
 
 
 def _remedy(survey: Survey) -> str:
