@@ -76,7 +76,7 @@ class Recipe(ABC):
                 if not cached:
                     entry.clear()
                     order.cache.evict()
-                    entry.folder.mkdir()
+                    entry.folder.mkdir(exist_ok=True)  # whoever waits for this build may just have made it
                     log.write_text(self._make_or_clear(build), encoding="utf-8")
                     entry.seal(self.counts_linked_files)
                     order.cache.evict()
