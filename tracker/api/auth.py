@@ -9,8 +9,8 @@ from ninja.errors import AuthenticationError, AuthorizationError
 from ninja.security import HttpBearer
 
 from tracker.access import Ability, may, refusal
+from tracker.listing.redaction import redact, secrets_hidden_from
 from tracker.models import Person, Token
-from tracker.web.redaction import redact, secrets_hidden_from
 
 
 @dataclass

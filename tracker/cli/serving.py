@@ -37,12 +37,12 @@ def serve(
     settings.PUBLIC = public
     cache_bytes = DEMO_CACHE_BYTES if demo and "ALLCLOSE_CACHE_GB" not in os.environ else None
     with suppress(KeyboardInterrupt), serving(host, port, cache_bytes) if scheduler else http_server(host, port) as url:
-        say(f"Sign in (the link works once): {settings.SITE_URL or url}{sign_in_path(first_maintainer())}")
-        say("Ctrl-C stops Allclose.")
         if demo:
             from tracker.demo.setup import set_up_demo
 
             say(f"The demo is the project {set_up_demo()}. Its results appear as they arrive.")
+        say(f"Sign in (the link works once): {settings.SITE_URL or url}{sign_in_path(first_maintainer())}")
+        say("Ctrl-C stops Allclose.")
         _narrate_until_stopped()
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from django.http import HttpRequest
 
 from tracker.access import Ability, may
+from tracker.listing.redaction import secrets_hidden_from
 from tracker.models import InboxGroup, Job, Person, Project
-from tracker.web.redaction import secrets_hidden_from
 from tracker.web.replies import is_htmx
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.db.models import F
 
+from tracker.listing.history import Point, evidence, points_of, revisions_of
 from tracker.models import Case, Environment, Issue, Revision, Standing
-from tracker.web.history import Point, evidence, points_of, revisions_of
 
 NEWEST_REVISIONS = 18
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from django.db.models import OuterRef, Q, Subquery, prefetch_related_objects
 
+from tracker.listing.history import Point, evidence, points_of
 from tracker.listing.summaries import Summary, summarise
 from tracker.models import Case, Issue, Run
-from tracker.web.history import Point, evidence, points_of
 
 BARS, PITCH, HEIGHT, LOWEST_FAILURE, PASS_HEIGHT = 16, 5, 14, 5, 2
 NEWEST_RUNS = 120  # of each case

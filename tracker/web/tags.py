@@ -13,8 +13,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from tracker import text
+from tracker.listing.redaction import redact
 from tracker.web import links, prose
-from tracker.web.redaction import redact
 from tracker.web.views.assets import plotly_path
 from workers.protocol import FAILURES, Outcome
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from django.urls import reverse
 
+from tracker.listing.history import Point, date_of, points_of, reported, revisions_of
 from tracker.models import Case, Revision, Standing
 from tracker.web.charts import style
 from tracker.web.charts.scales import Scale, log_scale, percent_scale
 from tracker.web.charts.style import Json, as_text
 from tracker.web.charts.thinning import thin
-from tracker.web.history import Point, date_of, points_of, reported, revisions_of
 from tracker.web.tags import figure, percent
 
 FROM_CI = ", reported by CI"

@@ -8,14 +8,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.experiments.reading import findings_shown
+from tracker.listing.history import evidence, points_of
 from tracker.listing.needs import FAILING
+from tracker.listing.redaction import redact, secrets_hidden_from
 from tracker.listing.summaries import summarise
 from tracker.models import Case, Issue, Job, Label, Person, Run, Standing
 from tracker.web.charts.error import error_chart
 from tracker.web.grid import grids_of
-from tracker.web.history import evidence, points_of
 from tracker.web.inputs import page_of
-from tracker.web.redaction import redact, secrets_hidden_from
 from tracker.web.replies import plain_text
 from tracker.web.verdict import verdict_of
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Subquery
 
+from tracker.listing.history import Point, evidence, points_of
 from tracker.models import Case, Environment, Revision, Run, Standing
 from tracker.policy.trend import CHANGES, change
-from tracker.web.history import Point, evidence, points_of
 
 
 class Pair(NamedTuple):
