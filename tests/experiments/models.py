@@ -1,11 +1,15 @@
 """Models, and a backend with faults planted in it."""
 
+import io
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from tests.workers.support import write_data_set
 from tracker.models import Errand, Experiment
+from workers.harness.backends._with_onnx import to_arrays
+from workers.harness.onnx_case import Case
 
 # Its faults: a fusion of Abs and Sub that swaps the operands, and an ArgMax that knows no select_last_index.
 BACKEND = """
@@ -43,6 +47,13 @@ def answer(model, feeds, faulty=False):
     names = {}
     exec(BACKEND, names)
     return names["evaluate"](model, feeds, faulty)
+
+
+def run_planted(bundle, faulty=True):
+    """As the harness would, but in this process."""
+    case = Case(io.BytesIO(bundle))
+    model = onnx.ModelProto.FromString(case.model)
+    return case.judge([answer(model, to_arrays(inputs).values(), faulty) for _, inputs, _ in case.data_sets], 1e-3, 0)
 
 
 def make_model(nodes, inputs, outputs, constants=None):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from tests.api.world import Caller
-from tests.experiments.models import BACKEND_FILES, argmax_case, deep_case
+from tests.experiments.models import BACKEND_FILES, argmax_case, deep_case, run_planted
 from tests.support import GOOD
 from tests.web.world import MARKUP, Visitor, World, wrong
 from tracker.actions import issues, people, reproducers
@@ -51,8 +51,13 @@ def test_a_fault_among_122_nodes_is_cut_down_to_two_and_told_everywhere(reposito
     triager.does(f"/experiments/{reduced['id']}/minimal/track/")
     assert api("POST", f"experiments/{reduced['id']}/minimal/track")["issue"] == 2
     assert (tracked.project.issues.count(), issue.cases.count()) == (2, 2)
-    tracked.verify(bad, issues=[tracked.issue(2)])
-    assert tracked.runs(case__name="deep (minimal)").get().outcome == "mismatch"
+    minimal = tracked.issue(2).cases.get()
+    assert (minimal.is_runnable, minimal.known_bad.name, bytes(minimal.reproducer.blob.content)) == (
+        True,
+        bad,
+        download,
+    )
+    assert [run_planted(download, faulty)["outcome"] for faulty in (True, False)] == ["mismatch", "pass"]
 
 
 @pytest.fixture

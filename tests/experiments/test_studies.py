@@ -1,32 +1,20 @@
-import io
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
-from tests.experiments.models import answer, argmax_case, make_model, save
+from tests.experiments.models import argmax_case, make_model, run_planted, save
 from tests.workers.support import Bench, Repository
 from workers.bundles import pack_onnx
 from workers.experiments.reduction import first_diverging, shrink
 from workers.experiments.study import Study
-from workers.harness.backends._with_onnx import to_arrays
-from workers.harness.onnx_case import Case
 from workers.protocol import Findings
 
 
 def study(folder):
-    """With the planted backend, in this process."""
     path = folder / "case.zip"
-
-    def run(bundle):
-        case = Case(io.BytesIO(bundle))
-        model = onnx.ModelProto.FromString(case.model)
-        results = [answer(model, to_arrays(inputs).values(), faulty=True) for _, inputs, _ in case.data_sets]
-        return case.judge(results, 0, 0)
-
     path.write_bytes(pack_onnx(folder).content)
-    findings = Study(str(path), 0, 0, run(path.read_bytes()), run).findings()
+    findings = Study(str(path), 0, 0, run_planted(path.read_bytes()), run_planted).findings()
     return Findings(**{name: value for found in findings for name, value in found.items()})
 
 
