@@ -8,9 +8,9 @@ from tracker.api.fields import Figure, Redacted
 from tracker.api.finding import PROJECT, REVISION, project_at, revision_at
 from tracker.api.issues import IssueOut, page_of_issues
 from tracker.api.paging import Page, Paged, Paging
+from tracker.listing import comparison
 from tracker.models import Revision
 from tracker.policy.trend import CHANGES
-from tracker.web import comparison
 from workers.protocol import Outcome
 
 router = Router(tags=["Revisions"])

@@ -8,8 +8,8 @@ from django.shortcuts import get_object_or_404, render
 
 from tracker.errors import UserError
 from tracker.github.addresses import site_url
+from tracker.listing import comparison
 from tracker.models import Build, Issue, Project, Revision, Run
-from tracker.web import comparison
 from tracker.web.inputs import page_of
 from tracker.web.rows import rows_of
 
