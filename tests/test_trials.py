@@ -1,8 +1,7 @@
-import json
-
 import pytest
 
 from tests.support import BAD, GOOD
+from tests.sweeps.support import printed_json
 from tests.web.world import Visitor
 from tracker.errors import UserError
 from tracker.models import Build, Job, Run
@@ -26,11 +25,10 @@ def tried(issue, ref):
     return trial
 
 
-def test_the_command_reports_before_and_after(allclose, repository):
+def test_the_command_reports_before_and_after(repository, track):
     base, fix = repository.commit(BAD), on_branch(repository, "fix", GOOD)
-    allclose("project", "add", "kernels", "--git", repository.path)
-    allclose("case", "add", "kernels", "--issue", 1, "--name", "dense", "--command", "sh tests/check.sh")
-    result = json.loads(allclose("try", "kernels", "--issue", 1, "--ref", "fix", "--json"))
+    track().add()
+    result = printed_json("try", "kernels", "--issue", 1, "--ref", "fix")
     [case] = result["cases"]
     assert (result["base"], result["revision"], case["change"]) == (base, fix, "fixed")
     assert (case["before"]["mismatched"], case["after"]["outcome"]) == (3, "pass")

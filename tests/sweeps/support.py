@@ -1,11 +1,14 @@
 """A conformance suite of a few tests, so that no real one has to be written out."""
 
+import json
 from uuid import UUID
 
 import numpy as np
 from django.conf import settings
 from onnx import TensorProto, helper
+from typer.testing import CliRunner
 
+from tracker.cli import app
 from tracker.conformance.generate import write_case
 from tracker.models import Job, SweptTest, Token
 from tracker.scheduling import leases
@@ -41,6 +44,11 @@ def plant_draft(project, summary="mismatch"):
     where = {"environment": "local", "revision": project.head.name, "onnx_version": RELEASE}
     failure = {"test": "test_abs", "outcome": "mismatch", "summary": summary, "evidence": "", **where}
     return project.drafts.create(operator="Abs", diagnosis="scaled", title="Abs is off", failures=[failure])
+
+
+def printed_json(*arguments):
+    """From the command, in this process, which spares a new database."""
+    return json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False).stdout)
 
 
 def answer(**outcomes):

@@ -1,10 +1,7 @@
-import json
-import shutil
-
 import pytest
 
 from tests.support import GOOD
-from tests.sweeps.support import RELEASE, answer, write_suite
+from tests.sweeps.support import RELEASE, answer, printed_json, write_suite
 from tests.web.world import Visitor
 from tracker.actions.projects import add_environment, update_environment, update_project
 from tracker.errors import UserError
@@ -39,13 +36,9 @@ def push(project, repository):
     return project.head
 
 
-def test_the_command_sweeps_real_onnxruntime(allclose, repository, settings, tmp_path):
-    write_suite()
-    shutil.copytree(*(home / "conformance" / f"onnx-{RELEASE}" for home in (settings.HOME, allclose.home)))
-    repository.commit(GOOD)
+def test_the_command_sweeps_real_onnxruntime(project, tmp_path):
     (excluded := tmp_path / "tests.py").write_text("t.exclude(r'test_abs_cpu')\nt.exclude(\n  r'test_(neg|abs)')")
-    allclose("project", "add", "kernels", "--git", repository.path, "--onnx-version", RELEASE)
-    swept = json.loads(allclose("sweep", "kernels", "--exclusions", excluded, "--json"))
+    swept = printed_json("sweep", "kernels", "--exclusions", excluded)
     assert swept["sweeps"][0]["outcomes"] == {
         "pass": ["test_abs"],
         "mismatch": ["test_neg_half_a", "test_neg_half_b"],

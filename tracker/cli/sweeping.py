@@ -96,7 +96,7 @@ def accept(
             issue.refresh_from_db()
         say(f"Draft {draft.pk} is {issue}: {issue.title} {issue.upstream_url}".rstrip())
     if file and project.mode == project.Mode.DRY_RUN:
-        say(f"Nothing was filed, as {project} is in a dry run. `allclose outbox {project}` shows what would be.")
+        say(f"Nothing was filed, as {project} is in a dry run. `allclose github outbox {project}` shows what would be.")
 
 
 @draft_app.command()

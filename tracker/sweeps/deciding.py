@@ -73,7 +73,7 @@ def _editing(draft: DraftIssue) -> Iterator[DraftIssue]:
 
 def _file(draft: DraftIssue, issue: Issue, actor: str) -> None:
     filings = issue.outgoing.filter(action=Outgoing.Action.FILE)
-    # A refused one is sent again by `allclose outbox --retry`.
+    # A refused one is sent again by `allclose github sync --retry`.
     if issue.upstream_number or filings.exclude(state__in=[Outgoing.State.DRY_RUN, Outgoing.State.DROPPED]).exists():
         return
     repository = draft.project.github_repository
