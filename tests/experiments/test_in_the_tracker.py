@@ -3,6 +3,7 @@ import zipfile
 
 import onnx
 import pytest
+from django.urls import set_urlconf
 
 from tests.api.world import Caller
 from tests.experiments.models import BACKEND_FILES, argmax_case, deep_case, run_planted
@@ -92,13 +93,15 @@ def test_one_that_could_not_run_is_tried_again_on_a_later_revision(world, case):
     assert (Errand.objects.count(), errands_after(world, case, wrong())) == (1, 2)
 
 
-def test_a_case_fixed_at_the_head_is_studied_where_it_failed_and_does_not_wait_for_that(world, case):
+def test_a_case_fixed_at_the_head_is_studied_where_it_failed_and_does_not_wait_for_that(world, case, request):
     issues.link_upstream(case.issue, "acme/kernels", 5, "tests")
     world.fix(case)
     review_issue(case.issue_id)
     errand = Errand.objects.get()
     assert (case.issue.is_open, errand.revision) == (False, world.revisions[-2])
     errand.outcome = "mismatch"
+    set_urlconf("tracker.api.runner")  # as when a runner reports to `verify`
+    request.addfinalizer(lambda: set_urlconf(None))
     recording.record_findings(errand, Findings(attributes=[Attribute(operator="LSTM", name="layout")]))
     assert "once `layout` of `LSTM` is dropped" in case.issue.outgoing.get().body
     runs = project_status(world.project)["issues"][0]["cases"][0]["runs"]

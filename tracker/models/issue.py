@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import models, transaction
 from django.urls import reverse
 from django.utils import timezone
@@ -88,7 +89,8 @@ class Issue(models.Model):
         return f"{self.project} #{self.number}"
 
     def get_absolute_url(self) -> str:
-        return reverse("issue", args=[self.project.name, self.number])
+        # A runner's request to `verify` knows only the runners' routes.
+        return reverse("issue", settings.ROOT_URLCONF, args=[self.project.name, self.number])
 
     @property
     def is_open(self) -> bool:
