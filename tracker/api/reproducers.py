@@ -9,6 +9,7 @@ from tracker.api.auth import APPROVE, READ, TRIAGE, Request
 from tracker.api.cases import CaseOut, Code
 from tracker.api.fields import Input
 from tracker.api.finding import CASE, RUN, case_at, run_at
+from tracker.listing import downloads
 from tracker.models import Case, Reproducer
 from workers.protocol import ReproducerKind
 
@@ -73,4 +74,4 @@ def download(request: Request, reproducer: Reproducer | None) -> HttpResponse:
     if reproducer.kind != ReproducerKind.ONNX:
         content = request.auth.redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     name = f"{reproducer.blob_id[:12]}.{SUFFIXES[ReproducerKind(reproducer.kind)]}"
-    return HttpResponse(content, content_type=BYTES, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+    return downloads.download(content, name)

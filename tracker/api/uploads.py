@@ -14,10 +14,10 @@ from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.reproducers import BYTES, DOWNLOAD
 from tracker.errors import UserError
+from tracker.listing.downloads import download
 from tracker.models import InboxGroup, Upload, UploadText
 from tracker.uploads import inbox, listing, logs, receiving
 from tracker.uploads.receipt import Receipt
-from tracker.web.replies import download
 
 router = Router(tags=["From CI"])
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import content_disposition_header, url_has_allowed_host_and_scheme
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from tracker.text import without_credentials
 
@@ -33,11 +33,6 @@ def refuse(request: HttpRequest, message: str, status: int = 400) -> HttpRespons
     if is_htmx(request):
         return HttpResponse(message, status=status, content_type="text/plain; charset=utf-8")
     return render(request, "notice.html", {"message": message}, status=status)
-
-
-def download(content: bytes | str, name: str, content_type: str = "application/octet-stream") -> HttpResponse:
-    disposition = content_disposition_header(as_attachment=True, filename=name) or ""
-    return HttpResponse(content, content_type=content_type, headers={"Content-Disposition": disposition})
 
 
 def plain_text(text: str) -> HttpResponse:

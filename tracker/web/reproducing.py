@@ -6,10 +6,10 @@ import shlex
 from django.http import Http404, HttpRequest, HttpResponse
 
 from tracker.access import Ability, may
+from tracker.listing.downloads import download
 from tracker.listing.redaction import redact, secrets_hidden_from
 from tracker.models import Blob, Case, Project, Reproducer, Run
 from tracker.text import without_credentials
-from tracker.web.replies import download
 from workers.protocol import ReproducerKind
 
 SUFFIXES = {ReproducerKind.ONNX: ".zip", ReproducerKind.SCRIPT: ".py", ReproducerKind.COMMAND: ".sh"}

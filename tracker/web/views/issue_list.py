@@ -12,6 +12,7 @@ from django.shortcuts import get_object_or_404, render
 from tracker.actions import triage
 from tracker.actions.editing import save_valid
 from tracker.errors import UserError
+from tracker.listing.downloads import download
 from tracker.listing.needs import WORDS
 from tracker.listing.query import ME, NOBODY, IssueQuery
 from tracker.listing.summaries import summarise
@@ -19,7 +20,7 @@ from tracker.models import BulkChange, Environment, Issue, Project, Reproducer, 
 from tracker.text import count
 from tracker.web.inputs import actor_of, page_of, person_of, posted, posted_ids
 from tracker.web.links import link
-from tracker.web.replies import done, download, go_to
+from tracker.web.replies import done, go_to
 from tracker.web.rows import rows_of
 from tracker.web.views.issue import triage_choices
 from workers.protocol import Outcome
