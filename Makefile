@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 8000
 
-.PHONY: run test test-releases lint requirements
+# The tests start hundreds of processes, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-slow test-releases lint requirements
 
 run: .venv/.runtime
 	@ALLCLOSE_HOME="$${ALLCLOSE_HOME:-$(CURDIR)/.allclose}" exec $(BIN)/allclose serve --demo --port $(PORT)
 
 test: .venv/.development
 	$(BIN)/pytest -n 3 -q
+
+test-slow: .venv/.development
+	$(BIN)/pytest -n 2 -q -m slow
 
 test-releases: .venv/.development
 	$(BIN)/pytest -q -m releases

@@ -1,12 +1,23 @@
+import gc
 import os
 import subprocess
 import sys
 
 import pytest
+from django.contrib.contenttypes.management import create_contenttypes
 from django.db import connection
+from django.db.models.signals import post_migrate
 
 from tests.servers import Postgres
 from tests.support import Repository, Tracked
+from tracker.cli import YOUNG_OBJECTS
+
+
+def pytest_sessionstart():
+    gc.set_threshold(YOUNG_OBJECTS)
+    # These would fill two tables that Allclose never reads, again after each test that empties the database.
+    post_migrate.disconnect(create_contenttypes)
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
 
 
 @pytest.fixture(scope="session")

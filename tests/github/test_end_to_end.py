@@ -56,15 +56,16 @@ def test_a_pull_requests_cases_run_on_each_head_once_it_is_approved(github, trac
     assert (issue.pull_head.position, github.writes()) == (None, [])
 
 
-def test_a_github_that_is_down_costs_one_line_and_stops_nothing(github, linked, repository, capfd):
+def test_a_github_that_is_down_costs_one_line_and_stops_nothing(github, linked, repository, caplog):
     github.stop()
     repository.commit(GOOD)
     assert linked.tracked.verify().state == "closed"
-    [line] = capfd.readouterr().err.splitlines()
+    [line] = caplog.messages
     assert line.startswith("kernels: Not synced: GitHub cannot be reached")
     assert line.endswith("1 message to GitHub still pending.")
 
 
+@pytest.mark.slow
 def test_kills_between_each_write_and_its_record_repeat_nothing(github, allclose, repository):
     allclose.variables |= {"ALLCLOSE_GITHUB_API": github.url, "ALLCLOSE_GITHUB_TOKEN": TOKEN}
     repository.commit(BAD)

@@ -66,7 +66,7 @@ class DraftOut(Schema):
     title: str
     operator: str
     diagnosis: str
-    state: DraftIssue.State
+    state: DraftIssue.Stage
     issue: int | None = Field(None, alias="issue.number")
     failures: list[FailureOut]
 
@@ -107,7 +107,7 @@ def get_sweep(request: Request, sweep: int) -> Sweep:
 
 @router.get(PROJECT + "/drafts", auth=READ, response=Page[DraftOut])
 def list_drafts(
-    request: Request, project: str, paging: Query[Paging], state: DraftIssue.State = DraftIssue.State.OPEN
+    request: Request, project: str, paging: Query[Paging], state: DraftIssue.Stage = DraftIssue.Stage.OPEN
 ) -> Paged:
     return paging.by_key(request, project_at(project).drafts.filter(state=state).select_related("issue"))
 

@@ -1,5 +1,6 @@
 """The `allclose` command. Commands import what they need when they run, so that `parse` starts quickly."""
 
+import gc
 import os
 import signal
 import sys
@@ -49,9 +50,11 @@ for commands in (
     app.add_typer(commands.app)
 
 INTERRUPTED = 130
+YOUNG_OBJECTS = 100_000  # at the default of 700, collecting garbage is much of a short command's time
 
 
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # Unwind as on Ctrl-C, so that no reproducer is left running. A shell starts background jobs with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

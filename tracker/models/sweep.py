@@ -38,7 +38,7 @@ class SweptTest(models.Model):
 class DraftIssue(models.Model):
     """Untracked conformance tests that fail alike, for a person to accept as an issue or to dismiss."""
 
-    class State(models.TextChoices):
+    class Stage(models.TextChoices):
         OPEN = "open"
         ACCEPTED = "accepted"
         DISMISSED = "dismissed"
@@ -48,7 +48,7 @@ class DraftIssue(models.Model):
     diagnosis = models.CharField(max_length=40)  # or the outcome, of a failure that has none
     title = models.CharField(max_length=300)
     failures = models.JSONField(default=list)  # as sweeps.grouping.Failure
-    state = models.CharField(max_length=10, choices=State, default=State.OPEN)
+    state = models.CharField(max_length=10, choices=Stage, default=Stage.OPEN)
     decided_by = models.CharField(max_length=200, blank=True)
     issue = models.ForeignKey("Issue", models.SET_NULL, null=True, related_name="+")
     updated_at = models.DateTimeField(auto_now=True)

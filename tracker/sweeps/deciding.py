@@ -46,7 +46,7 @@ def accept(draft: DraftIssue, actor: str, *, file_upstream: bool = False) -> Iss
             for case in cases:
                 case.known_bad = project.revisions.get(name=revisions[case.name])
                 case.save(update_fields=["known_bad"])
-            current.state, current.decided_by = DraftIssue.State.ACCEPTED, clean(actor, 200)
+            current.state, current.decided_by = DraftIssue.Stage.ACCEPTED, clean(actor, 200)
         if file_upstream:
             _file(current, current.issue, actor)
         return current.issue
@@ -55,9 +55,9 @@ def accept(draft: DraftIssue, actor: str, *, file_upstream: bool = False) -> Iss
 def dismiss(draft: DraftIssue, actor: str, dismissed: bool = True) -> None:
     """No later sweep drafts its operator and diagnosis again."""
     with _editing(draft) as current:
-        if current.state == DraftIssue.State.ACCEPTED:
+        if current.state == DraftIssue.Stage.ACCEPTED:
             raise UserError(f"Draft {current.pk} has been accepted. Close its issue instead.")
-        current.state = DraftIssue.State.DISMISSED if dismissed else DraftIssue.State.OPEN
+        current.state = DraftIssue.Stage.DISMISSED if dismissed else DraftIssue.Stage.OPEN
         current.decided_by = clean(actor, 200) if dismissed else ""
 
 

@@ -29,7 +29,7 @@ def update_drafts(sweep: Sweep, failing: Mapping[str, Failing]) -> None:
     """What this sweep saw replaces what older ones saw of the same tests there. The caller holds the project's lock."""
     project, environment = sweep.environment.project, sweep.environment.name
     tracked, news = tracked_tests(project), _answered(sweep) - _answered_on_newer_revisions(sweep)
-    drafts = project.drafts.exclude(state=DraftIssue.State.ACCEPTED)
+    drafts = project.drafts.exclude(state=DraftIssue.Stage.ACCEPTED)
     known = {Group(draft.operator, draft.diagnosis): draft for draft in drafts}
     failures: dict[Group, list[Failure]] = defaultdict(list)
     for key, draft in known.items():
@@ -47,7 +47,7 @@ def _store(draft: DraftIssue, failures: list[Failure]) -> None:
     draft.failures = sorted(failures, key=lambda each: (each["test"], each["environment"]))
     if failures:
         draft.title = clean(grouping.title(Group(draft.operator, draft.diagnosis), draft.tests), 300)
-    if failures or draft.state == DraftIssue.State.DISMISSED:
+    if failures or draft.state == DraftIssue.Stage.DISMISSED:
         draft.save()
     elif draft.pk:
         draft.delete()

@@ -25,5 +25,5 @@ def pulse() -> str:
     pending = [Job.objects.count(), Lease.objects.count(), Issue.objects.filter(needs_review=True).count()]
     pending.append(InboxGroup.objects.filter(dismissed_by="").count())
     pending += [model.objects.filter(finished_at=None).count() for model in (Sweep, Trial)]
-    pending.append(DraftIssue.objects.filter(state=DraftIssue.State.OPEN).count())
+    pending.append(DraftIssue.objects.filter(state=DraftIssue.Stage.OPEN).count())
     return ".".join(map(str, [*newest, *pending, timezone.now().strftime("%H%M")]))

@@ -15,8 +15,8 @@ DRAFTS_PER_PAGE = 15
 
 
 def show(request: HttpRequest, project: Project) -> HttpResponse:
-    dismissed = request.GET.get("drafts") == DraftIssue.State.DISMISSED
-    drafts = project.drafts.filter(state=DraftIssue.State.DISMISSED if dismissed else DraftIssue.State.OPEN)
+    dismissed = request.GET.get("drafts") == DraftIssue.Stage.DISMISSED
+    drafts = project.drafts.filter(state=DraftIssue.Stage.DISMISSED if dismissed else DraftIssue.Stage.OPEN)
     sweeps = Sweep.objects.filter(environment__project=project).select_related("revision", "environment")
     sweeps = sweeps.defer(*Sweep.BULKY).order_by("pk")
     columns = history.columns_of(project)
