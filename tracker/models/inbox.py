@@ -1,5 +1,7 @@
 from django.db import models
 
+from tracker.models.upload import Upload
+
 
 class InboxGroup(models.Model):
     """Like failures from CI that no case knows. It goes once a person has put them in an issue."""
@@ -25,7 +27,7 @@ class InboxGroup(models.Model):
 class InboxTest(models.Model):
     group = models.ForeignKey(InboxGroup, models.CASCADE, related_name="tests")
     name = models.CharField(max_length=500)
-    uploads = models.ManyToManyField("Upload", related_name="+")  # each in which it failed
+    uploads = models.ManyToManyField(Upload, related_name="+")  # each in which it failed
     latest = models.ForeignKey("Upload", models.CASCADE, related_name="+")
     failure = models.JSONField()  # in the latest, as `allclose parse` gives it
 

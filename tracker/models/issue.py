@@ -4,6 +4,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tracker.github.addresses import site_url
+from tracker.models.label import Label
 from tracker.models.project import REPOSITORY
 from tracker.models.revision import span_text
 
@@ -56,7 +57,7 @@ class Issue(models.Model):
 
     priority = models.IntegerField(choices=Priority, default=Priority.NONE)
     assignee = models.ForeignKey("Person", models.SET_NULL, null=True, blank=True, related_name="issues")
-    labels = models.ManyToManyField("Label", blank=True, related_name="issues")
+    labels = models.ManyToManyField(Label, blank=True, related_name="issues")
 
     upstream_repository = models.CharField(max_length=200, blank=True, validators=[REPOSITORY])
     upstream_number = models.PositiveIntegerField(null=True, blank=True)

@@ -20,7 +20,7 @@ class _RunnerRoutes(WSGIHandler):
     """Nothing else is offered, nor imported."""
 
     def get_response(self, request: HttpRequest) -> HttpResponseBase:
-        request.urlconf = "tracker.api.runner"  # type: ignore[attr-defined]
+        request.urlconf = "tracker.api.runner"
         return super().get_response(request)
 
 
