@@ -2,19 +2,20 @@
 
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import dj_database_url
 
 from tracker.errors import UserError
 from tracker.home import home_folder, secret_key
+from tracker.reach import LOOPBACK_HOSTS, hsts_seconds, proxy_address, site_address
 
 HOME = home_folder()
 SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
 REDIS_URL = os.environ.get("REDIS_URL", "")
 BROKER_URL = REDIS_URL or "memory://localhost/"
 LEASE_SECONDS = float(os.environ.get("ALLCLOSE_LEASE_SECONDS") or 30)  # of silence, before a runner loses its jobs
-SITE_URL = os.environ.get("ALLCLOSE_URL", "").rstrip("/")  # as people reach it
+_site = site_address()
+SITE_URL = _site.url  # as people reach it
 PUBLIC = False  # whether anyone may read; `serve --public` sets it
 
 GITHUB_API = os.environ.get("ALLCLOSE_GITHUB_API", "").strip().rstrip("/")
@@ -42,6 +43,9 @@ if _database["ENGINE"] == "django.db.backends.sqlite3":
         "timeout": 30,
         "init_command": "PRAGMA journal_mode=WAL;PRAGMA synchronous=NORMAL",
     }
+elif _database["ENGINE"] == "django.db.backends.postgresql":
+    _options = _database.get("OPTIONS")
+    _database["OPTIONS"] = {"connect_timeout": 10} | (_options if isinstance(_options, dict) else {})
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -57,6 +61,7 @@ INSTALLED_APPS = [
     "ninja",  # or its docs page would load Swagger from a CDN
 ]
 MIDDLEWARE = [
+    "tracker.web.middleware.name_untrusted_proxy",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "tracker.web.middleware.content_security_policy",
@@ -93,11 +98,24 @@ STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
 AUTH_USER_MODEL = "tracker.Person"
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *os.environ.get("ALLCLOSE_HOSTS", "").replace(",", " ").split()]
+_more_hosts = os.environ.get("ALLCLOSE_HOSTS", "").replace(",", " ").split()
+ALLOWED_HOSTS = [*LOOPBACK_HOSTS, *_more_hosts]
 if SITE_URL:
-    ALLOWED_HOSTS.append(urlsplit(SITE_URL).hostname or "")
+    ALLOWED_HOSTS.append(_site.host)
     CSRF_TRUSTED_ORIGINS = [SITE_URL]
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SITE_URL.startswith("https:")
+
+# Waitress takes the scheme and the client's address from this peer alone, so Django needs no SECURE_PROXY_SSL_HEADER.
+TRUSTED_PROXY = proxy_address(default="127.0.0.1" if _site.scheme == "https" else "")
+if _site.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_SSL_HOST = _site.netloc
+    SECURE_HSTS_SECONDS = hsts_seconds()
+    SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$", r"^api/runner/"]  # these may come by a private network
+    # HSTS preload binds a whole registered domain for years, which is for its owner to ask.
+    SILENCED_SYSTEM_CHECKS = ["security.W021"]
+elif _site.host in LOOPBACK_HOSTS or not (SITE_URL or _more_hosts):
+    # These ask for TLS, and people reach this site on loopback only. Plain HTTP to any other host keeps its warnings.
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * 2**20
 
 USE_I18N = False

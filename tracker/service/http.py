@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpRequest, HttpResponseBase
 from waitress import wasyncore
@@ -34,7 +35,7 @@ def http_server(host: str = LOOPBACK, port: int = 0, *, runners_only: bool = Fal
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
     application = _bodiless_heads(_RunnerRoutes() if runners_only else WSGIHandler())
     channels: dict[int, Any] = {}
-    server: Any = create_server(application, map=channels, sockets=[listener], threads=THREADS, ident="")
+    server: Any = create_server(application, map=channels, sockets=[listener], threads=THREADS, ident="", **_proxy())
     thread = threading.Thread(target=server.run, name="http", daemon=True)
     thread.start()
     reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
@@ -44,6 +45,17 @@ def http_server(host: str = LOOPBACK, port: int = 0, *, runners_only: bool = Fal
         server.task_dispatcher.shutdown(timeout=2)
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join(timeout=2)
+
+
+def _proxy() -> dict[str, Any]:
+    """Another peer's headers change nothing. They are kept only for `name_untrusted_proxy` to see."""
+    if not settings.TRUSTED_PROXY:
+        return {}
+    return {
+        "trusted_proxy": settings.TRUSTED_PROXY,
+        "trusted_proxy_headers": {"x-forwarded-for", "x-forwarded-proto"},
+        "clear_untrusted_proxy_headers": False,
+    }
 
 
 def _bodiless_heads(application: WSGIApplication) -> WSGIApplication:

@@ -1,0 +1,46 @@
+"""How people reach the server, read from the environment for the settings."""
+
+import os
+from ipaddress import ip_address
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tracker.errors import UserError
+
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+YEAR_SECONDS = 365 * 24 * 3600
+
+
+class Site(NamedTuple):
+    url: str = ""
+    scheme: str = ""
+    netloc: str = ""
+    host: str = ""  # as in a Host header, without the port
+
+
+def site_address() -> Site:
+    url = os.environ.get("ALLCLOSE_URL", "").strip().rstrip("/")
+    if not url:
+        return Site()
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not (host := parts.hostname):
+        raise UserError("ALLCLOSE_URL should look like https://allclose.example.com.")
+    return Site(parts.geturl(), parts.scheme, parts.netloc, f"[{host}]" if ":" in host else host)
+
+
+def proxy_address(default: str) -> str:
+    address = os.environ.get("ALLCLOSE_PROXY", "").strip() or default
+    try:
+        return address if address in ("", "*") else str(ip_address(address))
+    except ValueError:
+        raise UserError("ALLCLOSE_PROXY should be the one IP address that the proxy connects from, or *.") from None
+
+
+def hsts_seconds() -> int:
+    seconds = os.environ.get("ALLCLOSE_HSTS_SECONDS", "").strip() or str(YEAR_SECONDS)
+    if not seconds.isdecimal():
+        raise UserError("ALLCLOSE_HSTS_SECONDS should be a whole number.")
+    return int(seconds)
