@@ -9,7 +9,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["ALLCLOSE_HOME"] = tempfile.mkdtemp(prefix="allclose-tests-")
 atexit.register(shutil.rmtree, os.environ["ALLCLOSE_HOME"], ignore_errors=True)
 # Tests never touch a developer's own database, broker or GitHub.
-for _name in ("DATABASE_URL", "REDIS_URL", *(name for name in os.environ if name.startswith("ALLCLOSE_GITHUB"))):
+_ours = ("DATABASE_URL", "REDIS_URL", "ALLCLOSE_URL", "ALLCLOSE_PROXY", "ALLCLOSE_SECRET_KEY")
+for _name in (*_ours, *(name for name in os.environ if name.startswith("ALLCLOSE_GITHUB"))):
     os.environ.pop(_name, None)
 
 from tracker.settings import *  # noqa: E402, F403

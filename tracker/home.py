@@ -26,25 +26,40 @@ def secret_key(home: Path) -> str:
     path = home / "secret-key"
     with FileLock(home / "secret-key.lock"):
         if not path.exists() or not path.stat().st_size:
-            path.touch(mode=0o600)
-            path.write_text(secrets.token_urlsafe(50))
+            keep_secret_key(home, secrets.token_urlsafe(50))
         return path.read_text().strip()
+
+
+def keep_secret_key(home: Path, key: str) -> None:
+    draft = home / "secret-key.new"
+    draft.touch(mode=0o600)
+    draft.write_text(key)
+    draft.replace(home / "secret-key")
+
+
+def start_django() -> None:
+    import django
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
+    django.setup()
 
 
 def open_database() -> None:
     """Start Django, and bring the database up to date."""
-    import django
+    start_django()
     from django.conf import settings
     from django.core.management import call_command
-    from django.db import OperationalError, connection
+    from django.db import DatabaseError, connection
     from django.db.migrations.executor import MigrationExecutor
 
-    os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
-    django.setup()
+    from tracker.schema import NEWER, unknown_migrations
+
     try:
         with FileLock(settings.HOME / "migrate.lock"):
             executor = MigrationExecutor(connection)
+            if unknown := unknown_migrations(executor.loader, executor.loader.applied_migrations):
+                raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Upgrade.")
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0)
-    except OperationalError as error:
+    except DatabaseError as error:
         raise UserError(f"The database cannot be opened: {str(error).splitlines()[0]}") from error

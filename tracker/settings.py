@@ -11,6 +11,7 @@ from tracker.reach import LOOPBACK_HOSTS, hsts_seconds, proxy_address, site_addr
 
 HOME = home_folder()
 SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
+SECRET_KEY_IS_GIVEN = bool(os.environ.get("ALLCLOSE_SECRET_KEY"))  # and so is no backup's to keep
 REDIS_URL = os.environ.get("REDIS_URL", "")
 BROKER_URL = REDIS_URL or "memory://localhost/"
 LEASE_SECONDS = float(os.environ.get("ALLCLOSE_LEASE_SECONDS") or 30)  # of silence, before a runner loses its jobs

@@ -24,44 +24,21 @@ PROBE_SECONDS = 60
 GPU_DEVICE = re.compile("gpu|cuda|rocm|hip|gfx|migraphx|tensorrt", re.IGNORECASE)
 
 
-class Checkup:
-    """For one batch."""
-
-    def __init__(self, environment: Environment, inherited: Mapping[str, str], cache: Cache, stopping: Event) -> None:
+class DeviceProbe:
+    def __init__(self, environment: Environment, inherited: Mapping[str, str], stopping: Event) -> None:
         self._environment = environment
         self._inherited = inherited
-        self._cache = cache
         self._stopping = stopping
         self._command = os.environ.get("ALLCLOSE_PROBE", "")
-        self._cleared_of_no_evidence = False
 
-    def examine(self, result: Result, slot: Slot | None) -> Ailment | None:
-        """What is wrong with the machine, if the result gives cause to look. There is no slot during a build."""
-        if result.reason == DISK_IS_FULL:
-            reason = self._probe_disk()
-            return Ailment(reason, self._probe_disk, whole_machine=True) if reason else None
-        if slot is None or not self._needs_device(slot):
-            return None
-        if result.outcome == Outcome.INCONCLUSIVE:
-            if self._cleared_of_no_evidence:  # a backend that does not load says so for every job
-                return None
-            self._cleared_of_no_evidence = needs_driver = True
-        elif NO_DEVICE.search(result.log):  # even on a pass, which then ran on something else
-            needs_driver = True
-        elif result.outcome in (Outcome.CRASH, Outcome.TIMEOUT) or DEVICE_FAULT.search(result.log):
-            needs_driver = False
-        else:
-            return None
-        reason = self._probe_device(slot, needs_driver)
-        return Ailment(reason, lambda: self._probe_device(slot, needs_driver=True)) if reason else None
-
-    def _needs_device(self, slot: Slot) -> bool:
+    def is_needed(self, slot: Slot) -> bool:
         """One case that asks for a GPU must not take a runner out of service for an environment that has none."""
         if device := self._environment.device:
             return bool(GPU_DEVICE.search(device) or (self._command and not re.match("(?i)cpu|ref|llvm", device)))
         return bool(self._command or slot.pin(self._environment))
 
-    def _probe_device(self, slot: Slot, needs_driver: bool) -> str:
+    def run(self, slot: Slot, needs_driver: bool) -> str:
+        """What is wrong with the slot's device, if anything is."""
         argv = ["/bin/sh", "-c", self._command] if self._command else [sys.executable, "-IS", device_probe.__file__]
         variables = with_settings(self._inherited, self._environment.variables) | slot.pin(self._environment)
         variables["ALLCLOSE_DEVICE"] = self._environment.device
@@ -74,6 +51,35 @@ class Checkup:
                 return ""
             problem = "it hangs" if probe.status is None else last_line(probe.output) or f"exit status {probe.status}"
         return f"The runner's {f'GPU {slot.gpu}' if slot.gpu else 'device'} fails its probe: {problem[:200]}"
+
+
+class Checkup:
+    """For one batch."""
+
+    def __init__(self, environment: Environment, inherited: Mapping[str, str], cache: Cache, stopping: Event) -> None:
+        self._device = DeviceProbe(environment, inherited, stopping)
+        self._cache = cache
+        self._cleared_of_no_evidence = False
+
+    def examine(self, result: Result, slot: Slot | None) -> Ailment | None:
+        """What is wrong with the machine, if the result gives cause to look. There is no slot during a build."""
+        if result.reason == DISK_IS_FULL:
+            reason = self._probe_disk()
+            return Ailment(reason, self._probe_disk, whole_machine=True) if reason else None
+        if slot is None or not self._device.is_needed(slot):
+            return None
+        if result.outcome == Outcome.INCONCLUSIVE:
+            if self._cleared_of_no_evidence:  # a backend that does not load says so for every job
+                return None
+            self._cleared_of_no_evidence = needs_driver = True
+        elif NO_DEVICE.search(result.log):  # even on a pass, which then ran on something else
+            needs_driver = True
+        elif result.outcome in (Outcome.CRASH, Outcome.TIMEOUT) or DEVICE_FAULT.search(result.log):
+            needs_driver = False
+        else:
+            return None
+        reason = self._device.run(slot, needs_driver)
+        return Ailment(reason, lambda: self._device.run(slot, needs_driver=True)) if reason else None
 
     def _probe_disk(self) -> str:
         try:

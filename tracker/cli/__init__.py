@@ -13,6 +13,7 @@ from tracker.cli import (
     files,
     github,
     issues,
+    operations,
     people,
     projects,
     runner,
@@ -45,6 +46,7 @@ for commands in (
     github,
     people,
     status,
+    operations,
     files,
 ):
     app.add_typer(commands.app)

@@ -1,0 +1,1 @@
+"""Copying a whole database to a file and back, on either kind of database."""

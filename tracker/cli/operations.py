@@ -1,0 +1,62 @@
+"""Looking after an installation."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracker.cli.console import AsJson, print_json, say
+from tracker.errors import UserError
+from tracker.home import start_django
+from tracker.text import count
+
+app = typer.Typer()
+
+Archive = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
+
+
+@app.command()
+def backup(
+    file: Archive, overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier backup.")] = False
+) -> None:
+    """Write everything, reproducers included, to one file. A server may be running."""
+    start_django()
+    from rich.filesize import decimal
+
+    from tracker.backup.saving import back_up
+
+    manifest = back_up(file, overwrite)
+    size = decimal(file.stat().st_size)
+    say(f"Saved {count(manifest.rows, 'row')} in {file} ({size}). It holds secrets, so keep it private.")
+
+
+@app.command()
+def restore(file: Archive) -> None:
+    """Fill an empty database, SQLite or PostgreSQL, from a backup of either."""
+    start_django()
+    from tracker.backup import restoring
+
+    manifest, changed_values = restoring.restore(file)
+    say(f"Restored {count(manifest.rows, 'row')}, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC.")
+    if changed_values:
+        say(f"PostgreSQL holds no NUL or lone surrogate, so they were replaced in {count(changed_values, 'value')}.")
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the database, broker, scheduler, runners, backends and GitHub, and say how to mend them."""
+    start_django()
+    from tracker.doctor.examining import examine
+    from tracker.doctor.findings import Level
+
+    findings = []
+    for finding in examine():
+        findings.append(finding)
+        if not as_json:
+            say(f"{finding.level:<9} {finding.subject}: {finding.text}")
+            if finding.remedy:
+                say(f"{'':<9} {finding.remedy}")
+    if as_json:
+        print_json({"findings": [finding._asdict() for finding in findings]})
+    if broken := [finding.subject for finding in findings if finding.level is Level.BROKEN]:
+        raise UserError(f"Broken: {', '.join(dict.fromkeys(broken))}.")

@@ -1,0 +1,1 @@
+"""What `allclose doctor` checks: one module for each part of an installation."""

@@ -1,0 +1,31 @@
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+from django.conf import settings
+
+from tracker.text import clean, without_credentials
+
+
+class Level(StrEnum):
+    OK = "ok"
+    UNCHECKED = "unchecked"
+    WARNING = "warning"
+    BROKEN = "broken"
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def quoted(said: object) -> str:
+    """Another program's words as a sentence, with no secret that it may have been given."""
+    in_redis_url = re.findall(r"://[^:@/]*:(.+)@", settings.REDIS_URL)
+    secrets = [settings.DATABASES["default"].get("PASSWORD"), settings.GITHUB_TOKEN, *in_redis_url]
+    text = without_credentials(str(said).strip().partition("\n")[0])
+    for secret in filter(None, secrets):
+        text = text.replace(str(secret), "***")
+    return clean(" ".join(text.split()), 300).rstrip(".") + "."
