@@ -109,6 +109,18 @@ def test_a_person_can_choose_the_environments(two_devices):
     assert tracked.verify().state == "closed"
 
 
+def test_a_chosen_environment_is_searched_though_another_has_failed(repository, track):
+    repository.commit(BAD)
+    head = repository.commit(f'[ "$DEVICE" = gpu ] || exit 0; {BAD}')
+    tracked = track()
+    projects.add_environment(tracked.project, Environment(name="gpu", variables={"DEVICE": "gpu"}))
+    case = tracked.add()
+    tracked.verify(head)  # so that the failure on `gpu` is known before any search is planned
+    evidence.require_environments(case, [projects.find_environment(tracked.project, "local")], "ana")
+    issue = tracked.verify()
+    assert (issue.state, issue.fixed_by.name) == ("closed", head)
+
+
 def test_a_pull_request_runs_on_its_approved_head_and_never_closes(repository, track):
     repository.commit(BAD)
     tracked = track()

@@ -1,5 +1,6 @@
 """One review of one issue, in one transaction."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from django.db import transaction
@@ -97,13 +98,14 @@ class Review:
             (s.created_at for of_case in sightings.values() for s in of_case if s.outcome != "inconclusive"),
             default=None,
         )
-        by_case = {pk: tracks_of(case, environments, self.branch, sightings[pk]) for pk, case in self.cases.items()}
+        chosen = _chosen_environments(issue)
+        by_case = {
+            pk: tracks_of(case, environments, chosen[pk], self.branch, sightings[pk]) for pk, case in self.cases.items()
+        }
         self.tracks = {(pk, track.environment.pk): track for pk, tracks in by_case.items() for track in tracks}
         runs = Run.objects.defer(*Run.BULKY).in_bulk([t.telling.id for t in self.tracks.values() if t.telling])
         for track in self.tracks.values():
             track.run = runs[track.telling.id] if track.telling else None
-        chosen = Case.required_environments.through.objects.filter(case__issue=issue, environment__retired=False)
-        pairs = set(chosen.values_list("case", "environment"))
         cases = [
             CaseFacts(
                 pk,
@@ -111,7 +113,7 @@ class Review:
                 has_reproducer=case.reproducer_id is not None,
                 approved=case.approved,
                 waived=case.waived,
-                required={environment.pk for environment in environments if (pk, environment.pk) in pairs},
+                required=chosen[pk],
             )
             for pk, case in self.cases.items()
         ]
@@ -166,3 +168,11 @@ class Review:
     def _blockers(self, obstacles: Sequence[Obstacle]) -> list[Blocker]:
         cases, tracks = self.cases, self.tracks
         return [blocker_for(o, self.issue, cases.get(o.case), tracks.get((o.case, o.environment))) for o in obstacles]
+
+
+def _chosen_environments(issue: Issue) -> dict[int, set[int]]:
+    rows = Case.required_environments.through.objects.filter(case__issue=issue, environment__retired=False)
+    chosen = defaultdict(set)
+    for case, environment in rows.values_list("case", "environment"):
+        chosen[case].add(environment)
+    return chosen

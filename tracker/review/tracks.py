@@ -1,6 +1,6 @@
 """A track is one case on one environment: its runs, and what the policy makes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -106,18 +106,20 @@ class Track:
 
 
 def tracks_of(
-    case: Case, environments: Sequence[Environment], branch: Branch, sightings: Sequence[Sighting]
+    case: Case, environments: Sequence[Environment], chosen: Set[int], branch: Branch, sightings: Sequence[Sighting]
 ) -> list[Track]:
+    """`chosen` are the environments that a person requires, if any."""
     if not case.is_runnable or branch.tip is None:
         return []
     bug = bug_of(case, sightings)
     own = {environment: [s for s in sightings if s.environment == environment.pk] for environment in environments}
     evidence = {environment: weigh(case, own[environment], bug) for environment in environments}
-    never_failed = not any(weighed.bad for weighed in evidence.values())
+    counted = [environment for environment in environments if not chosen or environment.pk in chosen]
+    searched = [] if any(evidence[environment].bad for environment in counted) else counted
     tracks = []
     for environment, weighed in evidence.items():
         outrun = _is_outrun(branch, weighed, own[environment])
-        setting = branch.setting(case, environment.pk, search=never_failed, outrun=outrun)
+        setting = branch.setting(case, environment.pk, search=environment in searched, outrun=outrun)
         tracks.append(Track(case, environment, branch, own[environment], weighed, assess(weighed, setting)))
     return tracks
 
