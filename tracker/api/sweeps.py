@@ -77,7 +77,7 @@ class NewSweep(Input):
     match: Name = Field("", description="A regular expression for the tests' names.")
 
 
-class Acceptance(Input):
+class DraftAcceptance(Input):
     file_upstream: bool = False
 
 
@@ -113,7 +113,7 @@ def list_drafts(
 
 
 @router.post("drafts/{draft}/accept", auth=TRIAGE, response=IssueOut)
-def accept_draft(request: Request, draft: int, body: Acceptance) -> dict[str, Any]:
+def accept_draft(request: Request, draft: int, body: DraftAcceptance) -> dict[str, Any]:
     """Again, it gives the same issue, and files it if it has not been."""
     found = one(DraftIssue.objects.all(), pk=draft)
     return describe_one(deciding.accept(found, request.auth.name, file_upstream=body.file_upstream))
