@@ -1,0 +1,93 @@
+"""A project's first days, through the real commands and pages, so as to leave rows in nearly every table."""
+
+from django.conf import settings
+from django.test import Client
+from typer.testing import CliRunner
+
+from tests.experiments.models import BACKEND_FILES, argmax_case
+from tests.github.fake import TOKEN, FakeGitHub
+from tests.github.support import log
+from tests.repository import BAD, CHECK, GOOD, Repository, mismatch
+from tests.sweeps.support import RELEASE, write_suite
+from tests.uploads.support import pytest_log
+from tracker.actions import people
+from tracker.cli import app
+from tracker.models import Issue, Job, Token
+from tracker.review.issue import review_issue
+from tracker.scheduling import leases
+from workers import protocol
+
+
+def allclose(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout.strip()
+
+
+def live_through(work, location):
+    """Gives a maintainer's API token."""
+    github, repository = FakeGitHub(), Repository(work / "kernels")
+    settings.GITHUB_API, settings.GITHUB_TOKEN = github.url, TOKEN
+    repository.commit(BAD, BACKEND_FILES)
+    upstream = ["--github", "acme/kernels", "--mode", "close"]
+    allclose(
+        "project", "add", "kernels", "--git", location, "--backend", "planted", "--onnx-version", RELEASE, *upstream
+    )
+    _report(work, github.add(body=log()))
+    allclose("verify", "kernels")
+    _fix(repository)
+    _find_more(work, repository.git("rev-parse", "HEAD"))
+    github.stop()
+    settings.GITHUB_API = settings.GITHUB_TOKEN = ""
+    _triage()
+    _leave_work_in_flight()
+    return allclose("token", "add", "ci", "--person", "ada")
+
+
+def _report(work, upstream):
+    allclose("import", "kernels", upstream.url)
+    [case] = Issue.objects.get().cases.all()
+    allclose("case", "add", "kernels", "--issue", 1, "--name", case.name, "--command", CHECK)
+    allclose("case", "require", "kernels", 1, case.name, "local")
+    allclose("case", "add", "kernels", "--issue", 2, "--onnx", argmax_case(work / "argmax", [[2, 2], [3, 10]]))
+    allclose("case", "add", "kernels", "--issue", 3, "--name", "überlauf 🧮", "--command", mismatch(max_diff="nan"))
+    allclose("case", "add", "kernels", "--issue", 3, "--name", "overflow", "--command", mismatch(max_diff="inf"))
+
+
+def _fix(repository):
+    repository.git("checkout", "-q", "-b", "fix")
+    repository.commit(GOOD)
+    allclose("try", "kernels", "--issue", 1, "--ref", "fix")
+    repository.git("checkout", "-q", "main")
+    repository.git("merge", "-q", "fix")
+    allclose("verify", "kernels")
+    assert Issue.objects.get(number=1).outgoing.get().state == "sent"
+
+
+def _find_more(work, head):
+    (work / "ci.log").write_text(pytest_log(failed=["tests/test_pool.py::test_max_pool", "tests/test_a.py::overflow"]))
+    allclose("upload", "kernels", work / "ci.log", "--revision", head)
+    write_suite()
+    allclose("sweep", "kernels", "--match", "test_abs|test_neg_half_a")
+
+
+def _triage():
+    allclose("person", "add", "ada", "--role", "maintainer")
+    allclose("token", "add", "gpu", "--runner")
+    browser = Client(headers={"Host": "localhost"}, REMOTE_ADDR="192.0.2.1")
+    browser.post("/sign-in/password/", {"username": "nobody", "password": "wrong"})
+    browser.get(people.sign_in_path(people.find_person("ada")))
+    issue = Issue.objects.get(number=2)
+    for path, fields in {
+        "/issues/change/": {"issue": issue.pk, "change": "label", "value": "argmax"},
+        f"{issue.get_absolute_url()}note/": {"text": "Only with `select_last_index`."},
+        "/views/": {"name": "Mine", "query": "state=open"},
+    }.items():
+        assert browser.post(path, fields, headers={"HX-Request": "true"}).status_code == 200, path
+
+
+def _leave_work_in_flight():
+    allclose("issue", "recheck", "kernels", 2)
+    for pk in Issue.objects.values_list("pk", flat=True):
+        review_issue(pk)
+    assert leases.claim(protocol.Claim(runner="gpu", environment=Job.objects.first().environment_id), Token())
