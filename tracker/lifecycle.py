@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.utils import timezone
 
 from tracker.github.outbox import announce
-from tracker.models import Event, Issue, Run
+from tracker.models import Event, Issue, Run, Standing
 from tracker.notifications.messages import notify
 
 
@@ -18,6 +18,7 @@ def close(issue: Issue, resolution: str, text: str, actor: str = "") -> Event:
     issue.state, issue.resolution, issue.closed_at = Issue.State.CLOSED, resolution, timezone.now()
     issue.reopened_by_person = False
     issue.save()
+    _cite_evidence(issue)
     return notify(issue.events.create(kind=Event.Kind.CLOSED, text=text, actor=actor, revision=issue.fixed_by))
 
 
@@ -34,7 +35,7 @@ def reopen_with_pull_request(issue: Issue) -> Event:
 
 
 def reopen_by_person(issue: Issue, text: str, actor: str) -> Event:
-    issue.reopened_by_person = issue.needs_review = True
+    issue.reopened_by_person = issue.needs_review = issue.needs_whole_review = True
     _open(issue)
     return notify(issue.events.create(kind=Event.Kind.REOPENED, text=text, actor=actor))
 
@@ -43,3 +44,10 @@ def _open(issue: Issue) -> None:
     issue.state, issue.resolution, issue.closed_at = Issue.State.OPEN, "", None
     issue.fixed_from = issue.fixed_by = issue.duplicate_of = None
     issue.save()
+    _cite_evidence(issue)
+
+
+def _cite_evidence(issue: Issue) -> None:
+    uncited = Run.objects.filter(cited=False)
+    uncited.filter(case__issue=issue, redundant=False).update(cited=True)
+    uncited.filter(pk__in=Standing.objects.filter(case__issue=issue).values("run")).update(cited=True)

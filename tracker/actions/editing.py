@@ -30,7 +30,7 @@ def editing(issue: Issue) -> Iterator[Issue]:
     with transaction.atomic():
         current = Issue.objects.select_for_update(no_key=True).get(pk=issue.pk)
         yield current
-        current.needs_review = True
+        current.needs_review = current.needs_whole_review = True
         save_valid(current)
         transaction.on_commit(news.set)
     issue.refresh_from_db()

@@ -14,3 +14,4 @@ class Build(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["revision", "environment"], name="one_build_per_environment")]
+        indexes = [models.Index(fields=["environment"], condition=models.Q(succeeded=False), name="failed_builds")]

@@ -11,10 +11,11 @@ from tracker.models.revision import span_text
 
 class IssueQuerySet(models.QuerySet["Issue"]):
     @transaction.atomic
-    def mark_for_review(self) -> None:
-        """Locks them in order, as two updates that lock as they go can deadlock."""
+    def mark_for_review(self, *, routine: bool = False) -> None:
+        """It is `routine` when only the clock has moved, or revisions and their first results have come."""
+        # Locked in order, as two updates that lock as they go can deadlock.
         list(self.select_for_update(no_key=True, of=["self"]).order_by("pk").values_list("pk"))
-        self.update(needs_review=True)
+        self.update(needs_review=True, **({} if routine else {"needs_whole_review": True}))
 
 
 class Issue(models.Model):
@@ -74,6 +75,7 @@ class Issue(models.Model):
     broken_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="broken_issues")
     evidence_at = models.DateTimeField(null=True, blank=True)
     needs_review = models.BooleanField(default=True)
+    needs_whole_review = models.BooleanField(default=True)  # the next one must read the redundant runs too
 
     objects = IssueQuerySet.as_manager()
 

@@ -36,7 +36,7 @@ class Job(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        indexes = [models.Index(fields=["environment", "rank"])]
+        indexes = [models.Index(fields=["environment", "rank"]), models.Index(fields=["purpose"])]
 
     @property
     def subject(self) -> "Case | Errand":

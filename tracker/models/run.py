@@ -15,7 +15,7 @@ class MadeHere(models.Manager["Run"]):
 
 
 class Run(models.Model):
-    """One case, revision and environment, once. Never changed, except that a person may void it."""
+    """One case, revision and environment, once. Its result never changes, though a person may void it."""
 
     case = models.ForeignKey("Case", models.CASCADE, related_name="runs")
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="runs")
@@ -52,6 +52,8 @@ class Run(models.Model):
     seconds = models.FloatField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
     voided = models.BooleanField(default=False)
+    redundant = models.BooleanField(default=False)  # it only repeats its neighbours: see review.redundancy
+    cited = models.BooleanField(default=False)  # a close or a reopening rests on it, so it is never pruned
 
     runner_name = models.CharField(max_length=200, blank=True)
     fingerprint = models.JSONField(default=dict)
@@ -63,6 +65,9 @@ class Run(models.Model):
     # `Run.objects` and `case.runs` leave out what CI reported, so that no query takes it for evidence by mistake.
     objects = MadeHere()
     with_reported = models.Manager["Run"]()
+
+    class Meta:
+        indexes = [models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell")]
 
     def __str__(self) -> str:
         return f"run {self.pk}"

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from tracker.models import Build, Case, Issue, Job, Revision
 from tracker.policy.terms import PROBES, Setting
-from tracker.scheduling.fleet import queues
+from tracker.scheduling.fleet import unserved_environments
 
 PROBES_WHEN_COMPILING = 12
 PROBES_OTHERWISE = 48
@@ -18,19 +18,21 @@ PROBES_OTHERWISE = 48
 class Branch:
     def __init__(self, issue: Issue) -> None:
         self.issue, self.project = issue, issue.project
+        self.probing = False  # a routine review sends no probe, so it need not know what they would cost
         self._revisions: dict[int, Revision] = {}
 
     @cached_property
     def tip(self) -> int | None:
         newest = self.project.head
-        return None if newest is None else newest.position
+        if newest is None or newest.position is None:
+            return None
+        self._revisions[newest.position] = newest
+        return newest.position
 
     @cached_property
     def unserved(self) -> set[int]:
         """The environments that no runner serves. Without Redis, `serve` or `verify` serves them all."""
-        return (
-            {queue.environment.pk for queue in queues(self.project) if queue.trouble} if settings.REDIS_URL else set()
-        )
+        return unserved_environments(self.project) if settings.REDIS_URL else set()
 
     def position_of(self, revision_id: int, position: int | None) -> int | None:
         return position
@@ -42,31 +44,29 @@ class Branch:
 
     def setting(self, case: Case, environment_id: int, *, search: bool, outrun: bool) -> Setting:
         assert self.tip is not None
-        failed = self._builds[environment_id, False]
+        failed = self._failed_builds[environment_id]
         probes = PROBES_WHEN_COMPILING if self.project.compiles else PROBES_OTHERWISE
         return Setting(
             tip=self.tip,
-            built=self._built,
+            built=self._built if self.probing else (),
             unbuildable={at for at, when in failed.items() if not case.rechecked_at or when > case.rechecked_at},
-            may_build=self._may_build,
+            may_build=not self.probing or self._may_build,
             outrun=outrun,
             known_bad=case.known_bad.position if case.known_bad else None,
-            reported=self._reported,
+            reported=self._reported if search else None,
             search_probes=probes if search else 0,
             base_streak=self.project.base_streak,
             budget_seconds=60 * self.project.extra_run_minutes,
         )
 
     @cached_property
-    def _builds(self) -> defaultdict[tuple[int, bool], dict[int, datetime]]:
-        """When each position was last built, by environment and success."""
-        builds = Build.objects.filter(environment__project=self.project)
-        found: defaultdict[tuple[int, bool], dict[int, datetime]] = defaultdict(dict)
-        for environment, succeeded, position, when in builds.values_list(
-            "environment", "succeeded", "revision__position", "finished_at"
-        ):
+    def _failed_builds(self) -> defaultdict[int, dict[int, datetime]]:
+        """When each position failed to build, by environment."""
+        builds = Build.objects.filter(environment__project=self.project, succeeded=False)
+        found: defaultdict[int, dict[int, datetime]] = defaultdict(dict)
+        for environment, position, when in builds.values_list("environment", "revision__position", "finished_at"):
             if position is not None:
-                found[environment, succeeded][position] = when
+                found[environment][position] = when
         return found
 
     @cached_property
@@ -76,7 +76,8 @@ class Branch:
 
     @cached_property
     def _finished(self) -> set[int]:
-        return {position for (_, succeeded), builds in self._builds.items() if succeeded for position in builds}
+        builds = Build.objects.filter(environment__project=self.project, succeeded=True)
+        return {at for at in builds.values_list("revision__position", flat=True) if at is not None}
 
     @cached_property
     def _built(self) -> list[int]:

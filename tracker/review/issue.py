@@ -24,8 +24,9 @@ from tracker.review.blockers import blocker_for
 from tracker.review.branch import Branch, branch_of
 from tracker.review.closed import earliest_break, find_relapse
 from tracker.review.planning import plan
+from tracker.review.redundancy import store_redundancy
 from tracker.review.runs import read_sightings
-from tracker.review.standings import store_standings
+from tracker.review.standings import Stored, read_standings, stands_as_before, store_standings
 from tracker.review.tracks import ChangesUnread, Track, tracks_of
 from tracker.revisions.sync import read_changed_files
 
@@ -63,20 +64,19 @@ class Review:
 
     def doubts(self) -> list[Blocker]:
         """What would keep a closed issue from closing now, but for one more control. Changes nothing."""
-        decision = decide(self._read_facts())
+        decision = decide(self._read_facts(whole=True))
         return [] if decision.closing_runs else self._blockers(decision.obstacles)
 
     def _weigh_and_act(self, schedule: bool) -> None:
         issue = self.issue
-        facts = self._read_facts()
-        required = [
-            self.tracks[case.id, trial.environment]
-            for case in facts.cases
-            if not case.waived
-            for trial in required_trials(case)
-        ]
-        decision = decide(facts)
-        store_standings(issue, list(self.tracks.values()), set(required))
+        stored = read_standings(issue)
+        facts = self._read_facts(whole=issue.needs_whole_review)
+        if not issue.needs_whole_review and not self._is_uneventful(facts, stored):
+            facts = self._read_facts(whole=True)
+        issue.needs_whole_review = False
+        required, decision = self._required(facts), decide(facts)
+        store_standings(stored, list(self.tracks.values()), set(required))
+        store_redundancy(self.tracks.values())
         if issue.is_open:
             self._name_break(required)
             if decision.fixed:
@@ -90,10 +90,24 @@ class Review:
             plan(issue, list(self.tracks.values()), closing)
             order_experiments(issue, self.tracks.values())
 
-    def _read_facts(self) -> IssueFacts:
+    def _is_uneventful(self, facts: IssueFacts, stored: Stored) -> bool:
+        """Part of the history is trusted to say only that there is nothing to do but test the tip."""
+        if any(track.assessment.wanted or not stands_as_before(track, stored) for track in self.tracks.values()):
+            return False
+        if not self.issue.is_open:
+            return find_relapse(self.issue, self._required(facts)) is None
+        decision = decide(facts)
+        return not decision.fixed and not decision.closing_runs
+
+    def _required(self, facts: IssueFacts) -> list[Track]:
+        cases = [case for case in facts.cases if not case.waived]
+        return [self.tracks[case.id, trial.environment] for case in cases for trial in required_trials(case)]
+
+    def _read_facts(self, *, whole: bool) -> IssueFacts:
         issue = self.issue
+        self.branch.probing = whole
         environments = list(issue.project.environments.filter(retired=False))
-        sightings = read_sightings(issue, self.branch)
+        sightings = read_sightings(issue, self.branch, whole=whole)
         issue.evidence_at = max(
             (s.created_at for of_case in sightings.values() for s in of_case if s.outcome != "inconclusive"),
             default=None,

@@ -8,13 +8,20 @@ from typing import Any
 
 from django.db.models import F
 
-from tracker.models import Case, Issue, Run
+from tracker.models import Case, Issue, Run, Standing
 from tracker.policy import reading
 from tracker.policy.evidence import Evidence, Observation, Seen
 from tracker.policy.rigour import Rigour, weakness
 from tracker.policy.terms import PROBES, ROUTINE, Purpose
+from tracker.policy.trend import Error
 from tracker.review.branch import Branch
 from workers.protocol import Outcome
+
+COLUMNS = (
+    *("pk", "case", "revision", "revision__position"),
+    *("outcome", "error_type", "mismatched", "exit_status", "mismatch_percent", "max_abs_diff"),
+    *("environment", "purpose", "fresh", "seconds", "created_at", "rigour", "seed", "redundant"),
+)
 
 
 @dataclass(slots=True)
@@ -22,48 +29,42 @@ class Sighting:
     """What a review needs of one run."""
 
     id: int
-    environment: int
     position: int
-    purpose: str
     outcome: str
     failure: frozenset[str]
+    error: Error
+    environment: int
+    purpose: str
     fresh: bool
     seconds: float
     created_at: datetime
     rigour: dict[str, Any] | None
     seed: int | None
+    redundant: bool
     seen: Seen = Seen.INCONCLUSIVE
     weakness: str = ""
 
 
-def read_sightings(issue: Issue, branch: Branch) -> dict[int, list[Sighting]]:
-    """By case, in the order in which they were stored.
+def read_sightings(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Sighting]]:
+    """By case, in the order in which they were stored. Unless `whole`, without the redundant ones before the head.
 
     Runs off the branch, voided or of an old epoch are left out, and `Run.objects` holds none that CI reported.
     """
-    runs = Run.objects.filter(case__issue=issue, epoch=F("case__epoch"), voided=False, environment__retired=False)
-    rows = runs.order_by("pk").values_list(
-        *("case", "revision", "revision__position", "error_type", "mismatched", "exit_status"),
-        *("pk", "environment", "purpose", "outcome", "fresh", "seconds", "created_at", "rigour", "seed"),
-    )
+    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False).values_list(*COLUMNS)
+    if whole:
+        rows = runs.filter(case__issue=issue)
+    else:
+        heads = Standing.objects.filter(case__issue=issue).values("run")
+        rows = runs.filter(case__issue=issue, redundant=False).union(
+            runs.filter(pk__in=heads, redundant=True), all=True
+        )
     by_case = defaultdict(list)
-    for (
-        case,
-        revision,
-        stored_position,
-        error_type,
-        mismatched,
-        status,
-        pk,
-        environment,
-        purpose,
-        outcome,
-        *rest,
-    ) in rows:
+    for row in sorted(rows):
+        pk, case, revision, stored_position, outcome, error_type, mismatched, status, percent, diff, *rest = row
         position = branch.position_of(revision, stored_position)
         if position is not None:
             failure = reading.signatures(outcome, error_type, mismatched, status)
-            by_case[case].append(Sighting(pk, environment, position, purpose, outcome, failure, *rest))
+            by_case[case].append(Sighting(pk, position, outcome, failure, Error(percent, diff), *rest))
     return by_case
 
 

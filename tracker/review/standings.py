@@ -14,13 +14,28 @@ from tracker.review.tracks import Track
 
 WRITTEN = [field.name for field in Standing._meta.fields if field.name not in ("id", "case", "environment")]
 
+Stored = dict[tuple[int, int], Standing]  # by case and environment
 
-def store_standings(issue: Issue, tracks: Sequence[Track], required: Set[Track]) -> None:
+
+def read_standings(issue: Issue) -> Stored:
     known = Standing.objects.filter(case__issue=issue).select_related("told_run")
-    stored = {
+    return {
         (standing.case_id, standing.environment_id): standing
         for standing in known.defer(*(f"told_run__{field}" for field in Run.BULKY))
     }
+
+
+def stands_as_before(track: Track, stored: Stored) -> bool:
+    assessment, at = track.assessment, track.branch.at
+    standing = stored.get((track.case.pk, track.environment.pk))
+    if standing is None or (standing.status, standing.flaky) != (assessment.status, is_flaky(track.evidence)):
+        return False
+    fixed = [at(position).pk for position in assessment.fixed] if assessment.fixed else [None, None]
+    broken_by = at(assessment.broken.last).pk if assessment.broken else standing.broken_by_id
+    return [*fixed, broken_by] == [standing.fixed_from_id, standing.fixed_by_id, standing.broken_by_id]
+
+
+def store_standings(stored: Stored, tracks: Sequence[Track], required: Set[Track]) -> None:
     changed, events = [], []
     for track in tracks:
         standing = stored.pop((track.case.pk, track.environment.pk), None)

@@ -61,7 +61,7 @@ def store(project: Project, listed: Sequence[Listed]) -> None:
     if not moved and not new:
         return
     # First, as it waits for any review that is reading the old positions.
-    project.issues.all().mark_for_review()
+    project.issues.all().mark_for_review(routine=not moved)
     # A commit that joins the branch is fetched from it and built afresh: how it fared before says nothing.
     joining = [pk for name, (pk, at) in stored.items() if at is None and name in positions]
     Build.objects.filter(revision__in=joining).delete()

@@ -81,6 +81,12 @@ def queues(project: Project | None = None) -> list[Queue]:
     return found
 
 
+def unserved_environments(project: Project) -> set[int]:
+    offers = Offer.objects.filter(environment__project=project, out_of_service="").select_related("runner")
+    served = {offer.environment_id for offer in offers if offer.runner.is_live and offer.runner.slots}
+    return set(project.environments.values_list("pk", flat=True)) - served
+
+
 def _environment_id(name: str, token: Token) -> int:
     project, _, environment = clean(name).partition("/")
     found = Environment.objects.filter(project__name=project, name=environment).first()

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from tracker.experiments.recording import record_findings
 from tracker.models import Case, Errand, Issue, Job, Lease, Run
+from tracker.policy.terms import Purpose
 from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
 from workers.protocol import ReproducerKind, Result
@@ -17,8 +18,9 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     if not by_job:
         return
     jobs = lease.jobs.filter(pk__in=by_job)
+    routine = not jobs.exclude(purpose=Purpose.HEAD).exists()
     # Holding the issues keeps a review from deciding on half of what is known.
-    Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review()
+    Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review(routine=routine)
     held = jobs.select_related("case__reproducer", "errand__reproducer").in_bulk()
     answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
     runs = [_run(job, job.case, result, lease.runner.name) for job, result in answered if job.case]

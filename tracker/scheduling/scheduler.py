@@ -20,6 +20,7 @@ from tracker.scheduling.signals import news
 log = logging.getLogger(__name__)
 
 STEP_SECONDS = 0.2
+DISPATCH_SECONDS = 0.5
 GRACE_SECONDS = 5.0
 RETRY_AFTER = timedelta(hours=1)
 
@@ -39,12 +40,16 @@ class Scheduler:
 
     def review(self, schedule: bool = True) -> None:
         """One issue's fault must not hold up the others, so it is raised only after them."""
-        fault = None
+        fault, dispatched_at = None, time.monotonic()
         for issue_id in self.issues.filter(needs_review=True).values_list("pk", flat=True):
             try:
                 review_issue(issue_id, schedule=schedule)
             except Exception as error:
                 fault = error
+            # Runners need not wait until the last of a thousand issues is planned.
+            if schedule and time.monotonic() - dispatched_at > DISPATCH_SECONDS:
+                self.dispatch()
+                dispatched_at = time.monotonic()
         if fault:
             self.dispatch()
             raise fault
@@ -84,5 +89,5 @@ def poll_due_projects() -> None:
         retry_stalled(standings, last_tried_before=now - RETRY_AFTER)
         # Time alone can clear these: a new day brings a new build budget, and a runner may have gone.
         waiting = Blocker.objects.filter(reason__in=["awaiting_builds", "untested", "behind", "checking"])
-        project.issues.filter(pk__in=waiting.values("issue")).mark_for_review()
+        project.issues.filter(pk__in=waiting.values("issue")).mark_for_review(routine=True)
         news.set()

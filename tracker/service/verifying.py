@@ -30,7 +30,7 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
     """Fetch revisions and upstream's news, then run, decide and tell upstream until nothing more is due."""
     started = timezone.now()
     poll(project)
-    project.issues.all().mark_for_review()
+    project.issues.all().mark_for_review(routine=True)
     with visiting(project) as github, _working(project) as scheduler:
         github.sync()
         scheduler.review()
