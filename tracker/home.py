@@ -62,4 +62,5 @@ def open_database() -> None:
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0)
     except DatabaseError as error:
-        raise UserError(f"The database cannot be opened: {str(error).splitlines()[0]}") from error
+        said = str(error).partition("\n")[0].rstrip(".")
+        raise UserError(f"The database cannot be opened: {said}. `allclose doctor` says how to mend it.") from error

@@ -34,8 +34,10 @@ DATABASES: dict[str, object]
 if _database_url := os.environ.get("DATABASE_URL"):
     try:
         _database = dict(dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True))
-    except ValueError as error:
-        raise UserError("DATABASE_URL should look like postgresql://USER:PASSWORD@HOST/NAME.") from error
+    except ValueError:
+        _database = {}
+    if _database.get("ENGINE") not in ("django.db.backends.postgresql", "django.db.backends.sqlite3"):
+        raise UserError("DATABASE_URL should look like postgresql://USER:PASSWORD@HOST/NAME.")
 else:
     _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": HOME / "allclose.sqlite3", "CONN_MAX_AGE": None}
 if _database["ENGINE"] == "django.db.backends.sqlite3":

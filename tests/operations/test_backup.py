@@ -1,10 +1,12 @@
 import json
 import random
 import resource
+import sqlite3
 import subprocess
 import sys
 import threading
 import zipfile
+from contextlib import closing
 
 import pytest
 from django.db import connection
@@ -68,6 +70,9 @@ def test_every_row_goes_to_postgresql_and_back(installation, postgres, tmp_path,
         with pytest.raises(Exception, match="violates foreign key"):
             database.execute("DELETE FROM tracker_blob")
     assert job == counters["tracker_job"] + 1
+    with closing(sqlite3.connect(laptop.home / "allclose.sqlite3")) as database:
+        kept = dict(database.execute("SELECT name, seq FROM sqlite_sequence"))
+    assert all(kept[table] == last for table, last in counters.items() if table.startswith("tracker_"))
 
 
 @pytest.mark.slow
@@ -93,6 +98,9 @@ def test_postgresql_is_left_as_it_was_by_a_failed_restore_and_as_migrated_by_a_g
     assert "replaced in 2 values" in team("restore", rewritten(saved, add_nul))
     assert layout() == migrated
     assert "DATABASE_URL" in team.refuses("restore", saved)
+    there, here = rows_of(team), all_rows()  # a fault on the way in could be undone on the way out
+    differing = {table for table in here if table.startswith("tracker_") and there[table] != here[table]}
+    assert differing == {"tracker_event", "tracker_bulkchange"}
 
 
 @pytest.mark.slow
