@@ -23,7 +23,7 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review(routine=routine)
     held = jobs.select_related("case__reproducer", "errand__reproducer").in_bulk()
     answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
-    runs = [_run(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
+    runs = [run_of(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
     Run.objects.bulk_create(runs, batch_size=500)
     for job, result in answered:
         if job.errand:
@@ -41,7 +41,7 @@ def _finish(errand: Errand, result: Result) -> None:
         record_findings(errand, result.findings)
 
 
-def _run(job: Job, case: Case, result: Result, runner_name: str) -> Run:
+def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
     rigour = None
     assert case.reproducer is not None
     if case.reproducer.kind != ReproducerKind.ONNX:
