@@ -1,5 +1,6 @@
 """How people reach the server, read from the environment for the settings."""
 
+import logging
 import os
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -44,3 +45,9 @@ def hsts_seconds() -> int:
     if not seconds.isdecimal():
         raise UserError("ALLCLOSE_HSTS_SECONDS should be a whole number.")
     return int(seconds)
+
+
+def advise_on_host(record: logging.LogRecord) -> bool:
+    """Django logs an unknown host with a traceback, and names a setting that people here do not edit."""
+    record.msg, record.args, record.exc_info = record.getMessage().replace("ALLOWED_HOSTS", "ALLCLOSE_HOSTS"), (), None
+    return True

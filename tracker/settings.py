@@ -7,7 +7,7 @@ import dj_database_url
 
 from tracker.errors import UserError
 from tracker.home import home_folder, secret_key
-from tracker.reach import LOOPBACK_HOSTS, hsts_seconds, proxy_address, site_address
+from tracker.reach import LOOPBACK_HOSTS, advise_on_host, hsts_seconds, proxy_address, site_address
 
 HOME = home_folder()
 SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
@@ -128,5 +128,9 @@ LOGGING = {
     "disable_existing_loggers": False,
     "handlers": {"stderr": {"class": "logging.StreamHandler"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
+    "loggers": {
+        "django.request": {"level": "ERROR"},
+        "django.security.DisallowedHost": {"filters": [advise_on_host]},
+        "waitress.queue": {"level": "ERROR"},
+    },
 }

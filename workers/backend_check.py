@@ -26,7 +26,7 @@ def is_built_in(backend: str) -> bool:
 
 def load_backend(environment: Environment, interpreter: Interpreter) -> Mapping[str, str]:
     """Starts it on its device as a run would, and gives the versions that it uses."""
-    argv = [interpreter.path, HARNESS / "launch.py", "onnx", environment.backend, environment.device]
+    argv: list[str | Path] = [interpreter.path, HARNESS / "launch.py", "onnx", environment.backend, environment.device]
     variables = with_settings(inherited_variables(), environment.variables) | {"ALLCLOSE_DEVICE": environment.device}
     reply: dict[str, Any] = {}
     with TemporaryDirectory() as folder, Child(argv, Path(folder), variables, Event(), talks=True) as harness:

@@ -95,3 +95,8 @@ def test_a_mistaken_setting_is_named(monkeypatch):
         monkeypatch.setenv(name, value)
         with pytest.raises(UserError, match=name):
             read()
+
+
+def test_an_unknown_host_is_logged_in_one_line_with_the_variable_to_set(client, caplog):
+    assert client.get("/healthz", headers={"Host": HOST}).status_code == 400
+    assert caplog.text.count("\n") == 1 and f"add '{HOST}' to ALLCLOSE_HOSTS" in caplog.text

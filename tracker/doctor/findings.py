@@ -3,6 +3,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from django.conf import settings
+from django.db import connection
 
 from tracker.text import clean, without_credentials
 
@@ -24,7 +25,7 @@ class Finding(NamedTuple):
 def quoted(said: object) -> str:
     """Another program's words as a sentence, with no secret that it may have been given."""
     in_redis_url = re.findall(r"://[^:@/]*:(.+)@", settings.REDIS_URL)
-    secrets = [settings.DATABASES["default"].get("PASSWORD"), settings.GITHUB_TOKEN, *in_redis_url]
+    secrets = [connection.settings_dict.get("PASSWORD"), settings.GITHUB_TOKEN, *in_redis_url]
     text = without_credentials(str(said).strip().partition("\n")[0])
     for secret in filter(None, secrets):
         text = text.replace(str(secret), "***")
