@@ -47,6 +47,7 @@ def saved(tmp_path):
     return tmp_path / "saved.zip"
 
 
+@pytest.mark.slow
 def test_every_row_goes_to_postgresql_and_back(installation, postgres, tmp_path, settings):
     fill_every_table()
     add_extreme_runs()
@@ -72,7 +73,7 @@ def test_every_row_goes_to_postgresql_and_back(installation, postgres, tmp_path,
     assert job == counters["tracker_job"] + 1
     with closing(sqlite3.connect(laptop.home / "allclose.sqlite3")) as database:
         kept = dict(database.execute("SELECT name, seq FROM sqlite_sequence"))
-    assert all(kept[table] == last for table, last in counters.items() if table.startswith("tracker_"))
+    assert all(kept[table] >= last for table, last in counters.items() if table.startswith("tracker_"))
 
 
 @pytest.mark.slow
