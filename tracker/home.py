@@ -21,6 +21,13 @@ def home_folder() -> Path:
     return home
 
 
+def whole_number(variable: str, default: int, most: int) -> int:
+    text = os.environ.get(variable, "").strip() or str(default)
+    if not text.isdecimal() or int(text) > most:
+        raise UserError(f"{variable} should be a whole number, at most {most:,}.")
+    return int(text)
+
+
 def secret_key(home: Path) -> str:
     """Made on first use, so that no two installations share one."""
     path = home / "secret-key"

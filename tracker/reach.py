@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from tracker.errors import UserError
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
-YEAR_SECONDS = 365 * 24 * 3600
 
 
 class Site(NamedTuple):
@@ -38,13 +37,6 @@ def proxy_address(default: str) -> str:
         return address if address in ("", "*") else str(ip_address(address))
     except ValueError:
         raise UserError("ALLCLOSE_PROXY should be the one IP address that the proxy connects from, or *.") from None
-
-
-def hsts_seconds() -> int:
-    seconds = os.environ.get("ALLCLOSE_HSTS_SECONDS", "").strip() or str(YEAR_SECONDS)
-    if not seconds.isdecimal():
-        raise UserError("ALLCLOSE_HSTS_SECONDS should be a whole number.")
-    return int(seconds)
 
 
 def advise_on_host(record: logging.LogRecord) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path
 import dj_database_url
 
 from tracker.errors import UserError
-from tracker.home import home_folder, secret_key
-from tracker.reach import LOOPBACK_HOSTS, advise_on_host, hsts_seconds, proxy_address, site_address
+from tracker.home import home_folder, secret_key, whole_number
+from tracker.reach import LOOPBACK_HOSTS, advise_on_host, proxy_address, site_address
 
 HOME = home_folder()
 SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
@@ -15,6 +15,7 @@ SECRET_KEY_IS_GIVEN = bool(os.environ.get("ALLCLOSE_SECRET_KEY"))  # and so is n
 REDIS_URL = os.environ.get("REDIS_URL", "")
 BROKER_URL = REDIS_URL or "memory://localhost/"
 LEASE_SECONDS = float(os.environ.get("ALLCLOSE_LEASE_SECONDS") or 30)  # of silence, before a runner loses its jobs
+KEEP_DAYS = whole_number("ALLCLOSE_KEEP_DAYS", default=90, most=36500)  # before pruning; 0 keeps everything
 _site = site_address()
 SITE_URL = _site.url  # as people reach it
 PUBLIC = False  # whether anyone may read; `serve --public` sets it
@@ -112,7 +113,7 @@ TRUSTED_PROXY = proxy_address(default="127.0.0.1" if _site.scheme == "https" els
 if _site.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = SECURE_HSTS_INCLUDE_SUBDOMAINS = True
     SECURE_SSL_HOST = _site.netloc
-    SECURE_HSTS_SECONDS = hsts_seconds()
+    SECURE_HSTS_SECONDS = whole_number("ALLCLOSE_HSTS_SECONDS", default=365 * 86400, most=2**31)
     SECURE_REDIRECT_EXEMPT = [r"^healthz$", r"^metrics$", r"^api/runner/"]  # these may come by a private network
     # HSTS preload binds a whole registered domain for years, which is for its owner to ask.
     SILENCED_SYSTEM_CHECKS = ["security.W021"]

@@ -119,7 +119,7 @@ def _add_issue(
     people: Sequence[Person | None],
     labels: Sequence[Label],
 ) -> list[Case]:
-    operator, opened = OPERATORS[serial % len(OPERATORS)], _date(branch[story.tracked_at])
+    operator, opened = OPERATORS[story.number % len(OPERATORS)], _date(branch[story.tracked_at])
     issue = project.issues.create(
         number=serial + 1,
         title=f"Synthetic: {operator} is inaccurate ({serial})",

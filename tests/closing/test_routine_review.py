@@ -5,8 +5,10 @@ import random
 import pytest
 from django.db import transaction
 
+from tests.web.world import PASS, World, wrong
 from tracker.actions import reproducers
 from tracker.actions.cases import CaseOptions, add_cases
+from tracker.listing.comparison import since_last_tried
 from tracker.models import Blocker, Environment, Event, Issue, Job, Project, Run, Standing
 from tracker.policy.terms import Purpose
 from tracker.review import issue as review
@@ -110,3 +112,17 @@ def test_a_close_cites_its_evidence_and_no_later_run():
     assert set(uncited.filter(pk__lte=made).values_list("purpose", "outcome", "redundant")) == {
         ("head", "mismatch", True)
     }
+
+
+def test_a_revision_lists_its_repeats_after_what_changed():
+    world = World(revisions=KEPT_OF_A_STRETCH + 4)
+    steady, fixed = world.case("steady", issue=1), world.case("fixed", issue=2)
+    world.record(steady, *[wrong()] * len(world.revisions), times=1)
+    world.record(fixed, *[wrong()] * (len(world.revisions) - 1), PASS, times=1)
+    tip = world.revisions[-1]
+    assert tip.runs.get(redundant=True).case == steady
+    changes = since_last_tried(tip)
+    assert (len(changes), changes.tally()) == (2, {"fixed": 1, "same": 1})
+    assert [(pair.change, pair.case) for pair in changes[0:50]] == [("fixed", fixed.pk), ("same", steady.pk)]
+    assert [pair.before.revision for pair in changes[1:2]] == [world.revisions[-2].pk]
+    assert (len(changes[0:1]), changes[2:3]) == (1, [])

@@ -2,10 +2,10 @@ import pytest
 
 from tests.web.world import CRASH, PASS, Visitor, World, wrong
 from tests.workers.support import Bench, Repository
+from tracker.actions.editing import editing_case
 from tracker.github.messages import compose
 from tracker.listing.query import IssueQuery
 from tracker.listing.summaries import summarise
-from tracker.models import Case
 from tracker.web.charts.diagnosis import pictures_of
 
 SCRIPT = """
@@ -48,8 +48,8 @@ def test_a_scripts_gravest_failure_is_diagnosed_and_drawn(world, tmp_path):
 
 def test_the_list_goes_by_severity_and_not_by_percent(world):
     def reported(name, **figures):
-        case = world.case(name, command=None)
-        Case.objects.filter(pk=case.pk).update(reported={"kind": "mismatch", **figures})
+        with editing_case(world.case(name, command=None)) as case:
+            case.reported = {"kind": "mismatch", **figures}
 
     world.case("crash", CRASH)
     world.case("one NaN", diagnosed("non-finite", 1))
@@ -64,7 +64,7 @@ def test_the_list_goes_by_severity_and_not_by_percent(world):
         summaries = summarise(list(query.issues()))
         assert [each.issue.number for each in summaries] == [1, 2, 3, 5, 4, 7, 6, 8, 9]
     cautious = ["looks like rounding"] * 2
-    assert [each.diagnosis for each in summaries] == [
+    assert [each.diagnosis or None for each in summaries] == [
         None,
         "non-finite",
         "localized",

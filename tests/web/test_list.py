@@ -90,7 +90,8 @@ def test_a_row_shows_the_worst_case_and_leaves_a_gap_for_no_evidence(world, view
     world.case("conv", PASS, issue=1)
     [row] = viewer.get("/issues/").context["rows"]
     assert (row.summary.passing, row.summary.cases, row.summary.mismatch_percent) == (1, 2, 40)
-    assert [(bar.x, bar.height, bar.failed) for bar in row.bars] == [(60, 2, False), (65, 7, True), (75, 14, True)]
+    bars = re.findall(r'class="(\w+)" x="(\d+)".*?height="(\d+)"', row.sparkline)
+    assert bars == [("good", "60", "2"), ("bad", "65", "7"), ("bad", "75", "14")]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models, transaction
 
 from tracker.errors import UserError
+from tracker.listing.summaries import store_summary
 from tracker.models import Case, Event, Issue
 from tracker.scheduling.signals import news
 from tracker.text import clean
@@ -32,6 +33,7 @@ def editing(issue: Issue) -> Iterator[Issue]:
         yield current
         current.needs_review = current.needs_whole_review = True
         save_valid(current)
+        store_summary(current)
         transaction.on_commit(news.set)
     issue.refresh_from_db()
 

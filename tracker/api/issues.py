@@ -14,10 +14,10 @@ from tracker.api.auth import READ, TRIAGE, Request
 from tracker.api.fields import Figure, Input, Priority, Redacted
 from tracker.api.finding import ISSUE, issue_at
 from tracker.api.paging import Page, Paged, Paging
-from tracker.listing.needs import WORDS, Need, needing
+from tracker.listing.needs import WORDS, Need, count_needs
 from tracker.listing.query import IssueQuery
-from tracker.listing.summaries import Summary, summarise
-from tracker.models import Issue, Label, Revision
+from tracker.listing.summaries import summarise
+from tracker.models import Issue, Label, Revision, Summary
 
 router = Router(tags=["Issues"])
 
@@ -119,6 +119,7 @@ def _describe(summary: Summary) -> dict[str, Any]:
     return {
         **vars(issue),
         **vars(summary),
+        "diagnosis": summary.diagnosis or None,
         "fixed": _span(issue.fixed_from, issue.fixed_by),
         "broken": _span(issue.broken_from, issue.broken_by),
         "project": issue.project.name,
@@ -176,9 +177,8 @@ def list_blockers(request: Request, project: str, number: int, paging: Query[Pag
 @router.get("needs", auth=READ, response=Page[NeedOut])
 def list_needs(request: Request, paging: Query[Paging]) -> Paged:
     """How many issues need a person, and why. `issues?needs=` lists them."""
-    needs = [
-        {"need": need, "title": WORDS[need][0], "issues": Issue.objects.filter(needing(need)).count()} for need in Need
-    ]
+    counts = count_needs()
+    needs = [{"need": need, "title": WORDS[need][0], "issues": counts[need]} for need in Need]
     return paging.by_offset(request, needs)
 
 

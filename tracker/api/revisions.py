@@ -97,6 +97,6 @@ def compare_revisions(request: Request, project: str, revision: str, base: str, 
     return _page(request, paging, comparison.compare(revision_at(project, base), revision_at(project, revision)))
 
 
-def _page(request: Request, paging: Paging, pairs: list[comparison.Pair]) -> Paged:
+def _page(request: Request, paging: Paging, pairs: comparison.Comparison) -> Paged:
     page = paging.by_offset(request, pairs)
     return page | {"items": comparison.lines_of(page["items"])}

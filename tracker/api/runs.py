@@ -67,6 +67,7 @@ class RunDetail(RunOut):
     error_type: str
     exit_status: int | None
     fresh: bool = Field(description="Whether it had a process to itself.")
+    pruned: bool = Field(description="Its log and outputs were dropped with age.")
     runner: str = Field(alias="runner_name")
     fingerprint: RedactedData
     outputs: list[RedactedData] = Field(description="The figures and the worst elements of each.")

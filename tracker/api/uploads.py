@@ -102,7 +102,7 @@ def download_upload(request: Request, upload: int) -> HttpResponse:
     """The whole log, as gzip. No secret in it is hidden."""
     text = UploadText.objects.filter(upload=one(Upload.objects.all(), pk=upload)).first()
     if text is None:
-        raise Http404(f"The text of upload {upload} was too large to keep.")
+        raise Http404(f"The text of upload {upload} was too large to keep, or was pruned with age.")
     return download(bytes(text.gzipped), f"upload-{upload}.log.gz")
 
 

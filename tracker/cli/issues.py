@@ -170,7 +170,7 @@ def show(project: ProjectName, run_id: RunId) -> None:
     """Print a run's outcome and log."""
     run = _run(project, run_id)
     say(f"{run.case} at {run.revision} on {run.environment}, seed {run.seed}: {run.summary}")
-    for line in run.log.splitlines():
+    for line in ["Its log was pruned with age."] if run.pruned else run.log.splitlines():
         say(line)
 
 

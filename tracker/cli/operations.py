@@ -7,7 +7,7 @@ import typer
 
 from tracker.cli.console import AsJson, print_json, say
 from tracker.errors import UserError
-from tracker.home import start_django
+from tracker.home import open_database, start_django
 from tracker.text import count
 
 app = typer.Typer()
@@ -40,6 +40,20 @@ def restore(file: Archive) -> None:
     say(f"Restored {count(manifest.rows, 'row')}, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC.")
     if changed_values:
         say(f"PostgreSQL holds no NUL or lone surrogate, so they were replaced in {count(changed_values, 'value')}.")
+
+
+@app.command()
+def prune(
+    days: Annotated[int, typer.Option(min=1, max=36500, help="Keep everything that is younger.", show_default=False)],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+) -> None:
+    """Drop old logs and tensor excerpts that no decision rests on. The scheduler does so by ALLCLOSE_KEEP_DAYS."""
+    open_database()
+    from tracker import retention
+
+    runs, builds, uploads = retention.prune(days, dry_run=dry_run)
+    verb = "Would prune" if dry_run else "Pruned"
+    say(f"{verb} the logs of {count(runs, 'run')}, {count(builds, 'build')} and {count(uploads, 'upload')}.")
 
 
 @app.command()

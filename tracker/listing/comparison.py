@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from tracker.listing.history import Point, evidence, points_of
 from tracker.models import Case, Environment, Revision, Run, Standing
 from tracker.policy.trend import CHANGES, change
+
+IS_REPEAT = Q(redundant=True, outcome__in=Point.EVIDENCE)
 
 
 class Pair(NamedTuple):
@@ -25,20 +27,55 @@ class Line(NamedTuple):
     environment: Environment
 
 
-def compare(before: Revision, after: Revision) -> list[Pair]:
-    return _pairs(points_of(evidence().filter(revision=before)), points_of(evidence().filter(revision=after)))
+class Comparison(Sequence[Pair]):
+    """The most telling pairs first. Most are read only when a slice asks for them."""
+
+    def __init__(self, pairs: list[Pair], repeats_on: Revision | None = None) -> None:
+        """The pairs of the redundant runs on `repeats_on` follow `pairs`. They are all the same as before."""
+        self._pairs, self._revision = pairs, repeats_on
+        self._repeats = _repeats(repeats_on).count() if repeats_on else 0
+
+    def __len__(self) -> int:
+        return len(self._pairs) + self._repeats
+
+    def __getitem__(self, part: Any) -> Any:
+        if not isinstance(part, slice):
+            index = range(len(self))[part]
+            return self[index : index + 1][0]
+        start, stop = (max(0, index - len(self._pairs)) for index in part.indices(len(self))[:2])
+        if self._revision is None or start >= stop:
+            return self._pairs[part]
+        runs = list(_repeats(self._revision).order_by("case", "environment").values_list("pk", flat=True)[start:stop])
+        return self._pairs[part] + _against_last_tried(self._revision, evidence().filter(pk__in=runs))
+
+    def tally(self) -> dict[str, int]:
+        counts = Counter(pair.change for pair in self._pairs) + Counter(same=self._repeats)
+        return {name: counts[name] for name in CHANGES if counts[name]}
 
 
-def since_last_tried(revision: Revision) -> list[Pair]:
+def compare(before: Revision, after: Revision) -> Comparison:
+    return Comparison(_pairs(*(points_of(evidence().filter(revision=each)) for each in (before, after))))
+
+
+def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
-    here = points_of(evidence().filter(revision=revision))
+    others = evidence().filter(~IS_REPEAT, revision=revision)
+    return Comparison(_against_last_tried(revision, others), repeats_on=revision)
+
+
+def _repeats(revision: Revision) -> QuerySet[Run]:
+    return evidence().filter(IS_REPEAT, revision=revision)
+
+
+def _against_last_tried(revision: Revision, runs: QuerySet[Run]) -> list[Pair]:
+    here = points_of(runs)
     wanted = {(point.case, point.environment) for point in here}
     telling = evidence().filter(outcome__in=Point.EVIDENCE)
     position = revision.position or 0
     older = Revision.objects.filter(project=revision.project_id, position__lt=position)
     # Most ran on the nearest revision that has runs, which spares a search through each one's history.
     nearest = older.filter(Exists(Run.objects.filter(revision=OuterRef("pk")))).order_by("-position").first()
-    before = points_of(telling.filter(revision=nearest)) if nearest else []
+    before = points_of(telling.filter(revision=nearest, case__in={case for case, _ in wanted})) if nearest else []
     missing = wanted - {(point.case, point.environment) for point in before}
     earlier = telling.filter(
         case=OuterRef("case"), environment=OuterRef("environment"), revision__position__lt=position
@@ -49,10 +86,6 @@ def since_last_tried(revision: Revision) -> list[Pair]:
     further = points_of(telling.filter(case__in=cases, revision__in={at for *_, at in places}))
     before += [point for point in further if (point.case, point.environment, point.revision) in places]
     return _pairs([point for point in before if (point.case, point.environment) in wanted], here)
-
-
-def tally(pairs: Sequence[Pair]) -> dict[str, int]:
-    return dict(Counter(pair.change for pair in pairs))
 
 
 def lines_of(pairs: Sequence[Pair]) -> list[Line]:

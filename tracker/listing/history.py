@@ -1,12 +1,12 @@
 """Runs boiled down to one point for each case, environment and revision."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.db.models import F, QuerySet
 
-from tracker.listing.summaries import badness
 from tracker.models import Revision, Run
 from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
@@ -53,6 +53,13 @@ class Point:
         return self.failed, self.is_evidence, badness(self.max_abs_diff), badness(self.mismatch_percent)
 
 
+def badness(figure: float | None) -> float:
+    """Orders figures: unknown below all, NaN with infinity."""
+    if figure is None:
+        return -1.0
+    return math.inf if math.isnan(figure) else figure
+
+
 def order_of(position: int | None, revision_id: int) -> tuple[bool, int]:
     """The heads of a pull request follow the branch, in the order in which they came."""
     return position is None, revision_id if position is None else position
@@ -70,14 +77,14 @@ def reported() -> QuerySet[Run]:
     return runs.exclude(revision__position=None)
 
 
-def points_of(runs: QuerySet[Run]) -> list[Point]:
+def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
     """Oldest revision first."""
     rows = runs.order_by("-pk").values_list(
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
         *("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used"),
     )
     worst: dict[tuple[int, int, int], Point] = {}
-    for row in rows[:MOST_RUNS]:
+    for row in rows[:most_runs]:
         point = Point(*row)
         known = worst.setdefault((point.case, point.environment, point.revision), point)
         if known is not point and point.severity() > known.severity():

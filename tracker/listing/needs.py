@@ -1,18 +1,20 @@
 """The ways in which an issue can need a person."""
 
+from collections.abc import Set
 from datetime import timedelta
 from enum import StrEnum
 
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Count, Exists, F, OuterRef, Q
 from django.utils import timezone
 
-from tracker.models import Blocker, Event, Issue, Revision, Standing
+from tracker.models import Event, Issue, Revision
 from tracker.policy.closing import Reason
 from tracker.policy.terms import Status
 from tracker.review.blockers import FOR_A_PERSON
 
 STALE_AFTER = timedelta(days=3)
 FAILING = (Status.FAILING, Status.FAILING_DIFFERENTLY)
+TURNS = (Event.Kind.REGRESSED, Event.Kind.REOPENED, Event.Kind.WORSE, Event.Kind.BETTER, Event.Kind.CLOSED)
 CANNOT_RUN = frozenset({Reason.NO_CASES, Reason.NO_REPRODUCER, Reason.NO_ENVIRONMENT})
 # With only these left, every case passes and the last word is a person's.
 LAST_WORD = (FOR_A_PERSON | {Reason.HELD}) - CANNOT_RUN - {Reason.UNAPPROVED}
@@ -45,52 +47,49 @@ WORDS = {
 }
 
 
-def has_standing(**conditions: object) -> Q:
-    return Q(Exists(Standing.objects.filter(case__issue=OuterRef("pk"), **conditions)))
+def needs_shown(issue: Issue, statuses: Set[str], *, fails: bool, stalled: bool) -> list[Need]:
+    """From its standings, blockers and history. `needing` adds what its own fields and the clock say."""
+    reasons = set(issue.blockers.values_list("reason", flat=True))
+    turns = issue.events.filter(kind__in=TURNS).values_list("kind", "actor") if fails else ()
+    regressed = worse = False
+    for kind, actor in turns:
+        came_back = kind == Event.Kind.REGRESSED or (kind == Event.Kind.REOPENED and not actor)
+        regressed = came_back or (regressed and kind != Event.Kind.CLOSED)
+        worse = kind == Event.Kind.WORSE or (worse and kind not in (Event.Kind.BETTER, Event.Kind.CLOSED))
+    never_reproduced = reasons == {Status.NEVER_FAILED} and Status.FIXED not in statuses
+    shown = {
+        Need.REGRESSED: regressed,
+        Need.WORSE: worse,
+        Need.APPROVAL: Reason.UNAPPROVED in reasons,
+        Need.READY: reasons and reasons <= LAST_WORD and not never_reproduced,
+        Need.NEVER_REPRODUCED: never_reproduced,
+        Need.REPRODUCER: reasons & CANNOT_RUN,
+        Need.STALE: stalled or Status.NO_EVIDENCE in reasons,
+    }
+    return [need for need, holds in shown.items() if holds]
 
 
 def needing(need: Need) -> Q:
     return Q(state=Issue.State.OPEN) & _condition(need)
 
 
+def count_needs() -> dict[str, int]:
+    counts = {f"needs_{need}": Count("pk", filter=_condition(need)) for need in Need}
+    return dict(zip(Need, Issue.objects.filter(state=Issue.State.OPEN).aggregate(**counts).values(), strict=True))
+
+
 def _condition(need: Need) -> Q:
-    fails = has_standing(required=True, status__in=FAILING)
+    shown = Q(summary__needs__contains=f" {need} ")
     match need:
-        case Need.REGRESSED:
-            returned = Q(kind=Event.Kind.REGRESSED) | Q(kind=Event.Kind.REOPENED, actor="")
-            return fails & _happened(returned, since=[Event.Kind.CLOSED])
-        case Need.WORSE:
-            return fails & _happened(Q(kind=Event.Kind.WORSE), since=[Event.Kind.BETTER, Event.Kind.CLOSED])
         case Need.CLOSED_UPSTREAM:
-            return fails & Q(upstream_state=Issue.UpstreamState.CLOSED, is_pull_request=False)
+            return Q(summary__failing__gt=0, upstream_state=Issue.UpstreamState.CLOSED, is_pull_request=False)
         case Need.APPROVAL:
-            new_head = Q(pull_head__isnull=False) & (Q(approved_head=None) | ~Q(approved_head=F("pull_head")))
-            return _blocked(Q(reason=Reason.UNAPPROVED)) | new_head
-        case Need.READY:
-            ready = _blocked(Q(reason__in=LAST_WORD - {Status.NEVER_FAILED})) | has_standing(status=Status.FIXED)
-            return ready & _blocked_only(LAST_WORD)
-        case Need.NEVER_REPRODUCED:
-            return _blocked_only(frozenset({Status.NEVER_FAILED})) & ~has_standing(status=Status.FIXED)
-        case Need.REPRODUCER:
-            return _blocked(Q(reason__in=CANNOT_RUN))
+            return shown | Q(pull_head__isnull=False) & (Q(approved_head=None) | ~Q(approved_head=F("pull_head")))
         case Need.STALE:
             newer = Revision.objects.filter(
                 project=OuterRef("project"), position__isnull=False, seen_at__gt=OuterRef("evidence_at")
             )
-            outdated = Q(Exists(newer), is_pull_request=False, evidence_at__lt=timezone.now() - STALE_AFTER)
-            return outdated | _blocked(Q(reason=Status.NO_EVIDENCE)) | has_standing(stalled_on__isnull=False)
+            return shown | Q(evidence_at__lt=timezone.now() - STALE_AFTER, is_pull_request=False) & Q(Exists(newer))
         case Need.NEW:
             return Q(assignee=None, priority=Issue.Priority.NONE)
-
-
-def _blocked(condition: Q) -> Q:
-    return Q(Exists(Blocker.objects.filter(condition, issue=OuterRef("pk"))))
-
-
-def _blocked_only(reasons: frozenset[str]) -> Q:
-    return _blocked(Q(reason__in=reasons)) & ~_blocked(~Q(reason__in=reasons))
-
-
-def _happened(condition: Q, since: list[Event.Kind]) -> Q:
-    overtaken = Event.objects.filter(issue=OuterRef("issue"), kind__in=since, pk__gt=OuterRef("pk"))
-    return Q(Exists(Event.objects.filter(condition, ~Exists(overtaken), issue=OuterRef("pk"))))
+    return shown

@@ -1,16 +1,17 @@
 """Filtering and sorting issues."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 from urllib.parse import urlencode
 
-from django.db.models import Exists, F, Func, OuterRef, Q, QuerySet, Subquery
+from django.db import models
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery, When
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from tracker.errors import UserError
-from tracker.listing.needs import Need, has_standing, needing
-from tracker.listing.severity import issue_severity
+from tracker.listing.needs import Need, needing
 from tracker.models import Case, Event, Issue, Person, Standing
 from tracker.text import clean
 from workers.protocol import Outcome
@@ -54,9 +55,13 @@ class IssueQuery(BaseModel):
 
     def issues(self, person: object = None) -> QuerySet[Issue]:
         """`person` is whoever asks."""
-        keys = [_sort_key(self.sort), *([issue_severity()] if self.sort == "priority" else [])]
+        keys = [_sort_key(self.sort), *([_sort_key("severity")] if self.sort == "priority" else [])]
         ordering = [key.asc(nulls_last=True) if self.order == "asc" else key.desc(nulls_last=True) for key in keys]
-        return Issue.objects.filter(*self._conditions(person)).select_related("project").order_by(*ordering, "-pk")
+        return (
+            Issue.objects.filter(*self._conditions(person))
+            .select_related("project", "summary")
+            .order_by(*ordering, "-pk")
+        )
 
     def _conditions(self, person: object) -> Iterator[Q]:
         yield from map(_mentions, self.q.split()[:MOST_WORDS])
@@ -68,9 +73,9 @@ class IssueQuery(BaseModel):
             yield needing(self.needs)
         if self.outcome:
             where = {"environment__name": self.environment} if self.environment else {}
-            yield has_standing(run__outcome=self.outcome, **where)
+            yield _has_standing(run__outcome=self.outcome, **where)
         elif self.environment:
-            yield has_standing(environment__name=self.environment, required=True)
+            yield _has_standing(environment__name=self.environment, required=True)
         if self.operator:
             yield _has_case(reproducer__operators__icontains=f" {self.operator} ")
         if self.label:
@@ -79,6 +84,10 @@ class IssueQuery(BaseModel):
             yield Q(assignee=person) if isinstance(person, Person) else Q(pk__in=[])
         elif self.assignee:
             yield Q(assignee=None) if self.assignee == NOBODY else Q(assignee__username=self.assignee)
+
+
+def _has_standing(**conditions: object) -> Q:
+    return Q(Exists(Standing.objects.filter(case__issue=OuterRef("pk"), **conditions)))
 
 
 def _has_case(**conditions: str) -> Q:
@@ -93,12 +102,12 @@ def _mentions(word: str) -> Q:
     return found
 
 
-def _sort_key(sort: Sort) -> F | Func | Subquery:
+def _sort_key(sort: Sort) -> F | Subquery | models.Case:
     if sort == "severity":
-        return issue_severity()
+        return F("summary__severity")
     if sort == "updated":
         return Subquery(Event.objects.filter(issue=OuterRef("pk")).order_by("-pk").values("created_at")[:1])
-    if field := {"mismatch": "run__mismatch_percent", "diff": "run__max_abs_diff"}.get(sort):
-        measured = Standing.objects.filter(case__issue=OuterRef("pk"), required=True, **{f"{field}__isnull": False})
-        return Subquery(measured.order_by(f"-{field}").values(field)[:1])
+    if field := {"mismatch": "summary__mismatch_percent", "diff": "summary__max_abs_diff"}.get(sort):
+        nan_is_worst = When(Q(**{field: math.nan}), then=math.inf)
+        return models.Case(nan_is_worst, default=F(field), output_field=models.FloatField())
     return F({"created": "created_at", "evidence": "evidence_at"}.get(sort, sort))

@@ -1,69 +1,85 @@
-"""Where each of many issues stands, in a fixed number of queries."""
+"""Where each issue stands, worked out when it changes, so that a list reads one row for each."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from django.db.models import Count, Max
+from django.db.models import prefetch_related_objects
 
-from tracker.listing.needs import FAILING
-from tracker.listing.severity import LOOKS_LIKE_ROUNDING, RANKS, reported_severity, run_severity
-from tracker.models import Case, Issue, Standing
+from tracker.listing.history import badness
+from tracker.listing.needs import FAILING, needs_shown
+from tracker.listing.severity import LOOKS_LIKE_ROUNDING, RANKS, severity
+from tracker.listing.sparkline import trend_of
+from tracker.models import Issue, Standing, Summary
 from tracker.policy.terms import PASSING
 
+WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
 
-@dataclass
-class Summary:
-    issue: Issue
-    cases: int = 0  # that count: waived ones do not
-    passing: int = 0  # on every environment that they must pass on
-    failing: int = 0  # on any of those
-    flaky: bool = False
-    # The worst over the cases' newest runs.
-    mismatch_percent: float | None = None
-    max_abs_diff: float | None = None
-    lead_case: int | None = None  # the one that is furthest from passing
-    lead_outcome: str = ""
-    severity: int = 0
-    diagnosis: str | None = None  # of the gravest failure
 
-    def note_failure(self, severity: int, diagnosis: str) -> None:
-        if severity > self.severity:
-            self.severity = severity
-            self.diagnosis = LOOKS_LIKE_ROUNDING if severity == RANKS[LOOKS_LIKE_ROUNDING] else diagnosis or None
+class Place(NamedTuple):
+    """A standing, with its run."""
+
+    case: int
+    status: str
+    required: bool
+    flaky: bool
+    stalled_on: int | None
+    run__outcome: str | None
+    run__diagnosis: str | None
+    run__mismatch_percent: float | None
+    run__max_abs_diff: float | None
+    run__max_rel_diff: float | None
+
+    @property
+    def severity(self) -> int:
+        if self.status not in FAILING:
+            return 0
+        return severity(
+            self.run__outcome or "", self.run__diagnosis or "", self.run__max_abs_diff, self.run__max_rel_diff
+        )
 
 
 def summarise(issues: Sequence[Issue]) -> list[Summary]:
-    summaries = {issue.pk: Summary(issue) for issue in issues}
-    counted = Case.objects.filter(issue__in=summaries, waived=False).values_list("issue").order_by()
-    for issue_id, cases, severity in counted.annotate(Count("pk"), severity=Max(reported_severity())):
-        summaries[issue_id].cases = cases
-        summaries[issue_id].note_failure(severity, "")
-    standings = Standing.objects.filter(case__issue__in=summaries, required=True).order_by("case")
-    fields = ("case", "status", "flaky", "run__outcome", "run__mismatch_percent", "run__max_abs_diff")
-    by_issue = defaultdict(list)
-    ranked = standings.annotate(severity=run_severity())
-    for row in ranked.values_list("case__issue", *fields, "severity", "run__diagnosis", named=True):
-        by_issue[row.case__issue].append(row)
-    for issue_id, rows in by_issue.items():
-        summary = summaries[issue_id]
-        summary.passing = len({row.case for row in rows} - {row.case for row in rows if row.status not in PASSING})
-        summary.failing = len({row.case for row in rows if row.status in FAILING})
-        summary.flaky = any(row.flaky for row in rows)
-        summary.mismatch_percent = _worst(row.run__mismatch_percent for row in rows)
-        summary.max_abs_diff = _worst(row.run__max_abs_diff for row in rows)
-        lead = max(rows, key=lambda row: (row.severity, badness(row.run__mismatch_percent)))
-        summary.lead_case, summary.lead_outcome = lead.case, lead.run__outcome or ""
-        summary.note_failure(lead.severity, lead.run__diagnosis)
-    return list(summaries.values())
+    prefetch_related_objects(issues, "summary")
+    return [getattr(issue, "summary", None) or Summary(issue=issue) for issue in issues]
 
 
-def badness(figure: float | None) -> float:
-    """Orders figures: unknown below all, NaN with infinity."""
-    if figure is None:
-        return -1.0
-    return math.inf if math.isnan(figure) else figure
+def store_summary(issue: Issue) -> None:
+    """The caller holds the issue's lock."""
+    summary = Summary(issue_id=issue.pk)
+    places = [Place(*row) for row in Standing.objects.filter(case__issue=issue).values_list(*Place._fields)]
+    _add_reports(summary, issue, ran={place.case for place in places if place.run__outcome})
+    if required := sorted((place for place in places if place.required), key=lambda place: place.case):
+        _add_runs(summary, required)
+    statuses, stalled = {place.status for place in places}, any(place.stalled_on for place in places)
+    needs = needs_shown(issue, statuses, fails=bool(summary.failing), stalled=stalled)
+    summary.needs = f" {' '.join(needs)} "
+    Summary.objects.bulk_create([summary], update_conflicts=True, unique_fields=["issue"], update_fields=WRITTEN)
+
+
+def _add_reports(summary: Summary, issue: Issue, ran: set[int]) -> None:
+    """Until a case has run, its report says how grave it is."""
+    for case, reported in issue.cases.filter(waived=False).values_list("pk", "reported"):
+        summary.cases += 1
+        if case not in ran and "kind" in reported:
+            figures = reported.get("max_abs_diff"), reported.get("max_rel_diff")
+            _note_failure(summary, severity(reported["kind"], "", *figures), "")
+
+
+def _add_runs(summary: Summary, places: Sequence[Place]) -> None:
+    summary.passing = len({each.case for each in places} - {each.case for each in places if each.status not in PASSING})
+    summary.failing = len({place.case for place in places if place.status in FAILING})
+    summary.flaky = any(place.flaky for place in places)
+    summary.mismatch_percent = _worst(place.run__mismatch_percent for place in places)
+    summary.max_abs_diff = _worst(place.run__max_abs_diff for place in places)
+    lead = max(places, key=lambda place: (place.severity, badness(place.run__mismatch_percent)))
+    summary.lead_case, summary.lead_outcome, summary.trend = lead.case, lead.run__outcome or "", trend_of(lead.case)
+    _note_failure(summary, lead.severity, lead.run__diagnosis or "")
+
+
+def _note_failure(summary: Summary, rank: int, diagnosis: str) -> None:
+    if rank > summary.severity:
+        summary.severity = rank
+        summary.diagnosis = LOOKS_LIKE_ROUNDING if rank == RANKS[LOOKS_LIKE_ROUNDING] else diagnosis
 
 
 def _worst(figures: Iterable[float | None]) -> float | None:

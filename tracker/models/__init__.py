@@ -23,6 +23,7 @@ from tracker.models.runner import Offer, Runner
 from tracker.models.saved_view import SavedView
 from tracker.models.sign_in_attempt import SignInAttempt
 from tracker.models.standing import Standing
+from tracker.models.summary import Summary
 from tracker.models.sweep import DraftIssue, Sweep, SweptTest
 from tracker.models.thread import Thread
 from tracker.models.token import Token
@@ -60,6 +61,7 @@ __all__ = [
     "SavedView",
     "SignInAttempt",
     "Standing",
+    "Summary",
     "Sweep",
     "SweptTest",
     "Thread",

@@ -7,6 +7,7 @@ from tracker.text import figure
 from workers.protocol import FAILURES, Figures, Outcome
 
 FIGURES = tuple(Figures.model_fields)
+PRUNABLE = (models.Q(redundant=True) | models.Q(purpose=Purpose.REPORTED.value)) & models.Q(cited=False, pruned=False)
 
 
 class MadeHere(models.Manager["Run"]):
@@ -17,7 +18,7 @@ class MadeHere(models.Manager["Run"]):
 class Run(models.Model):
     """One case, revision and environment, once. Its result never changes, though a person may void it."""
 
-    case = models.ForeignKey("Case", models.CASCADE, related_name="runs")
+    case = models.ForeignKey("Case", models.CASCADE, related_name="runs", db_index=False)
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="runs")
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="runs")
     job_number = models.BigIntegerField(null=True, unique=True)  # so that a repeated result cannot count twice
@@ -54,6 +55,7 @@ class Run(models.Model):
     voided = models.BooleanField(default=False)
     redundant = models.BooleanField(default=False)  # it only repeats its neighbours: see review.redundancy
     cited = models.BooleanField(default=False)  # a close or a reopening rests on it, so it is never pruned
+    pruned = models.BooleanField(default=False)  # its log and outputs are gone
 
     runner_name = models.CharField(max_length=200, blank=True)
     fingerprint = models.JSONField(default=dict)
@@ -67,7 +69,11 @@ class Run(models.Model):
     with_reported = models.Manager["Run"]()
 
     class Meta:
-        indexes = [models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell")]
+        indexes = [
+            models.Index(fields=["case", "id"]),
+            models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell"),
+            models.Index(fields=["created_at"], condition=PRUNABLE, name="runs_to_prune"),
+        ]
 
     def __str__(self) -> str:
         return f"run {self.pk}"

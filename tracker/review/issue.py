@@ -8,6 +8,7 @@ from django.db import transaction
 from tracker import lifecycle
 from tracker.experiments.ordering import order_experiments
 from tracker.github.history import flag_closed_upstream
+from tracker.listing.summaries import store_summary
 from tracker.models import Blocker, Case, Event, Issue, Job, Run, Standing
 from tracker.policy.closing import (
     CaseFacts,
@@ -60,6 +61,7 @@ class Review:
             Job.objects.filter(case__issue=issue, lease=None).exclude(purpose=Purpose.REQUESTED).delete()
             Standing.objects.filter(case__issue=issue).update(stalled_on=None)
             issue.blockers.all().delete()
+            store_summary(issue)
         issue.save()
 
     def doubts(self) -> list[Blocker]:
@@ -70,12 +72,12 @@ class Review:
     def _weigh_and_act(self, schedule: bool) -> None:
         issue = self.issue
         stored = read_standings(issue)
-        facts = self._read_facts(whole=issue.needs_whole_review)
-        if not issue.needs_whole_review and not self._is_uneventful(facts, stored):
-            facts = self._read_facts(whole=True)
-        issue.needs_whole_review = False
+        whole, issue.needs_whole_review = issue.needs_whole_review, False
+        facts = self._read_facts(whole=whole)
+        if not whole and not self._is_uneventful(facts, stored):
+            whole, facts = True, self._read_facts(whole=True)
         required, decision = self._required(facts), decide(facts)
-        store_standings(stored, list(self.tracks.values()), set(required))
+        changed = store_standings(stored, list(self.tracks.values()), set(required))
         store_redundancy(self.tracks.values())
         if issue.is_open:
             self._name_break(required)
@@ -84,7 +86,9 @@ class Review:
                 lifecycle.close_as_fixed(issue, sorted({track.environment.name for track in required}))
         else:
             self._watch_closed(required)
-        self._store_blockers(decision)
+        changed |= self._store_blockers(decision)
+        if whole or changed:
+            store_summary(issue)
         if schedule:
             closing = {self.tracks[case, trial.environment] for case, trial in decision.closing_runs if issue.is_open}
             plan(issue, list(self.tracks.values()), closing)
@@ -167,7 +171,8 @@ class Review:
     def _set_break(self, span: Span | None) -> None:
         self.issue.broken_from, self.issue.broken_by = map(self.branch.at, span) if span else (None, None)
 
-    def _store_blockers(self, decision: Decision) -> None:
+    def _store_blockers(self, decision: Decision) -> bool:
+        """Whether they changed."""
         issue = self.issue
         obstacles = decision.obstacles if issue.is_open else []
         if issue.is_pull_request:  # it never closes, so only what keeps its cases from running or passing matters
@@ -175,9 +180,11 @@ class Review:
             obstacles = [obstacle for obstacle in obstacles if obstacle.reason not in moot]
         blockers = self._blockers(obstacles)
         blockers = flag_closed_upstream(issue, blockers) + blockers
-        if list(map(str, blockers)) != list(map(str, issue.blockers.all())):
-            issue.blockers.all().delete()
-            Blocker.objects.bulk_create(blockers)
+        if list(map(str, blockers)) == list(map(str, issue.blockers.all())):
+            return False
+        issue.blockers.all().delete()
+        Blocker.objects.bulk_create(blockers)
+        return True
 
     def _blockers(self, obstacles: Sequence[Obstacle]) -> list[Blocker]:
         cases, tracks = self.cases, self.tracks

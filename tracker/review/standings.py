@@ -35,7 +35,8 @@ def stands_as_before(track: Track, stored: Stored) -> bool:
     return [*fixed, broken_by] == [standing.fixed_from_id, standing.fixed_by_id, standing.broken_by_id]
 
 
-def store_standings(stored: Stored, tracks: Sequence[Track], required: Set[Track]) -> None:
+def store_standings(stored: Stored, tracks: Sequence[Track], required: Set[Track]) -> bool:
+    """Whether any changed."""
     changed, events = [], []
     for track in tracks:
         standing = stored.pop((track.case.pk, track.environment.pk), None)
@@ -52,6 +53,7 @@ def store_standings(stored: Stored, tracks: Sequence[Track], required: Set[Track
         changed, update_conflicts=True, unique_fields=["case", "environment"], update_fields=WRITTEN, batch_size=500
     )
     Event.objects.bulk_create(events)
+    return bool(changed or stored)
 
 
 def describe(track: Track, span: Span | None) -> str:

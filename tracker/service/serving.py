@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from tracker import retention
 from tracker.github import duties
 from tracker.github.client import Client
 from tracker.models import Issue
@@ -39,6 +40,7 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
             Loop("GitHub sync", duties.Poller(reader).step, duties.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: duties.send_step(writer), duties.SECONDS_BETWEEN_STEPS),
             Loop("webhook", sending.send_due, sending.SECONDS_BETWEEN_STEPS),
+            Loop("pruning", retention.prune_as_configured, retention.SECONDS_BETWEEN_PRUNINGS),
         ):
             loop.start()
             stack.callback(loop.stop)

@@ -72,7 +72,7 @@ def figure(value: float | str | None) -> str:
     number = float(value)
     if 999.5 <= abs(number) < 1e6:
         return f"{number:,.0f}"
-    short = re.sub(r"e\+?(-?)0*", r"e\1", text.figure(number))
+    short = text.figure(number).replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
     return short.replace("inf", "∞").replace("nan", "NaN")
 
 

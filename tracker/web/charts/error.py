@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.urls import reverse
 
 from tracker.listing.history import Point, date_of, points_of, reported, revisions_of
-from tracker.models import Case, Revision, Standing
+from tracker.models import Case, Standing
 from tracker.web.charts import style
 from tracker.web.charts.scales import Scale, log_scale, percent_scale
 from tracker.web.charts.style import Json, as_text
@@ -67,6 +67,8 @@ class ErrorChart:
         self.series = {name: kept for name, kept in series if kept}
         self.points = [point for kept in self.series.values() for point in kept]
         self.revisions = {each.pk: each for each in revisions_of(marked | {point.revision for point in self.points})}
+        self.names = {pk: as_text(revision) for pk, revision in self.revisions.items()}
+        self.places = {pk: f"{date_of(each):%F %T}" for pk, each in self.revisions.items()} if by_date else self.names
         self.layout = style.layout(
             HEIGHT,
             f"{case.pk} {by_date}",
@@ -94,12 +96,9 @@ class ErrorChart:
         axis |= {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikecolor": style.MUTED}
         if self.by_date:
             return axis | {"type": "date"}
-        names = list(map(self._x, self.revisions.values()))
+        names = list(self.places.values())
         # With no range of its own: Plotly drops a person's zoom when the figure's range changes.
         return axis | {"type": "category", "categoryarray": names, "nticks": 14}
-
-    def _x(self, revision: Revision) -> str:
-        return f"{date_of(revision):%F %T}" if self.by_date else as_text(revision)
 
     def _panel(self, panel: Panel, row: int) -> Iterator[Json]:
         levels = self._levels(panel)
@@ -133,16 +132,17 @@ class ErrorChart:
             points = sorted(points, key=lambda point: date_of(self.revisions[point.revision]))
         values = [_value(point, panel) for point in points]
         symbols = [_symbol(point, panel) for point in points]
+        name_as_text, run_link = as_text(name), reverse("run", args=[0]).replace("0", "{}")
         return {
             "type": "scatter",
             "mode": "markers" if name.endswith(FROM_CI) else "lines+markers",
-            "name": as_text(name),
+            "name": name_as_text,
             "legendgroup": name,
-            "x": [self._x(self.revisions[point.revision]) for point in points],
+            "x": [self.places[point.revision] for point in points],
             "y": [None if value is None else scale.place(value) for value in values],
-            "text": [self._hover(name, point, panel) for point in points],
+            "text": [self._hover(name_as_text, point, panel) for point in points],
             "hoverinfo": "text",
-            "customdata": [reverse("run", args=[point.run]) for point in points],
+            "customdata": [run_link.format(point.run) for point in points],
             "line": {"color": colour, "width": 1.5, "shape": "hv"},
             "marker": {
                 "symbol": symbols,
@@ -155,7 +155,7 @@ class ErrorChart:
     def _hover(self, environment: str, point: Point, panel: Panel) -> str:
         tally = f", {point.failures} of {point.failures + point.passes} runs" if point.is_flaky else ""
         return (
-            f"<b>{as_text(self.revisions[point.revision])}</b> on {as_text(environment)}<br>{point.outcome}{tally}<br>"
+            f"<b>{self.names[point.revision]}</b> on {environment}<br>{point.outcome}{tally}<br>"
             f"{panel.title}: {_shown(getattr(point, panel.measure), panel)}"
         )
 
@@ -170,7 +170,8 @@ class ErrorChart:
         taken_until = -math.inf
         for index, verb in sorted((order.index(revision), verb) for revision, verb in self.turns):
             revision, share = self.revisions[order[index]], index / len(order)
-            x = self._x(revision) if self.by_date else index  # Plotly would take a name such as 1.20 for an index
+            # Plotly would take a name such as 1.20 for an index.
+            x = self.places[revision.pk] if self.by_date else index
             colour = style.GOOD if verb == "fixed" else style.BAD
             line = {"color": colour, "width": 1, "dash": "4px,3px"}
             self.layout["shapes"].append(

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence, Set
 from itertools import pairwise
 
-from tracker.listing.history import Point
-from tracker.listing.summaries import badness
+from tracker.listing.history import Point, badness
 
 MOST_POINTS = 300
 STRETCHES = 60

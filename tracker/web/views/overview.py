@@ -6,7 +6,7 @@ from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from tracker.listing.needs import WORDS, Need, needing
+from tracker.listing.needs import WORDS, Need, count_needs, needing
 from tracker.listing.query import IssueQuery
 from tracker.models import Issue, Lease, Project, Run, Runner
 from tracker.scheduling.fleet import queues
@@ -45,12 +45,15 @@ def show(request: HttpRequest) -> HttpResponse:
 
 def _sections(issues: QuerySet[Issue], closed: int) -> list[Section]:
     by_priority = issues.order_by("-priority", "-pk").values_list("pk", flat=True)
-    found = {need: list(by_priority.filter(needing(need))) for need in Need}
+    counts = count_needs()
+    found = {need: list(by_priority.filter(needing(need))[:ROWS_PER_SECTION]) for need in Need if counts[need]}
     last_closed = list(by_priority.filter(state=Issue.State.CLOSED).order_by("-closed_at")[: ROWS_PER_SECTION + 2])
-    shown = {pk for ids in found.values() for pk in ids[:ROWS_PER_SECTION]}.union(last_closed)
-    rows = {row.issue.pk: row for row in rows_of(list(issues.filter(pk__in=shown).select_related("project")))}
+    shown = {pk for ids in found.values() for pk in ids}.union(last_closed)
+    rows = {
+        row.issue.pk: row for row in rows_of(list(issues.filter(pk__in=shown).select_related("project", "summary")))
+    }
     sections = [
-        Section(*WORDS[need], IssueQuery(needs=need).encode(), len(ids), [rows[pk] for pk in ids[:ROWS_PER_SECTION]])
+        Section(*WORDS[need], IssueQuery(needs=need).encode(), counts[need], [rows[pk] for pk in ids])
         for need, ids in found.items()
     ]
     query = IssueQuery(state="closed", sort="updated").encode()

@@ -63,9 +63,9 @@ def compare(request: HttpRequest, project: Project) -> HttpResponse:
     return render(request, "revisions/compare.html", context)
 
 
-def _table(request: HttpRequest, pairs: list[comparison.Pair]) -> dict[str, Any]:
+def _table(request: HttpRequest, pairs: comparison.Comparison) -> dict[str, Any]:
     page = page_of(request, pairs, PAGE_SIZE)
-    return {"page": page, "lines": comparison.lines_of(page), "tally": comparison.tally(pairs)}
+    return {"page": page, "lines": comparison.lines_of(page), "tally": pairs.tally()}
 
 
 def _tried(project: Project) -> list[Revision]:

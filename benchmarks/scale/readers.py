@@ -1,0 +1,53 @@
+"""People who open pages. In a process of their own, so that the scheduler's work does not count as their wait."""
+
+import random
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import cycle
+
+import httpx
+
+READERS = 10
+
+
+@dataclass
+class Site:
+    url: str
+    headers: dict[str, str]
+    addresses: dict[str, str]
+
+    def client(self) -> httpx.Client:
+        return httpx.Client(base_url=self.url, headers=self.headers, trust_env=False, timeout=60, verify=False)
+
+    def time(self, client: httpx.Client, name: str) -> float:
+        began = time.perf_counter()
+        client.get(self.addresses[name]).raise_for_status()
+        return 1000 * (time.perf_counter() - began)
+
+
+def read_alone(site: Site, rounds: int = 9) -> dict[str, list[float]]:
+    times = defaultdict(list)
+    with site.client() as client:
+        for name in rounds * list(site.addresses):
+            times[name].append(site.time(client, name))
+    return times
+
+
+def read_together(site: Site, seconds: float, pause: float) -> dict[str, list[float]]:
+    """Each goes through all the addresses in an order of their own, with `pause` seconds between two on average."""
+    times, end = defaultdict(list), time.monotonic() + seconds
+
+    def read(seed: int) -> None:
+        chance = random.Random(seed)
+        with site.client() as client:
+            for name in cycle(chance.sample(list(site.addresses), len(site.addresses))):
+                time.sleep(chance.uniform(0, 2 * pause))
+                if time.monotonic() > end:
+                    return
+                times[name].append(site.time(client, name))
+
+    with ThreadPoolExecutor(READERS) as pool:
+        list(pool.map(read, range(READERS)))
+    return times

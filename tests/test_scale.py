@@ -1,0 +1,31 @@
+"""Ten times the data takes no page one query more. benchmarks/scale measures the time."""
+
+import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from benchmarks.scale.addresses import addresses
+from benchmarks.scale.history import generate
+from tests.web.world import Visitor
+from tracker.actions.people import add_api_token
+
+STORIES = 4
+
+
+def queries_by_page(issues):
+    with transaction.atomic():
+        generate(issues, STORIES, revisions=20)
+        visitor = Visitor("maintainer")
+        headers = {"Authorization": f"Bearer {add_api_token(visitor.person, 'reader')[1]}"}
+        counts = {}
+        for name, address in addresses().items():
+            with CaptureQueriesContext(connection) as queries:
+                assert visitor.get(address, headers=headers).status_code == 200, name
+            counts[name] = len(queries)
+        transaction.set_rollback(True)
+    return counts
+
+
+@pytest.mark.django_db
+def test_ten_times_the_data_takes_the_same_number_of_queries():
+    assert queries_by_page(10 * STORIES) == queries_by_page(STORIES)
