@@ -142,3 +142,15 @@ def test_serve_finds_new_commits_leaves_nothing_behind_and_resumes(allclose, rep
             allclose("verify", "p")
         finally:
             server.terminate()
+
+
+def test_a_second_server_process_answers_and_ends_with_the_first(allclose):
+    with allclose.start("serve", "--port", 0, "--processes", 2) as server:
+        try:
+            link = server.stdout.readline().split()[-1]
+            [second] = psutil.Process(server.pid).children()
+            server.send_signal(signal.SIGSTOP)
+            assert httpx.get(link.partition("/sign-in")[0] + "/sign-in/", trust_env=False).status_code == 200
+        finally:
+            server.kill()
+        wait_until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, seconds=10)

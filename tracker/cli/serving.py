@@ -23,6 +23,7 @@ def serve(
     demo: Annotated[bool, typer.Option("--demo", help="Track real ONNX Runtime bugs across its releases.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Let anyone read.")] = False,
     scheduler: Annotated[bool, typer.Option(help="Turn it off when `allclose scheduler` runs beside.")] = True,
+    processes: Annotated[int, typer.Option(min=1, max=64, help="That answer requests; each can use a core.")] = 1,
 ) -> None:
     """Serve the pages and the API, and keep running what is due. Without REDIS_URL, on this machine."""
     open_database()
@@ -36,7 +37,8 @@ def serve(
         raise UserError("Without REDIS_URL the scheduler must run in the server's own process.")
     settings.PUBLIC = public
     cache_bytes = DEMO_CACHE_BYTES if demo and "ALLCLOSE_CACHE_GB" not in os.environ else None
-    with suppress(KeyboardInterrupt), serving(host, port, cache_bytes) if scheduler else http_server(host, port) as url:
+    server = serving(host, port, cache_bytes, processes) if scheduler else http_server(host, port, processes=processes)
+    with suppress(KeyboardInterrupt), server as url:
         if demo:
             from tracker.demo.setup import set_up_demo
 

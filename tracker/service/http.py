@@ -1,12 +1,14 @@
+import multiprocessing
 import socket
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
+from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 from waitress import wasyncore
 from waitress.server import create_server
@@ -26,25 +28,55 @@ class _RunnerRoutes(WSGIHandler):
 
 
 @contextmanager
-def http_server(host: str = LOOPBACK, port: int = 0, *, runners_only: bool = False) -> Iterator[str]:
-    """Serve the pages and the API from threads, and give the address. Port 0 takes any free one."""
+def http_server(
+    host: str = LOOPBACK, port: int = 0, *, runners_only: bool = False, processes: int = 1
+) -> Iterator[str]:
+    """Serve the pages and the API, and give the address. Port 0 takes any free one."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
     application = _bodiless_heads(_RunnerRoutes() if runners_only else WSGIHandler())
+    reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    with ExitStack() as stack:
+        for _ in range(processes - 1):  # first, as forking is safe only before any thread starts
+            stack.enter_context(_in_a_process(application, listener))
+        stack.enter_context(_in_threads(application, listener))
+        yield f"http://{reachable}:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def _in_threads(application: WSGIApplication, listener: socket.socket) -> Iterator[None]:
     channels: dict[int, Any] = {}
     server: Any = create_server(application, map=channels, sockets=[listener], threads=THREADS, ident="", **_proxy())
     thread = threading.Thread(target=server.run, name="http", daemon=True)
     thread.start()
-    reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     try:
-        yield f"http://{reachable}:{listener.getsockname()[1]}"
+        yield
     finally:
         server.task_dispatcher.shutdown(timeout=2)
         server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
         thread.join(timeout=2)
+
+
+@contextmanager
+def _in_a_process(application: WSGIApplication, listener: socket.socket) -> Iterator[None]:
+    """It shares the socket, and ends with this process even if that is killed."""
+
+    def serve() -> None:
+        with suppress(KeyboardInterrupt), _in_threads(application, listener):
+            if parent := multiprocessing.parent_process():
+                parent.join()
+
+    connections.close_all()
+    process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
+    process.start()
+    try:
+        yield
+    finally:
+        process.terminate()
+        process.join(timeout=5)
 
 
 def _proxy() -> dict[str, Any]:

@@ -16,10 +16,10 @@ from tracker.trials.results import finish_trials
 
 
 @contextmanager
-def serving(host: str, port: int, cache_bytes: int | None = None) -> Iterator[str]:
+def serving(host: str, port: int, cache_bytes: int | None = None, processes: int = 1) -> Iterator[str]:
     """Pages, API, scheduler and, without Redis, a runner. Gives the address."""
     with ExitStack() as stack:
-        url = stack.enter_context(http_server(host, port))
+        url = stack.enter_context(http_server(host, port, processes=processes))
         serve_environments = stack.enter_context(local_runner(url, cache_bytes=cache_bytes))
         stack.enter_context(scheduling(serve_environments))
         yield url
