@@ -64,6 +64,7 @@ def kill_test(folder: Path, runs: int, seed: int, seconds_between_kills: float =
                 time.sleep(rng.uniform(0, seconds_between_kills / 4))
                 team.parts[name].start()
                 kills += 1
+        team.restart_the_stopped()
         wait_until(lambda: team.query(PENDING) == [(0,)], seconds=600)
 
         stored = team.query(

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -76,6 +77,13 @@ class Team(ExitStack):
         self._start(
             name, [*arguments, "--slots", "1"], {**self.runner_variables, "ALLCLOSE_HOME": str(self.folder / name)}
         )
+
+    def restart_the_stopped(self):
+        """As compose does. A service that loses its database in the moment of starting exits."""
+        time.sleep(3)
+        for part in self.parts.values():
+            if part.process.poll() is not None:
+                part.start()
 
     def _start(self, name, arguments, variables):
         self.parts[name] = Service(arguments, variables, self.folder / f"{name}.log")

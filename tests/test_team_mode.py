@@ -1,6 +1,9 @@
 import pytest
 
 from benchmarks.kill_test import kill_test
+from tests.repository import Repository
+from tests.servers import wait_until
+from tests.team import Team
 
 
 @pytest.mark.slow
@@ -8,3 +11,20 @@ def test_no_run_is_lost_or_counted_twice_when_every_part_is_killed(tmp_path):
     tally = kill_test(tmp_path, runs=100, seed=0, seconds_between_kills=1.5)
     assert (tally.faults, tally.requested) == ([], 100)
     assert tally.kills >= 6
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_starts_before_its_database_waits_for_it(tmp_path):
+    with Team(tmp_path) as team:
+        team.start_tracker()
+        repository = Repository(tmp_path / "repository")
+        repository.commit()
+        team.parts["scheduler"].kill()
+        team.allclose("project", "add", "p", "--git", repository.path)
+        team.allclose("case", "add", "p", "--issue", 1, "--name", "k", "--command", "exit 1")
+        team.parts["postgres"].kill()
+        team.parts["scheduler"].start()
+        wait_until(lambda: "Trying again for 60 s" in (tmp_path / "scheduler.log").read_text())
+        team.parts["postgres"].start()
+        wait_until(lambda: team.query("SELECT 1 FROM tracker_job"))
+        assert team.parts["scheduler"].process.poll() is None

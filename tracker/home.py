@@ -1,12 +1,17 @@
 """The folder that holds all state: ALLCLOSE_HOME."""
 
+import logging
 import os
 import secrets
+import time
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
 
 from tracker.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def home_folder() -> Path:
@@ -51,23 +56,37 @@ def start_django() -> None:
     django.setup()
 
 
-def open_database() -> None:
-    """Start Django, and bring the database up to date."""
+def open_database(wait_seconds: float = 0) -> None:
+    """Start Django, and bring the database up to date. A database server that is down gets `wait_seconds` to start."""
     start_django()
+    from django.db import DatabaseError, OperationalError, connection
+
+    deadline = time.monotonic() + wait_seconds
+    for attempt in count():
+        try:
+            return _migrate()
+        except DatabaseError as error:
+            problem = "The database cannot be opened: " + str(error).partition("\n")[0].rstrip(".")
+            may_come_up = connection.vendor == "postgresql" and isinstance(error, OperationalError)
+            if not may_come_up or time.monotonic() >= deadline:
+                raise UserError(f"{problem}. `allclose doctor` says how to mend it.") from error
+            if not attempt:
+                log.warning("%s. Trying again for %g s.", problem, wait_seconds)
+            connection.close()
+            time.sleep(0.5)
+
+
+def _migrate() -> None:
     from django.conf import settings
     from django.core.management import call_command
-    from django.db import DatabaseError, connection
+    from django.db import connection
     from django.db.migrations.executor import MigrationExecutor
 
     from tracker.schema import NEWER, unknown_migrations
 
-    try:
-        with FileLock(settings.HOME / "migrate.lock"):
-            executor = MigrationExecutor(connection)
-            if unknown := unknown_migrations(executor.loader, executor.loader.applied_migrations):
-                raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Upgrade.")
-            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                call_command("migrate", verbosity=0)
-    except DatabaseError as error:
-        said = str(error).partition("\n")[0].rstrip(".")
-        raise UserError(f"The database cannot be opened: {said}. `allclose doctor` says how to mend it.") from error
+    with FileLock(settings.HOME / "migrate.lock"):
+        executor = MigrationExecutor(connection)
+        if unknown := unknown_migrations(executor.loader, executor.loader.applied_migrations):
+            raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Upgrade.")
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0)

@@ -14,6 +14,7 @@ app = typer.Typer()
 
 DEFAULT_PORT = 8000
 DEMO_CACHE_BYTES = 500 * 2**20
+DATABASE_WAIT_SECONDS = 60  # after a power cut, PostgreSQL may come up last
 
 
 @app.command()
@@ -26,7 +27,7 @@ def serve(
     processes: Annotated[int, typer.Option(min=1, max=64, help="That answer requests; each can use a core.")] = 1,
 ) -> None:
     """Serve the pages and the API, and keep running what is due. Without REDIS_URL, on this machine."""
-    open_database()
+    open_database(DATABASE_WAIT_SECONDS)
     from django.conf import settings
 
     from tracker.actions.people import first_maintainer, sign_in_path
@@ -51,7 +52,7 @@ def serve(
 @app.command("scheduler")
 def run_scheduler() -> None:
     """Poll, plan, decide and write upstream, beside `serve --no-scheduler`."""
-    open_database()
+    open_database(DATABASE_WAIT_SECONDS)
     from django.conf import settings
 
     from tracker.service.serving import scheduling
