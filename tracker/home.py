@@ -51,9 +51,11 @@ def keep_secret_key(home: Path, key: str) -> None:
 
 def start_django() -> None:
     import django
+    from django.apps import apps
 
-    os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
-    django.setup()
+    if not apps.ready:
+        os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
+        django.setup()
 
 
 def open_database(wait_seconds: float = 0) -> None:

@@ -9,6 +9,7 @@ from tests.operations.make_fixture import ROOT
 from tests.servers import free_port
 from tracker import reach
 from tracker.errors import UserError
+from tracker.home import whole_number
 
 HOST = "allclose.example.com"
 SITE = f"https://{HOST}"
@@ -90,7 +91,7 @@ def test_a_mistaken_setting_is_named(monkeypatch):
         ("ALLCLOSE_URL", HOST, reach.site_address),
         ("ALLCLOSE_URL", "https://[::1", reach.site_address),
         ("ALLCLOSE_PROXY", "nginx", lambda: reach.proxy_address("")),
-        ("ALLCLOSE_HSTS_SECONDS", "-1", reach.hsts_seconds),
+        ("ALLCLOSE_HSTS_SECONDS", "-1", lambda: whole_number("ALLCLOSE_HSTS_SECONDS", 0, 10)),
     ]:
         monkeypatch.setenv(name, value)
         with pytest.raises(UserError, match=name):

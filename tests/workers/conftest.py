@@ -26,7 +26,7 @@ def shared_repository(tmp_path_factory):
 
 @pytest.fixture(params=["memory", "redis"])
 def broker_url(request):
-    return "memory://" if request.param == "memory" else request.getfixturevalue("redis_url")
+    return "memory://localhost/" if request.param == "memory" else request.getfixturevalue("redis_url")
 
 
 @pytest.fixture
