@@ -47,6 +47,7 @@ def suite(wheels, cache):
     return Suite("1.14.1", cache)
 
 
+@pytest.mark.slow
 def test_the_installed_release_gives_tests_that_onnxs_reference_passes(cache):
     suite = Suite("", cache)
     folder = suite.folder("test_lstm_batchwise_cpu")

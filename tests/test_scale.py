@@ -27,5 +27,6 @@ def queries_by_page(issues):
 
 
 @pytest.mark.django_db
+@pytest.mark.slow
 def test_ten_times_the_data_takes_the_same_number_of_queries():
     assert queries_by_page(10 * STORIES) == queries_by_page(STORIES)

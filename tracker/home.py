@@ -66,7 +66,8 @@ def open_database(wait_seconds: float = 0) -> None:
     deadline = time.monotonic() + wait_seconds
     for attempt in count():
         try:
-            return _migrate()
+            _migrate()
+            return
         except DatabaseError as error:
             problem = "The database cannot be opened: " + str(error).partition("\n")[0].rstrip(".")
             may_come_up = connection.vendor == "postgresql" and isinstance(error, OperationalError)

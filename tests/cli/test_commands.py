@@ -52,6 +52,7 @@ def test_a_pasted_log_becomes_a_closed_issue(allclose, repository, tmp_path):
     assert (first["revision"], first["environment"], first["mismatch_percent"]) == (bad, "local", 75)
 
 
+@pytest.mark.slow
 def test_onnx_folders_run_on_each_backend(allclose, repository, tmp_path):
     head = repository.commit()
     bugs = [bug for bug in BUGS if bug.name in ("min_nan_scalar", "pad_avgpool_fusion")]
@@ -67,6 +68,7 @@ def test_onnx_folders_run_on_each_backend(allclose, repository, tmp_path):
         assert {(run["environment"], run["outcome"]) for run in case["runs"]} == {("local", "pass"), ("ref", "pass")}
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_line_and_changes_nothing(allclose, repository, tmp_path):
     repository.commit()
     allclose("project", "add", "p", "--git", repository.path)
@@ -112,6 +114,7 @@ def test_parse_and_compare_need_no_database(allclose, tmp_path):
     assert not allclose.home.exists()
 
 
+@pytest.mark.slow
 def test_serve_finds_new_commits_leaves_nothing_behind_and_resumes(allclose, repository, tmp_path):
     hang, started = tmp_path / "hang", tmp_path / "started"
     hang.touch()

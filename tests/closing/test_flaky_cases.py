@@ -2,6 +2,8 @@ import pytest
 
 from tests.support import BAD, GOOD, reasons
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flaky(tmp_path):

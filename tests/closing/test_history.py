@@ -1,5 +1,7 @@
 """Naming revisions in histories that are broken, rewritten and merged."""
 
+import pytest
+
 from tests.support import BAD, GOOD, reasons
 from tracker.actions import evidence
 from tracker.models import Build, Job
@@ -8,6 +10,8 @@ from tracker.revisions.sync import find_revision, poll
 from tracker.status import project_status
 
 BUILD = "test ! -e BROKEN"
+
+pytestmark = pytest.mark.slow
 
 
 def test_revisions_that_do_not_build_are_stepped_round(repository, track):

@@ -7,6 +7,8 @@ from tracker.actions import cases, evidence, issues, projects, reproducers
 from tracker.errors import UserError
 from tracker.models import Environment, Revision
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fixed(repository, track):

@@ -70,6 +70,7 @@ def review_both_ways(issue_id):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_it_concludes_what_a_whole_review_does(seed):
     chance = random.Random(seed)
     interlude = ["crash", "skipped", lambda: chance.choice(["pass", "mismatch"])][seed]

@@ -14,6 +14,8 @@ from tracker.github import delivery, pacing, transport
 from tracker.github.sending import retry_failed
 from tracker.models import Outgoing
 
+pytestmark = pytest.mark.slow
+
 
 def assert_closed_once(linked):
     assert (linked.told(), linked.states()) == ((1, "closed"), ["sent"])

@@ -11,6 +11,8 @@ from tracker.models import Outgoing
 
 BARE = "/(events|timeline|user)$"  # what a minimal server lacks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("lacks", [None, "/events$", BARE])
 def test_a_reopen_learnt_of_only_when_sending_stops_the_close(github, fixed, lacks):

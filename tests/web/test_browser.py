@@ -21,6 +21,8 @@ PATIENCE_MS = 60_000
 
 expect.set_options(timeout=PATIENCE_MS)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(transactional_db, monkeypatch):
@@ -189,7 +191,6 @@ def test_the_list_is_worked_by_keyboard_and_a_bulk_change_is_undone(page, visit)
     expect(page.locator("h1")).to_have_text("dense")
 
 
-@pytest.mark.slow
 def test_every_page_is_accessible_in_both_themes_and_fits_a_phone(page, visit):
     world = World(environments=("local", LONG[:60]))
     case = world.case(MARKUP + LONG, PASS, CRASH, wrong() | {"log": LONG * 30}, title=LONG)
