@@ -32,16 +32,21 @@ def with_percent(values: Values) -> Values:
 def worst(tensors: Sequence[Values]) -> Values:
     """The worst of each figure. The total goes with the worst count, and tolerances with the worst difference."""
     found: Values = {}
-    for tensor in sorted(tensors, key=lambda tensor: _badness(tensor.get("max_abs_diff", -1)), reverse=True):
-        found = {name: tensor[name] for name in ("rtol", "atol") if name in tensor} | found
-    for name in ERRORS:
-        if printed := [tensor[name] for tensor in map(with_percent, tensors) if name in tensor]:
-            found[name] = max(printed, key=_badness)
-    if counted := [tensor for tensor in tensors if "mismatched" in tensor]:
-        most = max(counted, key=lambda tensor: tensor["mismatched"])
-        found |= {name: most[name] for name in ("mismatched", "total") if name in most}
+    difference_at: dict[str, float] = {}
+    for tensor in map(with_percent, tensors):
+        for name, value in tensor.items():
+            if name in ERRORS:
+                if name not in found or _is_worse(value, found[name]):
+                    found[name] = value
+            elif name in ("rtol", "atol"):
+                difference = tensor.get("max_abs_diff", -1)
+                if name not in found or _is_worse(difference, difference_at[name]):
+                    found[name], difference_at[name] = value, difference
+            elif name == "mismatched" and value > found.get(name, -1):
+                found.pop("total", None)
+                found |= {each: tensor[each] for each in (name, "total") if each in tensor}
     return found
 
 
-def _badness(value: float) -> tuple[bool, float]:
-    return (True, 0) if math.isnan(value) else (False, value)
+def _is_worse(value: float, than: float) -> bool:
+    return not (value <= than or math.isnan(than))
