@@ -7,10 +7,12 @@ import pytest
 from tests.support import BAD
 from tracker.actions import cases, reproducers
 from tracker.models import Errand, Job, Lease, Project, Run, Token
+from tracker.models.bulk import insert_all
 from tracker.review.issue import review_issue
 from tracker.scheduling import leases
 from tracker.scheduling.queue import request_runs, send_errands
 from tracker.status import project_status
+from workers.protocol import Outcome
 
 
 class Runner:
@@ -114,6 +116,22 @@ def test_odd_figures_and_text_survive_storage(tracked, runner):
         2**40,
         None,
     )
+
+
+def test_the_quick_insert_stores_what_django_would(tracked, runner):
+    odd = "a\tb\\N\r\n\\.\n'\"%s é"
+    output = {"name": odd, "outcome": "mismatch", "figures": {"max_abs_diff": 1e-320}}
+    runner.report(
+        runner.claim(), outcome="mismatch", figures=output["figures"], outputs=[output], log=odd, reason="\\N"
+    )
+    run = Run.objects.get()
+    assert (run.log, run.reason, run.outputs[0]["name"], run.max_abs_diff) == (odd, "\\N", odd, 1e-320)
+    run.pk, run.job_number, run.rigour, run.outcome = None, None, None, Outcome.CRASH
+    insert_all([run])
+    run.save()
+    _, quick, usual = Run.objects.order_by("pk").values()
+    assert quick | {"id": 0} == usual | {"id": 0}
+    assert Run.objects.filter(rigour__isnull=True, outcome="crash").count() == 2
 
 
 def test_an_issue_of_over_a_thousand_cases_is_planned_and_shown(tracked):

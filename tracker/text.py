@@ -9,19 +9,22 @@ from tracker.errors import UserError
 
 def clean(text: str, limit: int | None = None) -> str:
     """Without what PostgreSQL refuses: NUL characters and lone surrogates."""
-    text = text.replace("\0", "\ufffd").encode(errors="replace").decode()
+    if "\0" in text or not text.isascii():
+        text = text.replace("\0", "\ufffd").encode(errors="replace").decode()
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
 
 
 def to_json(value: Any) -> Any:
     """A copy with clean text, and with "inf", "-inf" and "nan" for the numbers that JSON lacks."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, dict):
         return {clean(key): to_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [to_json(item) for item in value]
     return value
 

@@ -18,7 +18,7 @@ from benchmarks.scale.history import generate
 from tests.servers import free_port, wait_until
 from tests.team import Service
 from tracker.actions.people import add_api_token, first_maintainer
-from tracker.models import Environment, Issue, Project, Run
+from tracker.models import Environment, Issue, Job, Project, Run
 from tracker.scheduling.scheduler import Scheduler
 
 
@@ -58,6 +58,7 @@ def _one_push(url: str) -> dict[str, float]:
 
         stream.push(project)
         planning = review()
+        Job.objects.filter(case=None).delete()  # experiments, which store no run
         _drain(runner)
         reviewing = review()
         Issue.objects.filter(project=project).mark_for_review()
@@ -65,7 +66,8 @@ def _one_push(url: str) -> dict[str, float]:
             "ms to plan an issue": planning,
             "ms to review its results": reviewing,
             "ms to review its whole history": review(),
-            "results stored a second": runner.results / runner.seconds_in_tracker,
+            "jobs handed out a second": runner.results / runner.seconds_claiming,
+            "results stored a second": runner.results / runner.seconds_storing,
         }
 
 

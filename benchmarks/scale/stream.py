@@ -13,7 +13,7 @@ from tracker.models import Environment, Job, Project
 from tracker.revisions.sync import Listed, store
 from tracker.scheduling.loop import Loop
 from tracker.scheduling.scheduler import STEP_SECONDS, Scheduler
-from workers.protocol import Batch, Claim, Outcome, Progress, Result
+from workers.protocol import Batch, Claim, Message, Outcome, Progress, Result
 
 
 def push(project: Project) -> None:
@@ -25,13 +25,14 @@ class Runner:
     def __init__(self, url: str) -> None:
         headers = {"Authorization": f"Bearer {add_runner_token('synthetic')[1]}", "Content-Type": "application/json"}
         self._http = httpx.Client(base_url=f"{url}/api/runner/", headers=headers, trust_env=False, timeout=60)
-        self.results, self.seconds_in_tracker = 0, 0.0
+        self.results, self.seconds_claiming, self.seconds_storing = 0, 0.0, 0.0
 
     def work(self, environment: Environment, per_second: int | None = None) -> bool:
         """One batch, if there is one: at once, or at a pace."""
-        claimed = self._post("claim", Claim(runner="synthetic", environment=environment.pk).model_dump_json())
+        claimed = self._post("claim", Claim(runner="synthetic", environment=environment.pk))
         if claimed.status_code == httpx.codes.NO_CONTENT:
             return False
+        self.seconds_claiming += claimed.elapsed.total_seconds()
         batch = Batch.model_validate_json(claimed.content)
         jobs = Job.objects.filter(lease=batch.lease).select_related("case__issue", "revision", "environment")
         results = [
@@ -44,17 +45,14 @@ class Runner:
         for start in range(0, len(results), size):
             began, some = time.monotonic(), results[start : start + size]
             progress = Progress(results=some, finished=start + size >= len(results))
-            self._post(f"leases/{batch.lease}/progress", progress.model_dump_json())
+            self.seconds_storing += self._post(f"leases/{batch.lease}/progress", progress).elapsed.total_seconds()
             self.results += len(some)
             if per_second:
                 time.sleep(max(0, began + len(some) / per_second - time.monotonic()))
         return True
 
-    def _post(self, route: str, body: str) -> httpx.Response:
-        began = time.perf_counter()
-        response = self._http.post(route, content=body).raise_for_status()
-        self.seconds_in_tracker += time.perf_counter() - began
-        return response
+    def _post(self, route: str, message: Message) -> httpx.Response:
+        return self._http.post(route, content=message.model_dump_json()).raise_for_status()
 
 
 @contextmanager

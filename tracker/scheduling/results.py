@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from tracker.experiments.recording import record_findings
 from tracker.models import Case, Errand, Issue, Job, Lease, Run
+from tracker.models.bulk import insert_all
 from tracker.policy.terms import Purpose
 from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
@@ -21,10 +22,10 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     routine = not jobs.exclude(purpose=Purpose.HEAD).exists()
     # Holding the issues keeps a review from deciding on half of what is known.
     Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review(routine=routine)
-    held = jobs.select_related("case__reproducer", "errand__reproducer").in_bulk()
+    held = jobs.select_related("case__reproducer", "errand__reproducer").defer("case__reported").in_bulk()
     answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
     runs = [run_of(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
-    Run.objects.bulk_create(runs, batch_size=500)
+    insert_all(runs)
     for job, result in answered:
         if job.errand:
             _finish(job.errand, result)
