@@ -1,13 +1,15 @@
 """The same cases at two revisions."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
-from tracker.listing.history import Point, evidence, points_of
-from tracker.models import Case, Environment, Revision, Run, Standing
+from tracker.listing.history import Point, evidence, evidence_on, points_of
+from tracker.listing.sifting import NO_EVIDENCE, NOT_RUN, UNCLEAR, Place, sift
+from tracker.models import Case, Environment, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
 IS_REPEAT = Q(redundant=True, outcome__in=Point.EVIDENCE)
@@ -17,8 +19,8 @@ class Pair(NamedTuple):
     change: str
     case: int
     environment: int
-    before: Point | None
-    after: Point | None
+    before: Point | None = None
+    after: Point | None = None
 
 
 class Line(NamedTuple):
@@ -27,76 +29,129 @@ class Line(NamedTuple):
     environment: Environment
 
 
-class Comparison(Sequence[Pair]):
-    """The most telling pairs first. Most are read only when a slice asks for them."""
+Reader = Callable[[Set[int]], list[Pair]]  # the pairs of some cases, with their points
 
-    def __init__(self, pairs: list[Pair], repeats_on: Revision | None = None) -> None:
-        """The pairs of the redundant runs on `repeats_on` follow `pairs`. They are all the same as before."""
-        self._pairs, self._revision = pairs, repeats_on
-        self._repeats = _repeats(repeats_on).count() if repeats_on else 0
+
+class Comparison(Sequence[Pair]):
+    """The most telling pairs first. Their points are read only when a slice asks for them."""
+
+    def __init__(
+        self,
+        pairs: list[Pair],
+        repeats_on: Revision | None = None,
+        *,
+        same: Sequence[Place] = (),
+        read: Reader | None = None,
+    ) -> None:
+        """`same` are further places, where nothing changed; so are those of the redundant runs on `repeats_on`."""
+        if repeats_on:
+            same, read = [*same, *_repeats(repeats_on)], read or partial(_against_last_tried, repeats_on)
+        self._read = read
+        self._places = {name: list(same) if name == "same" else [] for name in CHANGES}
+        self._known = {(pair.case, pair.environment): pair for pair in pairs}
+        for place, pair in self._known.items():
+            self._places[pair.change].append(place)
 
     def __len__(self) -> int:
-        return len(self._pairs) + self._repeats
+        return sum(self.tally().values())
+
+    def __iter__(self) -> Iterator[Pair]:
+        yield from self[:]
 
     def __getitem__(self, part: Any) -> Any:
         if not isinstance(part, slice):
             index = range(len(self))[part]
             return self[index : index + 1][0]
-        start, stop = (max(0, index - len(self._pairs)) for index in part.indices(len(self))[:2])
-        if self._revision is None or start >= stop:
-            return self._pairs[part]
-        runs = list(_repeats(self._revision).order_by("case", "environment").values_list("pk", flat=True)[start:stop])
-        return self._pairs[part] + _against_last_tried(self._revision, evidence().filter(pk__in=runs))
+        in_order = (
+            self._known.get(place) or Pair(name, *place)
+            for name, places in self._places.items()
+            for place in sorted(places)
+        )
+        pairs = list(islice(in_order, *part.indices(len(self))))
+        return _filled_in(pairs, self._read) if self._read else pairs
 
     def tally(self) -> dict[str, int]:
-        counts = Counter(pair.change for pair in self._pairs) + Counter(same=self._repeats)
-        return {name: counts[name] for name in CHANGES if counts[name]}
+        return {name: len(places) for name, places in self._places.items() if places}
 
 
 def compare(before: Revision, after: Revision) -> Comparison:
-    return Comparison(_pairs(*(points_of(evidence().filter(revision=each)) for each in (before, after))))
+    changes = [(turn.change, places) for turn, places in sift(before, after).items()]
+    return _comparison(changes, partial(_side_by_side, before, after))
 
 
 def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
-    others = evidence().filter(~IS_REPEAT, revision=revision)
-    return Comparison(_against_last_tried(revision, others), repeats_on=revision)
-
-
-def _repeats(revision: Revision) -> QuerySet[Run]:
-    return evidence().filter(IS_REPEAT, revision=revision)
-
-
-def _against_last_tried(revision: Revision, runs: QuerySet[Run]) -> list[Pair]:
-    here = points_of(runs)
-    wanted = {(point.case, point.environment) for point in here}
-    telling = evidence().filter(outcome__in=Point.EVIDENCE)
-    position = revision.position or 0
-    older = Revision.objects.filter(project=revision.project_id, position__lt=position)
-    # Most ran on the nearest revision that has runs, which spares a search through each one's history.
-    nearest = older.filter(Exists(Run.objects.filter(revision=OuterRef("pk")))).order_by("-position").first()
-    before = points_of(telling.filter(revision=nearest, case__in={case for case, _ in wanted})) if nearest else []
-    missing = wanted - {(point.case, point.environment) for point in before}
-    earlier = telling.filter(
-        case=OuterRef("case"), environment=OuterRef("environment"), revision__position__lt=position
-    )
-    cases = {case for case, _ in missing}
-    last = Subquery(earlier.order_by("-revision__position").values("revision")[:1])
-    places = set(Standing.objects.filter(case__in=cases).values_list("case", "environment", last))
-    further = points_of(telling.filter(case__in=cases, revision__in={at for *_, at in places}))
-    before += [point for point in further if (point.case, point.environment, point.revision) in places]
-    return _pairs([point for point in before if (point.case, point.environment) in wanted], here)
+    changes, further_back = [], set()
+    for turn, places in sift(_nearest_tried(revision), revision).items():
+        if turn.before <= NO_EVIDENCE < turn.after:
+            further_back.update(places)
+        elif turn.after != NOT_RUN:
+            changes.append((turn.change, places))
+    # A review has already found a redundant run to be like the one before, wherever that is.
+    repeats = further_back.intersection(_repeats(revision)) if further_back else set()
+    changes += [("same", list(repeats)), (UNCLEAR, list(further_back - repeats))]
+    return _comparison(changes, partial(_against_last_tried, revision))
 
 
 def lines_of(pairs: Sequence[Pair]) -> list[Line]:
-    cases = Case.objects.select_related("issue__project").in_bulk({pair.case for pair in pairs})
+    cases = Case.objects.select_related("issue__project").only("name", "issue__number", "issue__project__name")
+    by_id = cases.in_bulk({pair.case for pair in pairs})
     environments = Environment.objects.in_bulk({pair.environment for pair in pairs})
-    return [Line(pair, cases[pair.case], environments[pair.environment]) for pair in pairs]
+    return [Line(pair, by_id[pair.case], environments[pair.environment]) for pair in pairs]
+
+
+def _comparison(changes: Sequence[tuple[str, list[Place]]], read: Reader) -> Comparison:
+    same = [place for name, places in changes if name == "same" for place in places]
+    others = [Pair(name, *place) for name, places in changes if name != "same" for place in places]
+    settled = _filled_in([pair for pair in others if pair.change == UNCLEAR], read)
+    return Comparison([pair for pair in others + settled if pair.change != UNCLEAR], same=same, read=read)
+
+
+def _filled_in(pairs: list[Pair], read: Reader) -> list[Pair]:
+    found = {(pair.case, pair.environment): pair for pair in read({pair.case for pair in pairs})} if pairs else {}
+    return [found.get((pair.case, pair.environment), pair) for pair in pairs]
+
+
+def _repeats(revision: Revision) -> QuerySet[Run, Place]:
+    return evidence_on(revision).filter(IS_REPEAT).values_list("case", "environment")
+
+
+def _nearest_tried(revision: Revision) -> Revision | None:
+    older = Revision.objects.filter(project=revision.project_id, position__lt=revision.position or 0)
+    return older.filter(Exists(Run.objects.filter(revision=OuterRef("pk")))).order_by("-position").first()
+
+
+def _side_by_side(before: Revision, after: Revision, cases: Set[int]) -> list[Pair]:
+    points = points_of(evidence_on(before, after).filter(case__in=cases))
+    return _pairs(*([point for point in points if point.revision == each.pk] for each in (before, after)))
+
+
+def _against_last_tried(revision: Revision, cases: Set[int]) -> list[Pair]:
+    # Most ran on the nearest revision that has runs, which spares a search through each one's history.
+    points = points_of(evidence_on(revision, _nearest_tried(revision) or revision).filter(case__in=cases))
+    here = [point for point in points if point.revision == revision.pk]
+    before = [point for point in points if point.revision != revision.pk and point.is_evidence]
+    found = {(point.case, point.environment) for point in before}
+    missing = [point for point in here if (point.case, point.environment) not in found]
+    return _pairs(before + _last_evidence_before(missing) if missing else before, here)
+
+
+def _last_evidence_before(points: Sequence[Point]) -> list[Point]:
+    telling = evidence().filter(outcome__in=Point.EVIDENCE)
+    earlier = telling.filter(
+        case=OuterRef("case"),
+        environment=OuterRef("environment"),
+        revision__position__lt=OuterRef("revision__position"),
+    )
+    last = Subquery(earlier.order_by("-revision__position").values("revision")[:1])
+    runs = Run.objects.filter(pk__in=[point.run for point in points])
+    wanted = set(runs.values_list("case", "environment", last))
+    found = points_of(telling.filter(case__in={case for case, *_ in wanted}, revision__in={at for *_, at in wanted}))
+    return [point for point in found if (point.case, point.environment, point.revision) in wanted]
 
 
 def _pairs(earlier: list[Point], later: list[Point]) -> list[Pair]:
     before, after = ({(point.case, point.environment): point for point in points} for points in (earlier, later))
-    pairs = [
+    return [
         Pair(change(before.get(key), after.get(key)), *key, before.get(key), after.get(key)) for key in before | after
     ]
-    return sorted(pairs, key=lambda pair: (CHANGES.index(pair.change), pair.case, pair.environment))

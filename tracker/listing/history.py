@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 
-from tracker.models import Revision, Run
+from tracker.models import Case, Environment, Revision, Run
 from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
 
@@ -69,6 +69,15 @@ def evidence() -> QuerySet[Run]:
     """The runs that count. Off the branch only a pull request's do."""
     runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False)
     return runs.exclude(revision__position=None, case__issue__is_pull_request=False)
+
+
+def evidence_on(*revisions: Revision) -> QuerySet[Run]:
+    """The same on a few revisions, without the joins that would double the time for thousands of cases."""
+    if any(revision.position is None for revision in revisions):
+        return evidence().filter(revision__in=revisions)
+    restarted = Case.objects.filter(pk=OuterRef("case"), epoch__gt=0).exclude(epoch=OuterRef("epoch"))
+    runs = Run.objects.filter(~Exists(restarted), revision__in=revisions, voided=False)
+    return runs.exclude(environment__in=Environment.objects.filter(retired=True))
 
 
 def reported() -> QuerySet[Run]:

@@ -19,7 +19,7 @@ class Run(models.Model):
     """One case, revision and environment, once. Its result never changes, though a person may void it."""
 
     case = models.ForeignKey("Case", models.CASCADE, related_name="runs", db_index=False)
-    revision = models.ForeignKey("Revision", models.CASCADE, related_name="runs")
+    revision = models.ForeignKey("Revision", models.CASCADE, related_name="runs", db_index=False)
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="runs")
     job_number = models.BigIntegerField(null=True, unique=True)  # so that a repeated result cannot count twice
     purpose = models.CharField(max_length=12, choices=choices(Purpose))
@@ -71,6 +71,7 @@ class Run(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["case", "id"]),
+            models.Index(fields=["revision", "case"], name="runs_by_revision"),
             models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell"),
             models.Index(fields=["created_at"], condition=PRUNABLE, name="runs_to_prune"),
         ]

@@ -1,0 +1,74 @@
+"""Letting the database tell which of thousands of cases changed, so that only the unclear ones need reading."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from django.db import connection
+
+from tracker.listing.history import evidence_on
+from tracker.models import Revision
+from tracker.policy.trend import FACTOR, PERCENT_POINTS
+from workers.protocol import FAILURES, Outcome
+
+# How the runs on a revision went. The highest stands for them all.
+NOT_RUN, NO_EVIDENCE, PASSED, FAILED = range(4)
+UNCLEAR = "unclear"
+PLAIN_CHANGES = {(PASSED, FAILED): "broke", (FAILED, PASSED): "fixed", (PASSED, PASSED): "same"}
+
+# Each kind of failure has a number of its own, from FAILED up, as numbers aggregate faster than text.
+NUMBERS = {Outcome.PASS: PASSED} | {outcome: number for number, outcome in enumerate(sorted(FAILURES), FAILED)}
+# The LIMIT keeps PostgreSQL from working out `kind` again for each aggregate. Figures are compared by subtraction, as
+# it raises an error where a product overflows.
+SQL = f"""
+WITH runs (case_id, environment_id, revision_id, outcome, percent, diff) AS ({{runs}}),
+numbered AS (
+    SELECT *, CASE outcome {" ".join(f"WHEN '{name}' THEN {number}" for name, number in NUMBERS.items())}
+        ELSE {NO_EVIDENCE} END AS kind
+    FROM runs LIMIT {2**62}
+),
+places AS (
+    SELECT case_id, environment_id,
+        MAX(kind) FILTER (WHERE revision_id = %s) AS earlier,
+        MAX(kind) FILTER (WHERE revision_id = %s) AS later,
+        MIN(kind) FILTER (WHERE kind >= {FAILED}) AS least_kind,
+        MIN(diff) FILTER (WHERE kind >= {FAILED}) AS least_diff,
+        MAX(diff) FILTER (WHERE kind >= {FAILED}) AS most_diff,
+        MIN(percent) FILTER (WHERE kind >= {FAILED}) AS least_percent,
+        MAX(percent) FILTER (WHERE kind >= {FAILED}) AS most_percent
+    FROM numbered GROUP BY case_id, environment_id
+)
+SELECT case_id, environment_id, COALESCE(earlier, {NOT_RUN}), COALESCE(later, {NOT_RUN}),
+    earlier = least_kind AND later = least_kind
+    AND (least_diff IS NULL OR least_diff = most_diff OR most_diff - least_diff < least_diff * {FACTOR - 1})
+    AND (least_percent IS NULL OR most_percent - least_percent < {PERCENT_POINTS})
+FROM places
+"""
+
+Place = tuple[int, int]  # a case and an environment
+
+
+class Turn(NamedTuple):
+    before: int
+    after: int
+    fails_alike: bool  # no two failures differ enough to be called a change
+
+    @property
+    def change(self) -> str:
+        """As `policy.trend.change` has it, unless that depends on which runs are the worst."""
+        before, after = min(self.before, FAILED), min(self.after, FAILED)
+        if before == after == FAILED:
+            return "same" if self.fails_alike else UNCLEAR
+        return PLAIN_CHANGES.get((before, after), "not compared")
+
+
+def sift(before: Revision | None, after: Revision) -> dict[Turn, list[Place]]:
+    """Every case and environment that has evidence on either."""
+    runs = evidence_on(before or after, after)
+    columns = runs.values_list("case", "environment", "revision", "outcome", "mismatch_percent", "max_abs_diff")
+    runs_sql, parameters = columns.query.sql_with_params()
+    found = defaultdict(list)
+    with connection.cursor() as cursor:
+        cursor.execute(SQL.format(runs=runs_sql), [*parameters, before.pk if before else None, after.pk])
+        for row in cursor.fetchall():
+            found[row[2:]].append(row[:2])
+    return {Turn(*turn): places for turn, places in found.items()}
