@@ -16,6 +16,7 @@ from tracker.api.finding import ISSUE, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.listing.needs import WORDS, Need, count_needs
 from tracker.listing.query import IssueQuery
+from tracker.listing.related import attach_revisions, labels_of
 from tracker.listing.summaries import summarise
 from tracker.models import Issue, Label, Revision, Summary
 
@@ -101,8 +102,10 @@ class LabelOut(Schema):
 
 
 def describe(issues: Sequence[Issue]) -> list[dict[str, Any]]:
-    prefetch_related_objects(issues, "project", "assignee", "labels", "duplicate_of", *REVISIONS)
-    return [_describe(summary) for summary in summarise(issues)]
+    prefetch_related_objects(issues, "project", "assignee", "duplicate_of")
+    attach_revisions(issues, *REVISIONS)
+    labels = labels_of(issues)
+    return [_describe(summary) | {"labels": labels[summary.issue_id]} for summary in summarise(issues)]
 
 
 def describe_one(issue: Issue) -> dict[str, Any]:
@@ -128,7 +131,6 @@ def _describe(summary: Summary) -> dict[str, Any]:
         "duplicate_of": issue.duplicate_of and issue.duplicate_of.number,
         "priority": Issue.Priority(issue.priority).name.lower(),
         "assignee": issue.assignee and issue.assignee.username,
-        "labels": [label.name for label in issue.labels.all()],
         "upstream": issue if issue.upstream_number else None,
     }
 

@@ -9,8 +9,10 @@ from django.db.models import F, Prefetch, QuerySet
 
 from tracker.experiments.failures import failure_key
 from tracker.experiments.wording import CAUSES, sentence_for
-from tracker.models import Experiment, Issue, Run
+from tracker.models import Experiment, Issue
 from workers.protocol import Findings
+
+READ = [*(field.name for field in Experiment._meta.fields), "run__revision__name", "run__environment__name"]
 
 
 @dataclass
@@ -45,8 +47,7 @@ class Finding:
 def concluded() -> QuerySet[Experiment]:
     """Those that have findings about their case's present reproducer and tolerance."""
     experiments = Experiment.objects.exclude(label="").filter(run__epoch=F("case__epoch"), run__voided=False)
-    unread = ["run__revision__changed_files", *(f"run__{field}" for field in Run.BULKY)]
-    return experiments.select_related("run__revision", "run__environment").defer(*unread)
+    return experiments.select_related("run__revision", "run__environment").only(*READ)
 
 
 def with_concluded(path: str = "experiments", to_attr: str | None = None) -> "Prefetch[Any]":
@@ -58,7 +59,8 @@ def findings_of(experiments: Iterable[Experiment]) -> list[Finding]:
 
 
 def findings_shown(**filters: Any) -> list[Finding]:
-    return findings_of(concluded().filter(**filters).select_related("case", "minimal", "tracked_as__issue__project"))
+    experiments = concluded().filter(**filters).select_related("case").only(*READ, "case__name")
+    return findings_of(experiments.prefetch_related("minimal", "tracked_as__issue__project"))
 
 
 def telling_findings(issue: Issue) -> list[Finding]:

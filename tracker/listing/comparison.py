@@ -45,7 +45,8 @@ class Comparison(Sequence[Pair]):
     ) -> None:
         """`same` are further places, where nothing changed; so are those of the redundant runs on `repeats_on`."""
         if repeats_on:
-            same, read = [*same, *_repeats(repeats_on)], read or partial(_against_last_tried, repeats_on)
+            same = [*same, *_repeats(repeats_on)]
+            read = partial(_against_last_tried, repeats_on, _nearest_tried(repeats_on))
         self._read = read
         self._places = {name: list(same) if name == "same" else [] for name in CHANGES}
         self._known = {(pair.case, pair.environment): pair for pair in pairs}
@@ -81,8 +82,8 @@ def compare(before: Revision, after: Revision) -> Comparison:
 
 def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
-    changes, further_back = [], set()
-    for turn, places in sift(_nearest_tried(revision), revision).items():
+    nearest, changes, further_back = _nearest_tried(revision), [], set()
+    for turn, places in sift(nearest, revision).items():
         if turn.before <= NO_EVIDENCE < turn.after:
             further_back.update(places)
         elif turn.after != NOT_RUN:
@@ -90,7 +91,7 @@ def since_last_tried(revision: Revision) -> Comparison:
     # A review has already found a redundant run to be like the one before, wherever that is.
     repeats = further_back.intersection(_repeats(revision)) if further_back else set()
     changes += [("same", list(repeats)), (UNCLEAR, list(further_back - repeats))]
-    return _comparison(changes, partial(_against_last_tried, revision))
+    return _comparison(changes, partial(_against_last_tried, revision, nearest))
 
 
 def lines_of(pairs: Sequence[Pair]) -> list[Line]:
@@ -126,9 +127,9 @@ def _side_by_side(before: Revision, after: Revision, cases: Set[int]) -> list[Pa
     return _pairs(*([point for point in points if point.revision == each.pk] for each in (before, after)))
 
 
-def _against_last_tried(revision: Revision, cases: Set[int]) -> list[Pair]:
+def _against_last_tried(revision: Revision, nearest: Revision | None, cases: Set[int]) -> list[Pair]:
     # Most ran on the nearest revision that has runs, which spares a search through each one's history.
-    points = points_of(evidence_on(revision, _nearest_tried(revision) or revision).filter(case__in=cases))
+    points = points_of(evidence_on(revision, nearest or revision).filter(case__in=cases))
     here = [point for point in points if point.revision == revision.pk]
     before = [point for point in points if point.revision != revision.pk and point.is_evidence]
     found = {(point.case, point.environment) for point in before}

@@ -104,8 +104,9 @@ def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
     return sorted(worst.values(), key=lambda point: point.order)
 
 
-def revisions_of(ids: Iterable[int]) -> list[Revision]:
-    found = Revision.objects.defer("changed_files").in_bulk(set(ids)).values()
+def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:
+    unread = ["changed_files", *([] if with_dates else ["dated", "seen_at"])]
+    found = Revision.objects.defer(*unread).in_bulk(set(ids)).values()
     return sorted(found, key=lambda revision: order_of(revision.position, revision.pk))
 
 

@@ -1,12 +1,16 @@
 """Cases by revisions, one table for each environment."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import NamedTuple
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
+from django.utils.safestring import SafeString
 
-from tracker.listing.history import Point, evidence, points_of, revisions_of
+from tracker.listing.history import Point, evidence, order_of, points_of
 from tracker.models import Case, Environment, Issue, Revision, Standing
+from tracker.web.links import link_by_id
+from tracker.web.tags import icon, mark, percent, tone
 
 NEWEST_REVISIONS = 18
 
@@ -15,6 +19,10 @@ class Line(NamedTuple):
     case: Case
     standing: Standing | None
     cells: list[tuple[Revision, Point | None]]
+
+    def drawn(self) -> SafeString:
+        """Its cells. A template would take five times as long."""
+        return SafeString("".join(f"<td>{_cell(revision, point)}</td>" for revision, point in self.cells))
 
 
 class Grid(NamedTuple):
@@ -26,10 +34,10 @@ class Grid(NamedTuple):
 def grids_of(issue: Issue, cases: Sequence[Case]) -> list[Grid]:
     """The newest revisions that were tried, and those that broke and fixed the issue."""
     runs = evidence().filter(case__in=[case.pk for case in cases])
-    tried = issue.project.revisions.filter(pk__in=runs.values("revision"))
-    newest = tried.order_by(F("position").desc(nulls_first=True), "-pk").values_list("pk", flat=True)
-    turns = filter(None, (issue.broken_by_id, issue.fixed_by_id))
-    revisions = revisions_of([*newest[:NEWEST_REVISIONS], *turns])
+    tried = issue.project.revisions.filter(Exists(runs.filter(revision=OuterRef("pk")))).defer("changed_files")
+    newest = tried.order_by(F("position").desc(nulls_first=True), "-pk")[:NEWEST_REVISIONS]
+    shown = {*newest, *filter(None, (issue.broken_by, issue.fixed_by))}
+    revisions = sorted(shown, key=lambda revision: order_of(revision.position, revision.pk))
     points = {(p.environment, p.case, p.revision): p for p in points_of(runs.filter(revision__in=revisions))}
     standings = {(each.environment_id, each.case_id): each for each in Standing.objects.filter(case__in=cases)}
 
@@ -39,3 +47,18 @@ def grids_of(issue: Issue, cases: Sequence[Case]) -> list[Grid]:
 
     environments = issue.project.environments.filter(retired=False)
     return [Grid(each, revisions, [line(each.pk, case) for case in cases]) for each in environments]
+
+
+def _cell(revision: Revision, point: Point | None) -> str:
+    if point is None:
+        return '<span class="cell"></span>'
+    label = title = escape(f"{revision}: {point.outcome}")
+    if point.mismatch_percent:
+        title += f", {percent(point.mismatch_percent)}"
+    look, sign = tone(point.outcome), mark(point.outcome)
+    if point.is_flaky:
+        title += f" in {point.failures} of {point.failures + point.passes} runs"
+        look, sign = "warn", icon("warning")
+    return (
+        f'<a class="cell {look}" href="{link_by_id("run", point.run)}" aria-label="{label}" title="{title}">{sign}</a>'
+    )

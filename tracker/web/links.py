@@ -1,3 +1,5 @@
+from functools import cache
+
 from django.db.models import Model
 from django.urls import reverse
 
@@ -13,7 +15,17 @@ def link(name: str, record: Model | None = None) -> str:
             return reverse(name, args=[record.project.name, record.number])
         case Project():
             return reverse(name, args=[record.name])
-    return reverse(name, args=[record.pk])
+    return link_by_id(name, record.pk)
+
+
+def link_by_id(name: str, pk: int) -> str:
+    """A page holds hundreds of these, and `reverse` would be a tenth of its time."""
+    return _pattern(name).format(pk)
+
+
+@cache
+def _pattern(name: str) -> str:
+    return reverse(name, args=[0]).replace("/0", "/{}")
 
 
 def revision_link(project: Project, revision: Revision) -> str:

@@ -76,7 +76,7 @@ def _records(parts: dict[str, Any]) -> dict[str, Any]:
     if any("\0" in str(part) for part in parts.values()):
         raise Http404
     if "number" in parts:
-        issues = Issue.objects.select_related("project")
+        issues = Issue.objects.select_related("project", "summary", "assignee")
         parts["issue"] = get_object_or_404(issues, project__name=parts.pop("project"), number=parts.pop("number"))
     elif "project" in parts:
         parts["project"] = get_object_or_404(Project, name=parts["project"])

@@ -1,11 +1,12 @@
 """Issues as rows of a list, each with a sparkline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from django.db.models import prefetch_related_objects
 from django.utils.safestring import SafeString
 
+from tracker.listing.related import attach_revisions, labels_of
 from tracker.listing.sparkline import REVISIONS
 from tracker.listing.summaries import summarise
 from tracker.models import Issue, Summary
@@ -17,11 +18,21 @@ class Row(NamedTuple):
     issue: Issue
     summary: Summary
     sparkline: SafeString
+    labels: Sequence[str] = ()
 
 
 def rows_of(issues: Sequence[Issue]) -> list[Row]:
-    prefetch_related_objects(issues, "labels", "assignee", "fixed_from", "fixed_by")
-    return [Row(summary.issue, summary, _sparkline(summary.trend)) for summary in summarise(issues)]
+    prefetch_related_objects(issues, "assignee")
+    attach_revisions(issues, "fixed_from", "fixed_by")
+    labels = labels_of(issues)
+    return [Row(each.issue, each, _sparkline(each.trend), labels[each.issue_id]) for each in summarise(issues)]
+
+
+def rows_by_id(ids: Iterable[int]) -> dict[int, Row]:
+    """In the order of `ids`. Choosing ids first spares the database sorting whole rows."""
+    wanted = list(ids)
+    found = Issue.objects.select_related("project", "summary").in_bulk(wanted)
+    return {row.issue.pk: row for row in rows_of([found[pk] for pk in wanted if pk in found])}
 
 
 def _sparkline(trend: Sequence[float | None]) -> SafeString:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from django import template
@@ -11,6 +12,7 @@ from django.middleware.csrf import get_token
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
+from pydantic_core import to_json
 
 from tracker import text
 from tracker.listing.redaction import redact
@@ -23,6 +25,7 @@ register = template.Library()
 AGES = ((365 * 86400, "y"), (30 * 86400, "mo"), (86400, "d"), (3600, "h"), (60, "min"))
 
 register.simple_tag(links.link)
+register.simple_tag(links.link_by_id)
 register.simple_tag(links.revision_link)
 register.simple_tag(plotly_path)
 register.filter(redact)
@@ -61,8 +64,29 @@ def page_link(context: template.RequestContext, key: str, number: int) -> str:
 
 
 @register.simple_tag
+@lru_cache
 def icon(name: str) -> SafeString:
     return format_html('<svg class="icon {0}" aria-hidden="true"><use href="#icon-{0}"/></svg>', name)
+
+
+@register.filter
+def mark(outcome: str) -> SafeString:
+    if outcome in (Outcome.PASS, Outcome.MISMATCH):
+        return icon(str(outcome))
+    return icon("cross" if outcome in FAILURES else "unknown")
+
+
+@register.filter
+@lru_cache
+def badge(outcome: str) -> SafeString:
+    return format_html('<span class="outcome {}">{}{}</span>', tone(outcome), mark(outcome), outcome)
+
+
+@register.filter
+def figure_script(chart: object, element_id: str) -> SafeString:
+    """As Django's `json_script`, in a tenth of the time. Only a "<" could end the script early."""
+    data = to_json(chart).decode().replace("<", "\\u003C")
+    return format_html('<script id="{}" type="application/json">{}</script>', element_id, SafeString(data))
 
 
 @register.filter

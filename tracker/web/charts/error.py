@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import NamedTuple
 
-from django.urls import reverse
-
 from tracker.listing.history import Point, date_of, points_of, reported, revisions_of
 from tracker.models import Case, Standing
 from tracker.web.charts import style
-from tracker.web.charts.scales import Scale, log_scale, percent_scale
+from tracker.web.charts.scales import log_scale, percent_scale
+from tracker.web.charts.series import Series
 from tracker.web.charts.style import Json, as_text
 from tracker.web.charts.thinning import thin
 from tracker.web.tags import figure, percent
@@ -59,14 +58,16 @@ class ErrorChart:
         self.case, self.by_date = case, by_date
         self.turns = _turns(case)
         marked = {revision for revision, _ in self.turns}
-        series = (
-            (environment.name + suffix, thin([point for point in some if point.environment == environment.pk], marked))
+        environments = list(case.issue.project.environments.all())
+        thinned = {
+            environment.name + suffix: thin([point for point in some if point.environment == environment.pk], marked)
             for suffix, some in points.items()
-            for environment in case.issue.project.environments.all()
-        )
-        self.series = {name: kept for name, kept in series if kept}
+            for environment in environments
+        }
+        self.series = {name: kept for name, kept in thinned.items() if kept}
         self.points = [point for kept in self.series.values() for point in kept]
-        self.revisions = {each.pk: each for each in revisions_of(marked | {point.revision for point in self.points})}
+        shown = marked | {point.revision for point in self.points}
+        self.revisions = {each.pk: each for each in revisions_of(shown, with_dates=by_date)}
         self.names = {pk: as_text(revision) for pk, revision in self.revisions.items()}
         self.places = {pk: f"{date_of(each):%F %T}" for pk, each in self.revisions.items()} if by_date else self.names
         self.layout = style.layout(
@@ -81,9 +82,13 @@ class ErrorChart:
         )
 
     def figure(self) -> Json:
-        traces = [trace for row, panel in enumerate(PANELS, 1) for trace in self._panel(panel, row)]
+        lines = [Series(name, self._in_order(points), self.names, self.places) for name, points in self.series.items()]
+        traces = [trace for row, panel in enumerate(PANELS, 1) for trace in self._panel(panel, row, lines)]
         self._mark_turns()
         return {"data": traces, "layout": self.layout}
+
+    def _in_order(self, points: list[Point]) -> list[Point]:
+        return sorted(points, key=lambda point: date_of(self.revisions[point.revision])) if self.by_date else points
 
     def _horizontal_axis(self) -> Json:
         axis = {
@@ -100,11 +105,11 @@ class ErrorChart:
         # With no range of its own: Plotly drops a person's zoom when the figure's range changes.
         return axis | {"type": "category", "categoryarray": names, "nticks": 14}
 
-    def _panel(self, panel: Panel, row: int) -> Iterator[Json]:
+    def _panel(self, panel: Panel, row: int, lines: list[Series]) -> Iterator[Json]:
         levels = self._levels(panel)
-        values = [value for point in self.points if (value := _value(point, panel)) is not None]
+        values = {value for series in lines for value in series.values[panel.measure] if value is not None}
         scale_of = percent_scale if panel.measure == "mismatch_percent" else log_scale
-        scale = scale_of([*values, *(level.value for level in levels)], _top_label(self.points, panel, levels))
+        scale = scale_of([*values, *(level.value for level in levels)], _top_label(lines, panel, levels))
         axis = f"y{row}" if row > 1 else "y"
         top = 1 - (row - 1) / len(PANELS) - HEADING
         domain = [1 - row / len(PANELS), top]
@@ -113,9 +118,13 @@ class ErrorChart:
         self._annotate(heading, style.MUTED, x=0, y=top, xref="paper", yref="paper", xanchor="left")
         for level in levels:
             self._mark_level(axis, scale.place(level.value), level.line)
-        for (name, points), colour, dash in zip(self.series.items(), cycle(style.SERIES), cycle(style.DASHES)):
-            trace = self._trace(name, points, panel, scale, colour)
-            yield trace | {"yaxis": axis, "showlegend": row == 1, "line": {**trace["line"], "dash": dash}}
+        for series, colour, dash in zip(lines, cycle(style.SERIES), cycle(style.DASHES)):
+            yield series.trace(panel.measure, scale, colour, lambda value: f"{panel.title}: {_shown(value, panel)}") | {
+                "mode": "markers" if series.name.endswith(FROM_CI) else "lines+markers",
+                "line": {"color": colour, "width": 1.5, "shape": "hv", "dash": dash},
+                "yaxis": axis,
+                "showlegend": row == 1,
+            }
 
     def _levels(self, panel: Panel) -> list[Level]:
         levels = []
@@ -126,38 +135,6 @@ class ErrorChart:
         if (first := self.case.reported.get(panel.measure)) is not None:
             levels.append(Level(f"reported {_shown(first, panel)}", float(first), REPORTED))
         return levels
-
-    def _trace(self, name: str, points: list[Point], panel: Panel, scale: Scale, colour: str) -> Json:
-        if self.by_date:
-            points = sorted(points, key=lambda point: date_of(self.revisions[point.revision]))
-        values = [_value(point, panel) for point in points]
-        symbols = [_symbol(point, panel) for point in points]
-        name_as_text, run_link = as_text(name), reverse("run", args=[0]).replace("0", "{}")
-        return {
-            "type": "scatter",
-            "mode": "markers" if name.endswith(FROM_CI) else "lines+markers",
-            "name": name_as_text,
-            "legendgroup": name,
-            "x": [self.places[point.revision] for point in points],
-            "y": [None if value is None else scale.place(value) for value in values],
-            "text": [self._hover(name_as_text, point, panel) for point in points],
-            "hoverinfo": "text",
-            "customdata": [run_link.format(point.run) for point in points],
-            "line": {"color": colour, "width": 1.5, "shape": "hv"},
-            "marker": {
-                "symbol": symbols,
-                "size": 8 if len(points) < 25 else 6 if len(points) < 80 else 4,
-                "color": [colour if point.failed else style.SURFACE for point in points],
-                "line": {"color": colour, "width": [0.5 if point.failed else 1.5 for point in points]},
-            },
-        }
-
-    def _hover(self, environment: str, point: Point, panel: Panel) -> str:
-        tally = f", {point.failures} of {point.failures + point.passes} runs" if point.is_flaky else ""
-        return (
-            f"<b>{self.names[point.revision]}</b> on {environment}<br>{point.outcome}{tally}<br>"
-            f"{panel.title}: {_shown(getattr(point, panel.measure), panel)}"
-        )
 
     def _mark_level(self, axis: str, height: float, line: Line) -> None:
         self.layout["shapes"].append(
@@ -198,35 +175,8 @@ def _turns(case: Case) -> set[tuple[int, str]]:
     return {turn for pair in pairs for turn in zip(pair, ("broken", "fixed"), strict=True) if turn[0]}
 
 
-def _value(point: Point, panel: Panel) -> float | None:
-    """None makes a gap. A failure that measured nothing goes off the top of the scale, never to zero."""
-    value: float | None = getattr(point, panel.measure) if point.is_evidence else None
-    if _is_unmeasured(point):
-        return math.inf
-    if value is None and point.is_evidence and not point.failed and panel.measure == "mismatch_percent":
-        return 0.0  # a pass has no mismatch, whether or not it printed figures
-    return value
-
-
-def _is_unmeasured(point: Point) -> bool:
-    return point.failed and all(getattr(point, panel.measure) is None for panel in PANELS)
-
-
-def _symbol(point: Point, panel: Panel) -> str:
-    value = getattr(point, panel.measure)
-    if value is not None and not math.isfinite(value):
-        return "star" if math.isnan(value) else "triangle-up"
-    if not point.failed:
-        return "circle"
-    return "diamond" if point.outcome == "mismatch" and not _is_unmeasured(point) else "x"
-
-
-def _top_label(points: list[Point], panel: Panel, levels: list[Level]) -> str:
-    above = {
-        point.outcome if _is_unmeasured(point) else figure(value)
-        for point in points
-        if (value := _value(point, panel)) is not None and not math.isfinite(value)
-    }
+def _top_label(lines: list[Series], panel: Panel, levels: list[Level]) -> str:
+    above = {words for series in lines for words in series.off_scale(panel.measure)}
     above |= {figure(level.value) for level in levels if not math.isfinite(level.value)}
     return " ".join(sorted(above)) if len(above) < 2 or above == {"NaN", "∞"} else "off scale"
 

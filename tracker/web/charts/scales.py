@@ -49,7 +49,7 @@ def percent_scale(values: Iterable[float], top_label: str) -> Scale:
 
 
 def _bounded(value: float) -> float:
-    return min(max(value, SMALLEST), LARGEST)
+    return value if SMALLEST <= value <= LARGEST else min(max(value, SMALLEST), LARGEST)
 
 
 def _axis(ticks: dict[float, str], kind: str, start: float, end: float) -> Json:

@@ -18,10 +18,10 @@ def thin(points: Sequence[Point], marked: Set[int] = frozenset()) -> list[Point]
         return list(points)
     kept = {0, len(points) - 1} | {index for index, point in enumerate(points) if point.revision in marked}
     columns = [[badness(getattr(point, measure)) for point in points] for measure in MEASURES]
-    for before, after in pairwise(range(len(points))):
-        jumps = any(_is_jump(column[before], column[after]) for column in columns)
-        if jumps or points[before].outcome != points[after].outcome:
-            kept |= {before, after}
+    changes = {at for at, (before, after) in enumerate(pairwise(points)) if before.outcome != after.outcome}
+    for column in columns:
+        changes |= {at for at, (one, other) in enumerate(pairwise(column)) if one != other and _is_jump(one, other)}
+    kept |= changes | {at + 1 for at in changes}
     length = math.ceil(len(points) / STRETCHES)
     for start in range(0, len(points), length):
         stretch = range(start, min(start + length, len(points)))
@@ -30,5 +30,4 @@ def thin(points: Sequence[Point], marked: Set[int] = frozenset()) -> list[Point]
 
 
 def _is_jump(before: float, after: float) -> bool:
-    low, high = sorted((before, after))
-    return low != high and (low <= 0 or high >= JUMP * low)
+    return before <= 0 or after <= 0 or before >= JUMP * after or after >= JUMP * before

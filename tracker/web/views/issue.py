@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Length, Substr
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -11,8 +11,9 @@ from tracker.experiments.reading import findings_shown
 from tracker.listing.history import evidence, points_of
 from tracker.listing.needs import FAILING
 from tracker.listing.redaction import redact, secrets_hidden_from
+from tracker.listing.related import attach_revisions
 from tracker.listing.summaries import summarise
-from tracker.models import Case, Issue, Job, Label, Person, Run, Standing
+from tracker.models import Case, Issue, Job, Label, Person, Revision, Run, Standing
 from tracker.web.charts.error import error_chart
 from tracker.web.grid import grids_of
 from tracker.web.inputs import page_of
@@ -27,13 +28,12 @@ REPORT_EXCERPT = 40_000
 
 
 def show(request: HttpRequest, issue: Issue) -> HttpResponse:
-    prefetch_related_objects([issue], "labels", "fixed_from", "fixed_by", "broken_from", "broken_by")
+    attach_revisions([issue], "fixed_from", "fixed_by", "broken_from", "broken_by")
     [summary] = summarise([issue])
     cases = page_of(request, _failing_first(issue), CASES_PER_PAGE, "cases")
     charted = _charted_case(request, issue, summary.lead_case)
-    events = page_of(
-        request, issue.events.select_related("revision", "outgoing").order_by("-pk"), EVENTS_PER_PAGE, "events"
-    )
+    history = issue.events.select_related("revision", "outgoing").defer("revision__changed_files").order_by("-pk")
+    leased_for = list(Job.objects.filter(case__issue=issue).order_by("pk").values_list("lease__revision", flat=True))
     reports = issue.reports.defer("text").annotate(excerpt=Substr("text", 1, REPORT_EXCERPT), length=Length("text"))
     context = {
         "issue": issue,
@@ -42,11 +42,11 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "cases": cases,
         "grids": grids_of(issue, list(cases)),
         "findings": findings_shown(case__in=[case.pk for case in cases]),
-        "events": events,
+        "events": page_of(request, history, EVENTS_PER_PAGE, "events"),
         "reports": reports[:MOST_REPORTS],
         "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
-        "queued": Job.objects.filter(case__issue=issue).count(),
-        "running": Job.objects.filter(case__issue=issue, lease__isnull=False).select_related("revision").first(),
+        "queued": len(leased_for),
+        "running_at": Revision.objects.filter(pk__in=filter(None, leased_for)).first(),
         **(chart_context(request, charted) if charted else {}),
         **triage_choices(),
     }
@@ -60,12 +60,14 @@ def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse
 def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
     by_date = request.GET.get("by") == "date"
     points = points_of(evidence().filter(case=case))
-    failures = Run.objects.filter(pk__in=[point.run for point in points if point.failed][-1:])
+    failures = Run.objects.select_related("revision").filter(
+        pk__in=[point.run for point in points if point.failed][-1:]
+    )
     return {
         "charted": case,
         "by_date": by_date,
         "chart": error_chart(case, points, by_date),
-        "diagnosed": failures.exclude(diagnosis="").defer(*Run.BULKY).select_related("revision").first(),
+        "diagnosed": failures.exclude(diagnosis="").only("diagnosis", "diagnosis_text", "revision__name").first(),
     }
 
 

@@ -21,7 +21,7 @@ from tracker.text import count
 from tracker.web.inputs import actor_of, page_of, person_of, posted, posted_ids
 from tracker.web.links import link
 from tracker.web.replies import done, go_to
-from tracker.web.rows import rows_of
+from tracker.web.rows import rows_by_id
 from tracker.web.views.issue import triage_choices
 from workers.protocol import Outcome
 
@@ -44,13 +44,13 @@ SORTS = {
 
 def show(request: HttpRequest) -> HttpResponse:
     query = IssueQuery.read(request.GET)
-    page = page_of(request, query.issues(request.user), PAGE_SIZE)
+    page = page_of(request, list(query.issues(request.user).values_list("pk", flat=True)), PAGE_SIZE)
     choices = triage_choices()
     context = {
         "query": query,
         "encoded": query.encode(),
         "page": page,
-        "rows": rows_of(list(page)),
+        "rows": list(rows_by_id(page).values()),
         "filters": _filters(query, choices),
         "sorts": SORTS,
         "any_issue": Issue.objects.exists,

@@ -11,7 +11,7 @@ from tracker.listing.query import IssueQuery
 from tracker.models import Issue, Lease, Project, Run, Runner
 from tracker.scheduling.fleet import queues
 from tracker.web.charts.backlog import backlog_chart
-from tracker.web.rows import Row, rows_of
+from tracker.web.rows import Row, rows_by_id
 
 ROWS_PER_SECTION = 6
 LATEST_RUNS = 7
@@ -48,10 +48,7 @@ def _sections(issues: QuerySet[Issue], closed: int) -> list[Section]:
     counts = count_needs()
     found = {need: list(by_priority.filter(needing(need))[:ROWS_PER_SECTION]) for need in Need if counts[need]}
     last_closed = list(by_priority.filter(state=Issue.State.CLOSED).order_by("-closed_at")[: ROWS_PER_SECTION + 2])
-    shown = {pk for ids in found.values() for pk in ids}.union(last_closed)
-    rows = {
-        row.issue.pk: row for row in rows_of(list(issues.filter(pk__in=shown).select_related("project", "summary")))
-    }
+    rows = rows_by_id(set(last_closed).union(*found.values()))
     sections = [
         Section(*WORDS[need], IssueQuery(needs=need).encode(), counts[need], [rows[pk] for pk in ids])
         for need, ids in found.items()
@@ -63,9 +60,9 @@ def _sections(issues: QuerySet[Issue], closed: int) -> list[Section]:
 
 def _latest_runs() -> list[Run]:
     """A streak is shown once."""
-    runs = Run.objects.defer(*Run.BULKY).select_related("case", "revision").order_by("-pk")[: 8 * LATEST_RUNS]
+    runs = Run.objects.select_related("case", "revision").only("outcome", "environment", "case__name", "revision__name")
     distinct: dict[object, Run] = {}
-    for run in runs:
+    for run in runs.order_by("-pk")[: 8 * LATEST_RUNS]:
         distinct.setdefault((run.case_id, run.revision_id, run.environment_id, run.outcome), run)
     return list(distinct.values())[:LATEST_RUNS]
 

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, render
 from tracker.errors import UserError
 from tracker.github.addresses import site_url
 from tracker.listing import comparison
-from tracker.models import Build, Issue, Project, Revision, Run
+from tracker.models import Build, Project, Revision, Run
 from tracker.web.inputs import page_of
 from tracker.web.rows import rows_of
 
@@ -21,7 +21,7 @@ def index(request: HttpRequest, project: Project) -> HttpResponse:
     revisions = project.revisions.exclude(position=None).defer("changed_files").order_by("-position")
     page = page_of(request, revisions, PAGE_SIZE)
     shown = list(page)
-    issues = Issue.objects.select_related("project").order_by("number")
+    issues = project.issues.only("project", "number", "title", "fixed_by", "broken_by").order_by("number")
     prefetch_related_objects(
         shown,
         Prefetch("builds", Build.objects.defer("log").select_related("environment").order_by("environment")),
@@ -34,7 +34,7 @@ def index(request: HttpRequest, project: Project) -> HttpResponse:
 
 def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
     revision = get_object_or_404(project.revisions, name=name)
-    issues = project.issues.order_by("number")
+    issues = project.issues.select_related("summary").order_by("number")
     turns = {"Fixed": issues.filter(fixed_by=revision), "Broke": issues.filter(broken_by=revision)}
     context = {
         "project": project,
@@ -70,7 +70,7 @@ def _table(request: HttpRequest, pairs: comparison.Comparison) -> dict[str, Any]
 
 def _tried(project: Project) -> list[Revision]:
     tried = project.revisions.filter(Exists(Run.objects.filter(revision=OuterRef("pk"))), position__isnull=False)
-    return list(tried.defer("changed_files").order_by("-position")[:MOST_SUGGESTIONS])
+    return list(tried.only("project", "name", "subject").order_by("-position")[:MOST_SUGGESTIONS])
 
 
 def _named(project: Project, name: str) -> Revision:
