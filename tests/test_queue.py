@@ -6,8 +6,10 @@ import pytest
 
 from tests.support import BAD
 from tracker.actions import cases, reproducers
-from tracker.models import Errand, Job, Lease, Project, Run, Token
+from tracker.actions.issues import open_issue
+from tracker.models import Case, Errand, Issue, Job, Lease, Project, Run, Token
 from tracker.models.bulk import insert_all
+from tracker.models.issue import IssueQuerySet
 from tracker.review.issue import review_issue
 from tracker.scheduling import leases
 from tracker.scheduling.queue import request_runs, send_errands
@@ -149,3 +151,17 @@ def test_an_errand_waits_behind_runs_and_makes_no_run(tracked, runner):
     assert batch["jobs"][0]["id"] == job.pk
     runner.report(batch, outcome="pass", log="Ran 0 tests in 0.000s\n\nOK")
     assert (Run.objects.count(), Errand.objects.get().outcome) == (1, "skipped")
+
+
+def test_a_case_that_moves_while_its_result_waits_has_its_new_issue_reviewed(tracked, runner, monkeypatch):
+    batch, target = runner.claim(), open_issue(tracked.project, None, "Elsewhere", "tests")
+    Issue.objects.update(needs_review=False)
+    mark = IssueQuerySet.mark_for_review
+
+    def mark_as_it_moves(issues, **how):
+        mark(issues, **how)
+        Case.objects.update(issue=target)
+
+    monkeypatch.setattr(IssueQuerySet, "mark_for_review", mark_as_it_moves)
+    assert runner.report(batch, outcome="mismatch") == 204
+    assert Issue.objects.get(pk=target.pk).needs_review

@@ -10,17 +10,21 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import httpx
 import numpy as np
 import psycopg
 
-from tests.servers import Postgres, Redis
+from benchmarks.scale.readers import read_alone
+from tests.servers import Postgres, Redis, free_port, wait_until
+from tests.team import Service
 from tracker.home import open_database
 
 ISSUES = {"tenth": 200, "full": 2000, "sqlite": 200}
@@ -34,6 +38,26 @@ def measure_in(variables: dict[str, str], *arguments: Any) -> dict[str, Any]:
     from benchmarks.scale.measure import measure
 
     return measure(*arguments)
+
+
+@contextmanager
+def serving(variables: dict[str, str], processes: int) -> Iterator[str]:
+    home, port = Path(variables["ALLCLOSE_HOME"]), free_port()
+    home.mkdir(parents=True, exist_ok=True)
+    arguments = ["serve", "--no-scheduler", "--port", str(port), "--processes", str(processes)]
+    server = Service(arguments, os.environ | variables, home / "server.log")
+    try:
+        wait_until(lambda: is_up(f"http://127.0.0.1:{port}"), 300)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.stop()
+
+
+def is_up(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/healthz", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
 
 
 def database_on(server: str, name: str) -> str:
@@ -91,10 +115,12 @@ def main() -> int:
         for name in options.only:
             database = "" if name == "sqlite" else database_on(server, name)
             variables = {"ALLCLOSE_HOME": str(folder / name), "DATABASE_URL": database, "REDIS_URL": redis.url}
-            terms = (ISSUES[name], options.seconds, options.pause, options.stream, options.processes)
+            url = stack.enter_context(serving(variables, options.processes))
+            terms = (url, ISSUES[name], options.seconds, options.pause, options.stream)
             with ProcessPoolExecutor(1, get_context("fork")) as apart:
                 figures[name] = apart.submit(measure_in, variables, *terms).result()
-    return not report(figures)
+        alone = read_alone({name: each.pop("site") for name, each in figures.items()})
+    return not report({name: each | {"alone": alone[name]} for name, each in figures.items()})
 
 
 if __name__ == "__main__":

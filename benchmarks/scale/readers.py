@@ -4,8 +4,10 @@ import random
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
+from statistics import median
 
 import httpx
 
@@ -27,12 +29,15 @@ class Site:
         return 1000 * (time.perf_counter() - began)
 
 
-def read_alone(site: Site, rounds: int = 9) -> dict[str, list[float]]:
-    times = defaultdict(list)
-    with site.client() as client:
-        for name in rounds * list(site.addresses):
-            times[name].append(site.time(client, name))
-    return times
+def read_alone(sites: dict[str, Site], rounds: int = 21) -> dict[str, dict[str, float]]:
+    """The medians, by site and address. The sites take turns, so that a change in the machine's speed hits them all."""
+    times: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in sites}
+    with ExitStack() as stack:
+        clients = {name: stack.enter_context(site.client()) for name, site in sites.items()}
+        for address in rounds * list(next(iter(sites.values())).addresses):
+            for name, site in sites.items():
+                times[name][address].append(site.time(clients[name], address))
+    return {name: {address: median(each) for address, each in times[name].items()} for name in sites}
 
 
 def read_together(site: Site, seconds: float, pause: float) -> dict[str, list[float]]:

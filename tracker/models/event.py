@@ -31,6 +31,7 @@ class Event(models.Model):
 
     class Meta:
         ordering = ["id"]
+        indexes = [models.Index(fields=["kind", "created_at"], name="events_by_kind")]
 
     def __str__(self) -> str:
         return self.text

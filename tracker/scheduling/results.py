@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from tracker.experiments.recording import record_findings
@@ -12,6 +13,11 @@ from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, to_json
 from workers.protocol import ReproducerKind, Result
 
+READ = (
+    *("lease", "errand", "revision", "environment", "purpose", "seed"),
+    *(f"case__{field}" for field in ("issue", "epoch", "rtol", "atol", "expect", "reproducer__kind")),
+)
+
 
 def store_results(lease: Lease, results: Sequence[Result]) -> None:
     """Within a transaction. A result whose job is gone was stored before, or is no longer wanted."""
@@ -19,17 +25,29 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     if not by_job:
         return
     jobs = lease.jobs.filter(pk__in=by_job)
-    routine = not jobs.exclude(purpose=Purpose.HEAD).exists()
-    # Holding the issues keeps a review from deciding on half of what is known.
-    Issue.objects.filter(pk__in=jobs.values("case__issue")).mark_for_review(routine=routine)
-    held = jobs.select_related("case__reproducer", "errand__reproducer").defer("case__reported").in_bulk()
+    held = _held_with_their_issues(jobs)
     answered = [(held[job_id], result) for job_id, result in by_job.items() if job_id in held]
     runs = [run_of(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
     insert_all(runs)
-    for job, result in answered:
-        if job.errand:
-            _finish(job.errand, result)
+    errands = {job.errand_id: result for job, result in answered if job.errand_id}
+    for errand in Errand.objects.filter(pk__in=errands).select_related("reproducer"):
+        _finish(errand, errands[errand.pk])
     jobs.delete()
+
+
+def _held_with_their_issues(jobs: QuerySet[Job]) -> dict[int, Job]:
+    """Holding the issues keeps a review from deciding on half of what is known, and an edit from changing the cases."""
+    glimpse = set(jobs.values_list("case__issue", "purpose"))
+    routine = all(purpose == Purpose.HEAD for _, purpose in glimpse)
+    unmarked, marked = {issue for issue, _ in glimpse if issue}, set()
+    while True:
+        Issue.objects.filter(pk__in=unmarked).mark_for_review(routine=routine)
+        marked |= unmarked
+        held = jobs.select_related("case__reproducer").only(*READ).in_bulk()
+        # A case may have moved to another issue while its own was waited for.
+        unmarked = {job.case.issue_id for job in held.values() if job.case} - marked
+        if not unmarked:
+            return held
 
 
 def _finish(errand: Errand, result: Result) -> None:

@@ -7,6 +7,7 @@ class Migration(migrations.Migration):
     dependencies = [("tracker", "0001_initial")]
 
     operations = [
+        migrations.AddIndex("event", models.Index(fields=["kind", "created_at"], name="events_by_kind")),
         migrations.AddIndex("run", models.Index(fields=["revision", "case"], name="runs_by_revision")),
         # In SQL, because to alter a field on SQLite Django copies the whole table.
         migrations.RunSQL(
