@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from filelock import FileLock
 from tracker.errors import UserError
 
 log = logging.getLogger(__name__)
+
+MOST_SECONDS = 365 * 86400
 
 
 def home_folder() -> Path:
@@ -31,6 +34,14 @@ def whole_number(variable: str, default: int, most: int) -> int:
     if not text.isdecimal() or int(text) > most:
         raise UserError(f"{variable} should be a whole number, at most {most:,}.")
     return int(text)
+
+
+def seconds(variable: str, default: float) -> float:
+    with suppress(ValueError):
+        number = float(os.environ.get(variable, "").strip() or default)
+        if 0 < number <= MOST_SECONDS:
+            return number
+    raise UserError(f"{variable} should be a number of seconds, above 0 and at most {MOST_SECONDS:,}.")
 
 
 def secret_key(home: Path) -> str:

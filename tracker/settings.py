@@ -6,7 +6,7 @@ from pathlib import Path
 import dj_database_url
 
 from tracker.errors import UserError
-from tracker.home import home_folder, secret_key, whole_number
+from tracker.home import home_folder, seconds, secret_key, whole_number
 from tracker.reach import LOOPBACK_HOSTS, advise_on_host, proxy_address, site_address
 
 HOME = home_folder()
@@ -14,7 +14,7 @@ SECRET_KEY = os.environ.get("ALLCLOSE_SECRET_KEY") or secret_key(HOME)
 SECRET_KEY_IS_GIVEN = bool(os.environ.get("ALLCLOSE_SECRET_KEY"))  # and so is no backup's to keep
 REDIS_URL = os.environ.get("REDIS_URL", "")
 BROKER_URL = REDIS_URL or "memory://localhost/"
-LEASE_SECONDS = float(os.environ.get("ALLCLOSE_LEASE_SECONDS") or 30)  # of silence, before a runner loses its jobs
+LEASE_SECONDS = seconds("ALLCLOSE_LEASE_SECONDS", default=30)  # of silence, before a runner loses its jobs
 KEEP_DAYS = whole_number("ALLCLOSE_KEEP_DAYS", default=90, most=36500)  # before pruning; 0 keeps everything
 _site = site_address()
 SITE_URL = _site.url  # as people reach it
@@ -34,7 +34,8 @@ _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 DATABASES: dict[str, object]
 if _database_url := os.environ.get("DATABASE_URL"):
     try:
-        _database = dict(dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True))
+        # Long-lived, as a new connection's first page is much slower than its next.
+        _database = dict(dj_database_url.parse(_database_url, conn_max_age=3600, conn_health_checks=True))
     except ValueError:
         _database = {}
     if _database.get("ENGINE") not in ("django.db.backends.postgresql", "django.db.backends.sqlite3"):

@@ -11,6 +11,7 @@ from tracker.actions import evidence, issues
 from tracker.models import Case, Issue, Standing
 from tracker.web.charts.backlog import backlog_chart
 from tracker.web.charts.scales import log_scale, percent_scale
+from tracker.web.tags import figure_script
 from tracker.web.views.issue import chart_context
 
 
@@ -110,3 +111,10 @@ def test_plotly_is_compressed_cached_and_only_on_pages_with_a_chart(world, viewe
     script = viewer.get("/assets/plotly.min.js", headers={"Accept-Encoding": "gzip"})
     assert (script["Content-Encoding"], "immutable" in script["Cache-Control"]) == ("gzip", True)
     assert ["plotly.min.js" in viewer.read(path) for path in ("/", "/issues/")] == [True, False]
+
+
+def test_a_name_cannot_end_the_script_that_holds_a_figure():
+    figure = {"name": "</script><!-- é \u2028", "y": [1e-75, None]}
+    script = figure_script(figure, "chart")
+    assert script.count("<") == 2
+    assert json.loads(script.partition(">")[2].removesuffix("</script>")) == figure

@@ -7,8 +7,8 @@ import pytest
 
 from tests.web.world import CRASH, NO_EVIDENCE, PASS, World, wrong
 from tracker.listing.comparison import Comparison, Pair, compare, since_last_tried
-from tracker.listing.history import evidence, points_of
-from tracker.models import Case, Environment, Revision, Run
+from tracker.listing.history import evidence, evidence_of, evidence_on, points_of
+from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
 DIFFS = (None, 0.0, 5e-324, 0.5, 0.99, 1.0, 1.7e308, math.inf, math.nan)
@@ -76,6 +76,17 @@ def test_a_revision_against_itself_and_with_nothing_to_compare(revisions):
     Revision.objects.filter(pk=revisions[3].pk).update(position=None)
     dropped = Revision.objects.get(position=None)
     assert (len(since_last_tried(dropped)), compare(revisions[2], dropped).tally().keys()) == (0, {"not compared"})
+
+
+@pytest.mark.parametrize("is_pull_request", [False, True])
+def test_the_quick_ways_to_the_evidence_find_the_same_runs(revisions, is_pull_request):
+    Issue.objects.update(is_pull_request=is_pull_request)
+    Revision.objects.filter(pk=revisions[3].pk).update(position=None)
+    cases = list(Case.objects.all()[:30])
+    assert set(evidence_of(Issue.objects.get(), cases)) == set(evidence().filter(case__in=cases)) != set()
+    assert points_of(evidence_of(Issue.objects.get(), [])) == []
+    for revision in Revision.objects.all():
+        assert set(evidence_on(revision)) == set(evidence().filter(revision=revision))
 
 
 def test_a_redundant_run_needs_no_search_for_the_one_before(db):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from tests.workers.support import Repository, wait_until
+from workers.cache import Entry
 
 
 def test_each_revision_is_built_once_and_runs_its_own_products(bench, repository, tmp_path):
@@ -92,3 +93,14 @@ def test_an_unmerged_commit_shares_no_build_tree_and_evicts_nothing_of_the_branc
     assert logs == ["a", "b", "c", "a"]
     assert bench.builds[-1].cached
     assert len(list((bench.home / "unmerged").glob("git-*"))) == 1
+
+
+def test_a_build_starts_though_one_that_waits_for_it_has_just_made_its_folder(bench, repository, monkeypatch):
+    clear = Entry.clear
+
+    def clear_as_another_arrives(entry):
+        clear(entry)
+        entry.folder.mkdir()
+
+    monkeypatch.setattr(Entry, "clear", clear_as_another_arrives)
+    assert bench.command("cat product", source=repository.commit({}, "printf built > product")).log == "built"

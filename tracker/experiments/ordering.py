@@ -46,7 +46,7 @@ def _confirmed_failure(track: Track) -> int | None:
 def _order(issue: Issue, run_ids: list[int]) -> None:
     earlier = defaultdict(list)
     known = Experiment.objects.filter(case__issue=issue).select_related("run", "errand")
-    for each in known.defer("findings", "errand__result", *(f"run__{field}" for field in Run.BULKY)):
+    for each in known.only("case", "failure", "errand__outcome", "run__epoch", "run__environment", "run__revision"):
         earlier[each.case_id, each.run.epoch, each.run.environment_id].append(each)
     runs = Run.objects.filter(pk__in=run_ids).defer(*Run.BULKY).select_related("reproducer")
     due = [run for run in runs if _is_new(run, earlier[run.case_id, run.epoch, run.environment_id])]

@@ -1,13 +1,18 @@
 """Runs boiled down to one point for each case, environment and revision."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
+from typing import Any
 
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from tracker.models import Case, Environment, Revision, Run
+from tracker.models import Case, Environment, Issue, Revision, Run
+from tracker.models.bulk import fetch_all
+from tracker.models.fields import STORED_NAN
 from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
 
@@ -76,8 +81,17 @@ def evidence_on(*revisions: Revision) -> QuerySet[Run]:
     if any(revision.position is None for revision in revisions):
         return evidence().filter(revision__in=revisions)
     restarted = Case.objects.filter(pk=OuterRef("case"), epoch__gt=0).exclude(epoch=OuterRef("epoch"))
-    runs = Run.objects.filter(~Exists(restarted), revision__in=revisions, voided=False)
-    return runs.exclude(environment__in=Environment.objects.filter(retired=True))
+    return _unspoiled().filter(~Exists(restarted), revision__in=revisions)
+
+
+def evidence_of(issue: Issue, cases: Sequence[Case]) -> QuerySet[Run]:
+    """The same of some of an issue's cases, without the joins that take longer to plan than to run."""
+    runs = _unspoiled().filter(case__in=[case.pk for case in cases], epoch=F("case__epoch"))
+    return runs if issue.is_pull_request else runs.filter(revision__position__isnull=False)
+
+
+def _unspoiled() -> QuerySet[Run]:
+    return Run.objects.filter(voided=False).exclude(environment__in=Environment.objects.filter(retired=True))
 
 
 def reported() -> QuerySet[Run]:
@@ -92,16 +106,24 @@ def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
         *("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used"),
     )
-    worst: dict[tuple[int, int, int], Point] = {}
-    for row in rows[:most_runs]:
-        point = Point(*row)
-        known = worst.setdefault((point.case, point.environment, point.revision), point)
-        if known is not point and point.severity() > known.severity():
-            point.passes, point.failures = known.passes, known.failures
-            known = worst[point.case, point.environment, point.revision] = point
-        known.passes += point.outcome == Outcome.PASS
-        known.failures += point.failed
-    return sorted(worst.values(), key=lambda point: point.order)
+    by_place = defaultdict(list)
+    for row in fetch_all(rows[:most_runs]):
+        by_place[row[1:4]].append(row)
+    return sorted(map(_worst, by_place.values()), key=attrgetter("order"))
+
+
+def _worst(rows: list[tuple[Any, ...]]) -> Point:
+    """Of the runs at one place, newest first."""
+    outcomes = [row[5] for row in rows]
+    point = _point(rows[0]) if len(rows) == 1 else max(map(_point, rows), key=Point.severity)
+    point.passes, point.failures = outcomes.count(Outcome.PASS), sum(map(FAILURES.__contains__, outcomes))
+    return point
+
+
+def _point(row: tuple[Any, ...]) -> Point:
+    if STORED_NAN in row:
+        row = tuple(math.nan if value == STORED_NAN else value for value in row)
+    return Point(*row)
 
 
 def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:

@@ -1,9 +1,10 @@
-"""Inserting many rows where `bulk_create` would spend most of its time preparing plain values."""
+"""Many rows at once, where Django would spend most of its time converting plain values."""
 
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from django.core.exceptions import EmptyResultSet
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
 from tracker.models.fields import FigureField
@@ -33,3 +34,14 @@ def insert_all(instances: Sequence[models.Model]) -> None:
         with sql.copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+
+def fetch_all(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
+    """The rows of a `values_list` as they are stored, so of numbers and text only."""
+    try:
+        statement, parameters = values.query.sql_with_params()
+    except EmptyResultSet:
+        return []
+    with connections[DEFAULT_DB_ALIAS].cursor() as sql:
+        sql.execute(statement, parameters)
+        return list(sql.fetchall())

@@ -34,6 +34,7 @@ class Case(models.Model):
     class Meta:
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["issue", "name"], name="one_case_per_name")]
+        indexes = [models.Index(fields=["epoch"], name="cases_by_epoch")]
 
     def __str__(self) -> str:
         return self.name

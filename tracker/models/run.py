@@ -7,6 +7,8 @@ from tracker.text import figure
 from workers.protocol import FAILURES, Figures, Outcome
 
 FIGURES = tuple(Figures.model_fields)
+# What `listing.sifting` reads of a revision's runs. In the index, it need not visit their wide rows.
+SIFTED = ("environment", "epoch", "voided", "purpose", "outcome", "mismatch_percent", "max_abs_diff")
 PRUNABLE = (models.Q(redundant=True) | models.Q(purpose=Purpose.REPORTED.value)) & models.Q(cited=False, pruned=False)
 
 
@@ -71,7 +73,7 @@ class Run(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["case", "id"]),
-            models.Index(fields=["revision", "case"], name="runs_by_revision"),
+            models.Index(fields=["revision", "case", *SIFTED], name="runs_by_revision"),
             models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell"),
             models.Index(fields=["created_at"], condition=PRUNABLE, name="runs_to_prune"),
         ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import Exists, F, OuterRef
 from django.utils.safestring import SafeString
 
-from tracker.listing.history import Point, evidence, order_of, points_of
+from tracker.listing.history import Point, evidence_of, order_of, points_of
 from tracker.models import Case, Environment, Issue, Revision, Standing
 from tracker.web.links import link_by_id
 from tracker.web.tags import icon, mark, percent, tone
@@ -33,19 +33,22 @@ class Grid(NamedTuple):
 
 def grids_of(issue: Issue, cases: Sequence[Case]) -> list[Grid]:
     """The newest revisions that were tried, and those that broke and fixed the issue."""
-    runs = evidence().filter(case__in=[case.pk for case in cases])
+    runs = evidence_of(issue, cases)
     tried = issue.project.revisions.filter(Exists(runs.filter(revision=OuterRef("pk")))).defer("changed_files")
     newest = tried.order_by(F("position").desc(nulls_first=True), "-pk")[:NEWEST_REVISIONS]
     shown = {*newest, *filter(None, (issue.broken_by, issue.fixed_by))}
     revisions = sorted(shown, key=lambda revision: order_of(revision.position, revision.pk))
     points = {(p.environment, p.case, p.revision): p for p in points_of(runs.filter(revision__in=revisions))}
-    standings = {(each.environment_id, each.case_id): each for each in Standing.objects.filter(case__in=cases)}
+    standings = {
+        (each.environment_id, each.case_id): each
+        for each in Standing.objects.filter(case__in=cases).only("case", "environment", "flaky", "required")
+    }
 
     def line(environment: int, case: Case) -> Line:
         cells = [(revision, points.get((environment, case.pk, revision.pk))) for revision in revisions]
         return Line(case, standings.get((environment, case.pk)), cells)
 
-    environments = issue.project.environments.filter(retired=False)
+    environments = [each for each in issue.project.environments.all() if not each.retired]
     return [Grid(each, revisions, [line(each.pk, case) for case in cases]) for each in environments]
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
 from django.db.models.functions import Length, Substr
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.experiments.reading import findings_shown
-from tracker.listing.history import evidence, points_of
+from tracker.listing.history import evidence_of, points_of
 from tracker.listing.needs import FAILING
 from tracker.listing.redaction import redact, secrets_hidden_from
 from tracker.listing.related import attach_revisions
@@ -29,6 +29,7 @@ REPORT_EXCERPT = 40_000
 
 def show(request: HttpRequest, issue: Issue) -> HttpResponse:
     attach_revisions([issue], "fixed_from", "fixed_by", "broken_from", "broken_by")
+    prefetch_related_objects([issue.project], "environments")
     [summary] = summarise([issue])
     cases = page_of(request, _failing_first(issue), CASES_PER_PAGE, "cases")
     charted = _charted_case(request, issue, summary.lead_case)
@@ -59,7 +60,7 @@ def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse
 
 def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
     by_date = request.GET.get("by") == "date"
-    points = points_of(evidence().filter(case=case))
+    points = points_of(evidence_of(case.issue, [case]))
     failures = Run.objects.select_related("revision").filter(
         pk__in=[point.run for point in points if point.failed][-1:]
     )
