@@ -103,4 +103,6 @@ def _migrate() -> None:
         if unknown := unknown_migrations(executor.loader, executor.loader.applied_migrations):
             raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Upgrade.")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            if executor.loader.applied_migrations:
+                log.warning("Upgrading the database. With millions of runs that takes a minute or so.")
             call_command("migrate", verbosity=0)

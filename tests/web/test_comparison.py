@@ -55,6 +55,8 @@ def assert_pairs(comparison, before, after):
     assert list(comparison.tally().items()) == [(name, [each.change for each in pairs].count(name)) for name in CHANGES]
     pages = [pair for start in range(0, len(comparison), 50) for pair in comparison[start : start + 50]]
     assert list(map(told, pages)) == list(map(told, comparison)) == list(map(told, pairs))
+    assert list(map(told, reversed(comparison))) == list(map(told, pairs[::-1]))
+    assert list(map(told, [comparison[-1], *comparison[90:3:-7]])) == list(map(told, [pairs[-1], *pairs[90:3:-7]]))
 
 
 @pytest.mark.parametrize("sides", [(0, 3), (2, 1)])
@@ -99,3 +101,6 @@ def test_a_redundant_run_needs_no_search_for_the_one_before(db):
     for comparison in (since_last_tried(tip), Comparison([], repeats_on=tip)):
         [pair] = comparison
         assert (pair.change, pair.before.revision) == ("same", world.revisions[0].pk)
+    world.record(case, CRASH | {"max_abs_diff": 9.0}, times=1, purpose="requested")
+    tip.runs.filter(outcome="mismatch").update(redundant=True)
+    assert since_last_tried(tip).tally() == {"changed": 1}

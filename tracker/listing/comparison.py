@@ -1,8 +1,8 @@
 """The same cases at two revisions."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
@@ -13,6 +13,7 @@ from tracker.models import Case, Environment, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
 IS_REPEAT = Q(redundant=True, outcome__in=Point.EVIDENCE)
+TELLING = CHANGES[: CHANGES.index("same")]
 
 
 class Pair(NamedTuple):
@@ -21,6 +22,11 @@ class Pair(NamedTuple):
     environment: int
     before: Point | None = None
     after: Point | None = None
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether its points are yet to be read."""
+        return self.before is self.after is None
 
 
 class Line(NamedTuple):
@@ -33,7 +39,7 @@ Reader = Callable[[Set[int]], list[Pair]]  # the pairs of some cases, with their
 
 
 class Comparison(Sequence[Pair]):
-    """The most telling pairs first. Their points are read only when a slice asks for them."""
+    """The most telling pairs first. Most get their points only when a slice asks for them."""
 
     def __init__(
         self,
@@ -41,38 +47,40 @@ class Comparison(Sequence[Pair]):
         repeats_on: Revision | None = None,
         *,
         same: Sequence[Place] = (),
+        last: Sequence[Pair] = (),
         read: Reader | None = None,
     ) -> None:
-        """`same` are further places, where nothing changed; so are those of the redundant runs on `repeats_on`."""
+        """`pairs`, then the places that are the `same`, then `last`. Redundant runs on `repeats_on` count as same."""
         if repeats_on:
-            same = [*same, *_repeats(repeats_on)]
+            same = [*same, *_places(evidence_on(repeats_on).filter(IS_REPEAT))]
             read = partial(_against_last_tried, repeats_on, _nearest_tried(repeats_on))
-        self._read = read
-        self._places = {name: list(same) if name == "same" else [] for name in CHANGES}
-        self._known = {(pair.case, pair.environment): pair for pair in pairs}
-        for place, pair in self._known.items():
-            self._places[pair.change].append(place)
+        self._first, self._same, self._last, self._read = pairs, sorted(same), last, read
 
     def __len__(self) -> int:
-        return sum(self.tally().values())
+        return len(self._first) + len(self._same) + len(self._last)
 
     def __iter__(self) -> Iterator[Pair]:
         yield from self[:]
+
+    def __reversed__(self) -> Iterator[Pair]:
+        yield from self[::-1]
 
     def __getitem__(self, part: Any) -> Any:
         if not isinstance(part, slice):
             index = range(len(self))[part]
             return self[index : index + 1][0]
-        in_order = (
-            self._known.get(place) or Pair(name, *place)
-            for name, places in self._places.items()
-            for place in sorted(places)
-        )
-        pairs = list(islice(in_order, *part.indices(len(self))))
+        pairs = list(map(self._at, range(len(self))[part]))
         return _filled_in(pairs, self._read) if self._read else pairs
 
     def tally(self) -> dict[str, int]:
-        return {name: len(places) for name, places in self._places.items() if places}
+        counts = Counter(pair.change for pair in (*self._first, *self._last)) + Counter(same=len(self._same))
+        return {name: counts[name] for name in CHANGES if counts[name]}
+
+    def _at(self, index: int) -> Pair:
+        beyond = index - len(self._first)
+        if beyond < 0:
+            return self._first[index]
+        return Pair("same", *self._same[beyond]) if beyond < len(self._same) else self._last[beyond - len(self._same)]
 
 
 def compare(before: Revision, after: Revision) -> Comparison:
@@ -89,8 +97,8 @@ def since_last_tried(revision: Revision) -> Comparison:
         elif turn.after != NOT_RUN:
             changes.append((turn.change, places))
     # A review has already found a redundant run to be like the one before, wherever that is.
-    repeats = further_back.intersection(_repeats(revision)) if further_back else set()
-    changes += [("same", list(repeats)), (UNCLEAR, list(further_back - repeats))]
+    news = further_back and further_back.intersection(_places(evidence_on(revision).exclude(IS_REPEAT)))
+    changes += [("same", list(further_back - news)), (UNCLEAR, list(news))]
     return _comparison(changes, partial(_against_last_tried, revision, nearest))
 
 
@@ -104,17 +112,22 @@ def lines_of(pairs: Sequence[Pair]) -> list[Line]:
 def _comparison(changes: Sequence[tuple[str, list[Place]]], read: Reader) -> Comparison:
     same = [place for name, places in changes if name == "same" for place in places]
     others = [Pair(name, *place) for name, places in changes if name != "same" for place in places]
-    settled = _filled_in([pair for pair in others if pair.change == UNCLEAR], read)
-    return Comparison([pair for pair in others + settled if pair.change != UNCLEAR], same=same, read=read)
+    others += _filled_in([pair for pair in others if pair.change == UNCLEAR], read)
+    same += [(pair.case, pair.environment) for pair in others if pair.change == "same"]
+    first = [pair for name in TELLING for pair in sorted(pair for pair in others if pair.change == name)]
+    return Comparison(
+        first, same=same, last=sorted(pair for pair in others if pair.change == "not compared"), read=read
+    )
 
 
 def _filled_in(pairs: list[Pair], read: Reader) -> list[Pair]:
-    found = {(pair.case, pair.environment): pair for pair in read({pair.case for pair in pairs})} if pairs else {}
-    return [found.get((pair.case, pair.environment), pair) for pair in pairs]
+    bare = {pair.case for pair in pairs if pair.is_bare}
+    found = {(pair.case, pair.environment): pair for pair in read(bare)} if bare else {}
+    return [found.get((pair.case, pair.environment), pair) if pair.is_bare else pair for pair in pairs]
 
 
-def _repeats(revision: Revision) -> QuerySet[Run, Place]:
-    return evidence_on(revision).filter(IS_REPEAT).values_list("case", "environment")
+def _places(runs: QuerySet[Run]) -> QuerySet[Run, Place]:
+    return runs.values_list("case", "environment")
 
 
 def _nearest_tried(revision: Revision) -> Revision | None:

@@ -80,6 +80,7 @@ def evidence_on(*revisions: Revision) -> QuerySet[Run]:
     """The same on a few revisions, without the joins that would double the time for thousands of cases."""
     if any(revision.position is None for revision in revisions):
         return evidence().filter(revision__in=revisions)
+    # Epochs only go up, so a case that is still in its first has no superseded runs.
     restarted = Case.objects.filter(pk=OuterRef("case"), epoch__gt=0).exclude(epoch=OuterRef("epoch"))
     return _unspoiled().filter(~Exists(restarted), revision__in=revisions)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlencode
 
 from django.db import models
-from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery, When
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from tracker.errors import UserError
@@ -106,9 +106,7 @@ def _sort_key(sort: Sort) -> F | Subquery | models.Case:
     if sort == "severity":
         return F("summary__severity")
     if sort == "updated":
-        # Asked for the last event by id, PostgreSQL walks back through every issue's events.
-        events = Event.objects.filter(issue=OuterRef("pk")).order_by().values("issue")
-        return Subquery(events.annotate(newest=Max("created_at")).values("newest"))
+        return Subquery(Event.objects.filter(issue=OuterRef("pk")).order_by("-created_at").values("created_at")[:1])
     if field := {"mismatch": "summary__mismatch_percent", "diff": "summary__max_abs_diff"}.get(sort):
         nan_is_worst = When(Q(**{field: math.nan}), then=math.inf)
         return models.Case(nan_is_worst, default=F(field), output_field=models.FloatField())

@@ -10,6 +10,7 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddIndex("case", models.Index(fields=["epoch"], name="cases_by_epoch")),
         migrations.AddIndex("event", models.Index(fields=["kind", "created_at"], name="events_by_kind")),
+        migrations.AddIndex("event", models.Index(fields=["issue", "created_at"], name="events_by_time")),
         migrations.AddIndex("run", models.Index(fields=["revision", "case", *SIFTED], name="runs_by_revision")),
         # In SQL, because to alter a field on SQLite Django copies the whole table.
         migrations.RunSQL(

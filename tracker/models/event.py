@@ -31,7 +31,10 @@ class Event(models.Model):
 
     class Meta:
         ordering = ["id"]
-        indexes = [models.Index(fields=["kind", "created_at"], name="events_by_kind")]
+        indexes = [
+            models.Index(fields=["kind", "created_at"], name="events_by_kind"),
+            models.Index(fields=["issue", "created_at"], name="events_by_time"),
+        ]
 
     def __str__(self) -> str:
         return self.text

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -39,15 +40,17 @@ def _held_with_their_issues(jobs: QuerySet[Job]) -> dict[int, Job]:
     """Holding the issues keeps a review from deciding on half of what is known, and an edit from changing the cases."""
     glimpse = set(jobs.values_list("case__issue", "purpose"))
     routine = all(purpose == Purpose.HEAD for _, purpose in glimpse)
-    unmarked, marked = {issue for issue, _ in glimpse if issue}, set()
+    issues = {issue for issue, _ in glimpse if issue}
     while True:
-        Issue.objects.filter(pk__in=unmarked).mark_for_review(routine=routine)
-        marked |= unmarked
-        held = jobs.select_related("case__reproducer").only(*READ).in_bulk()
-        # A case may have moved to another issue while its own was waited for.
-        unmarked = {job.case.issue_id for job in held.values() if job.case} - marked
-        if not unmarked:
-            return held
+        with transaction.atomic():
+            Issue.objects.filter(pk__in=issues).mark_for_review(routine=routine)
+            held = jobs.select_related("case__reproducer").only(*READ).in_bulk()
+            needed = {job.case.issue_id for job in held.values() if job.case}
+            if needed <= issues:
+                return held
+            # A case moved while its issue was waited for. Let go, so as to lock them all in order.
+            transaction.set_rollback(True)
+        issues |= needed
 
 
 def _finish(errand: Errand, result: Result) -> None:

@@ -12,6 +12,10 @@ from tracker.listing.summaries import summarise
 from tracker.models import Issue, Summary
 
 PITCH, HEIGHT, LOWEST_FAILURE, PASS_HEIGHT = 5, 14, 5, 2
+SHOWN = (
+    *("project__name", "number", "title", "state", "resolution", "held", "priority", "assignee"),
+    *("fixed_from", "fixed_by", "evidence_at", "summary"),
+)
 
 
 class Row(NamedTuple):
@@ -31,7 +35,7 @@ def rows_of(issues: Sequence[Issue]) -> list[Row]:
 def rows_by_id(ids: Iterable[int]) -> dict[int, Row]:
     """In the order of `ids`. Choosing ids first spares the database sorting whole rows."""
     wanted = list(ids)
-    found = Issue.objects.select_related("project", "summary").in_bulk(wanted)
+    found = Issue.objects.select_related("project", "summary").only(*SHOWN).in_bulk(wanted)
     return {row.issue.pk: row for row in rows_of([found[pk] for pk in wanted if pk in found])}
 
 

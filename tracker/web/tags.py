@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+import pydantic_core
 from django import template
 from django.db.models import Model
 from django.forms.utils import flatatt
@@ -12,7 +13,6 @@ from django.middleware.csrf import get_token
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
-from pydantic_core import to_json
 
 from tracker import text
 from tracker.listing.redaction import redact
@@ -85,7 +85,7 @@ def badge(outcome: str) -> SafeString:
 @register.filter
 def figure_script(chart: object, element_id: str) -> SafeString:
     """As Django's `json_script`, in a tenth of the time. Only a "<" could end the script early."""
-    data = to_json(chart).decode().replace("<", "\\u003C")
+    data = pydantic_core.to_json(chart).decode().replace("<", "\\u003C")
     return format_html('<script id="{}" type="application/json">{}</script>', element_id, SafeString(data))
 
 

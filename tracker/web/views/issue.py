@@ -47,7 +47,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "reports": reports[:MOST_REPORTS],
         "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
         "queued": len(leased_for),
-        "running_at": Revision.objects.filter(pk__in=filter(None, leased_for)).first(),
+        "running_at": Revision.objects.filter(pk__in=list(filter(None, leased_for))[:1]).only("name").first(),
         **(chart_context(request, charted) if charted else {}),
         **triage_choices(),
     }
