@@ -2,7 +2,7 @@
 
 import time
 
-from django.db.models import Max
+from django.db.models import Count, Max
 from django.utils import timezone
 
 from tracker.cli.console import say
@@ -11,6 +11,7 @@ from tracker.text import count
 
 SECONDS_BETWEEN_LOOKS = 0.5
 SECONDS_BETWEEN_COUNTS = 5.0
+MOST_RECOUNTED = 5000  # runs; then the sum is carried, or a server would count millions every few seconds
 TOLD = ("closed", "reopened", "bisected", "worse", "better", "upstream")  # kinds of event
 
 
@@ -19,6 +20,7 @@ class Narrator:
         self._projects = Project.objects.filter(pk=project.pk) if project else Project.objects.all()
         self._last_event = Event.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_before = Run.objects.aggregate(last=Max("pk"))["last"] or 0
+        self._runs_carried = 0
         self._last_build = timezone.now()
         self._looked_at = self._counted_at = time.monotonic()
         self._last_count = ""
@@ -50,7 +52,7 @@ class Narrator:
 
     def _tell_count(self) -> None:
         self._counted_at = self._looked_at
-        done = Run.objects.filter(pk__gt=self._runs_before, environment__project__in=self._projects).count()
+        done = self._runs_done()
         issues = Issue.objects.filter(project__in=self._projects)
         queued = Job.objects.filter(environment__project__in=self._projects).count()
         if queued or issues.filter(needs_review=True).exists():
@@ -61,3 +63,11 @@ class Narrator:
         if line != self._last_count:
             self._last_count = line
             say(line)
+
+    def _runs_done(self) -> int:
+        runs = Run.objects.filter(pk__gt=self._runs_before, environment__project__in=self._projects)
+        recent = runs.aggregate(count=Count("pk"), last=Max("pk"))
+        done: int = self._runs_carried + recent["count"]
+        if recent["count"] > MOST_RECOUNTED:
+            self._runs_carried, self._runs_before = done, recent["last"]
+        return done

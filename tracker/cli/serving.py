@@ -1,5 +1,6 @@
 """Commands that run until they are stopped, and the way in."""
 
+import gc
 import os
 from contextlib import suppress
 from typing import Annotated
@@ -15,6 +16,7 @@ app = typer.Typer()
 DEFAULT_PORT = 8000
 DEMO_CACHE_BYTES = 500 * 2**20
 DATABASE_WAIT_SECONDS = 60  # after a power cut, PostgreSQL may come up last
+YOUNG_OBJECTS = 2000  # with as many as suit a short command, each collection stalls all requests for 0.1 s
 
 
 @app.command()
@@ -37,6 +39,7 @@ def serve(
     if not scheduler and not settings.REDIS_URL:
         raise UserError("Without REDIS_URL the scheduler must run in the server's own process.")
     settings.PUBLIC = public
+    gc.set_threshold(YOUNG_OBJECTS)
     cache_bytes = DEMO_CACHE_BYTES if demo and "ALLCLOSE_CACHE_GB" not in os.environ else None
     server = serving(host, port, cache_bytes, processes) if scheduler else http_server(host, port, processes=processes)
     with suppress(KeyboardInterrupt), server as url:
