@@ -94,6 +94,7 @@ TEMPLATES = [
                 "django.templatetags.static",
                 "django.contrib.humanize.templatetags.humanize",
                 "tracker.web.tags",
+                "tracker.web.row_cells",
             ],
         },
     }

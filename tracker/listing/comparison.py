@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
@@ -54,7 +54,7 @@ class Comparison(Sequence[Pair]):
         if repeats_on:
             same = [*same, *_places(evidence_on(repeats_on).filter(IS_REPEAT))]
             read = partial(_against_last_tried, repeats_on, _nearest_tried(repeats_on))
-        self._first, self._same, self._last, self._read = pairs, sorted(same), last, read
+        self._first, self._same, self._last, self._read = pairs, same, last, read
 
     def __len__(self) -> int:
         return len(self._first) + len(self._same) + len(self._last)
@@ -80,7 +80,13 @@ class Comparison(Sequence[Pair]):
         beyond = index - len(self._first)
         if beyond < 0:
             return self._first[index]
-        return Pair("same", *self._same[beyond]) if beyond < len(self._same) else self._last[beyond - len(self._same)]
+        if beyond < len(self._same):
+            return Pair("same", *self._same_in_order[beyond])
+        return self._last[beyond - len(self._same)]
+
+    @cached_property
+    def _same_in_order(self) -> list[Place]:
+        return sorted(self._same)
 
 
 def compare(before: Revision, after: Revision) -> Comparison:

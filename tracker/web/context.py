@@ -12,12 +12,13 @@ from tracker.web.replies import is_htmx
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:
-    person = request.user
+    person, projects = request.user, Project.objects.only("name")
     return {
         "may": {ability.value: may(person, ability) for ability in Ability},
         "theme": request.COOKIES.get("theme", ""),
         "is_refresh": is_htmx(request),
-        "projects": Project.objects.only("name"),
+        "projects": projects,
+        "several_projects": lambda: len(projects) > 1,
         "saved_views": person.saved_views.all() if isinstance(person, Person) else [],
         "secrets": cache(lambda: secrets_hidden_from(request)),
         "inbox_size": cache(InboxGroup.objects.filter(dismissed_by="").count),

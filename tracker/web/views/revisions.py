@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Prefetch, prefetch_related_objects
+from django.db.models import Exists, OuterRef, Prefetch, Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.errors import UserError
 from tracker.github.addresses import site_url
 from tracker.listing import comparison
-from tracker.models import Build, Project, Revision, Run
+from tracker.models import Build, Issue, Project, Revision, Run
 from tracker.web.inputs import page_of
-from tracker.web.rows import rows_of
+from tracker.web.rows import Row, rows_by_id
 
 PAGE_SIZE = 50
 MOST_SUGGESTIONS = 100
@@ -34,12 +34,10 @@ def index(request: HttpRequest, project: Project) -> HttpResponse:
 
 def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
     revision = get_object_or_404(project.revisions, name=name)
-    issues = project.issues.select_related("summary").order_by("number")
-    turns = {"Fixed": issues.filter(fixed_by=revision), "Broke": issues.filter(broken_by=revision)}
     context = {
         "project": project,
         "revision": revision,
-        "turns": [(title, rows_of(list(found[:PAGE_SIZE])), found.count()) for title, found in turns.items()],
+        "turns": _turns(revision),
         "builds": revision.builds.select_related("environment").order_by("environment"),
         "suggestions": _tried(project),
         **_table(request, comparison.since_last_tried(revision)),
@@ -47,8 +45,9 @@ def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
     if project.github_repository:
         context["commit_url"] = f"{site_url()}/{project.github_repository}/commit/{revision.name}"
     if revision.position is not None:
-        context["older"] = project.revisions.filter(position=revision.position - 1).first()
-        context["newer"] = project.revisions.filter(position=revision.position + 1).first()
+        around = project.revisions.filter(position__in=[revision.position - 1, revision.position + 1])
+        beside = {each.position: each for each in around.only("project", "name", "position")}
+        context |= {"older": beside.get(revision.position - 1), "newer": beside.get(revision.position + 1)}
     return render(request, "revisions/page.html", context)
 
 
@@ -61,6 +60,17 @@ def compare(request: HttpRequest, project: Project) -> HttpResponse:
         except UserError as error:
             context["problem"] = str(error)
     return render(request, "revisions/compare.html", context)
+
+
+def _turns(revision: Revision) -> list[tuple[str, list[Row], int]]:
+    """The issues that it fixed and those that it broke: a title, the first rows, and how many there are."""
+    issues = Issue.objects.filter(Q(fixed_by=revision) | Q(broken_by=revision)).order_by("number")
+    found = list(issues.values_list("pk", "fixed_by", "broken_by"))
+    fixed, broken = ([row[0] for row in found if row[column] == revision.pk] for column in (1, 2))
+    rows = rows_by_id(fixed[:PAGE_SIZE] + broken[:PAGE_SIZE])
+    return [
+        (title, [rows[pk] for pk in ids[:PAGE_SIZE]], len(ids)) for title, ids in (("Fixed", fixed), ("Broke", broken))
+    ]
 
 
 def _table(request: HttpRequest, pairs: comparison.Comparison) -> dict[str, Any]:
