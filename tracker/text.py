@@ -4,7 +4,11 @@ import math
 import re
 from typing import Any
 
+import pydantic_core
+
 from tracker.errors import UserError
+
+SIGNS_OF_TROUBLE = (b"NaN", b"Infinity", rb"\u0000")
 
 
 def clean(text: str, limit: int | None = None) -> str:
@@ -27,6 +31,15 @@ def to_json(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [to_json(item) for item in value]
     return value
+
+
+def fit_for_json(value: Any) -> Any:
+    """As `to_json` for plain data, but it copies only what needs mending. Serialising tells sooner than a walk."""
+    try:
+        written = pydantic_core.to_json(value, inf_nan_mode="constants")
+    except pydantic_core.PydanticSerializationError:  # such as for a lone surrogate
+        return to_json(value)
+    return to_json(value) if any(sign in written for sign in SIGNS_OF_TROUBLE) else value
 
 
 def figure(value: float | str | None) -> str:

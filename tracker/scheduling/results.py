@@ -11,7 +11,7 @@ from tracker.models import Case, Errand, Issue, Job, Lease, Run
 from tracker.models.bulk import insert_all
 from tracker.policy.terms import Purpose
 from tracker.scheduling.verdict import NUMERICAL, settle
-from tracker.text import clean, to_json
+from tracker.text import clean, fit_for_json, to_json
 from workers.protocol import ReproducerKind, Result
 
 READ = (
@@ -90,8 +90,8 @@ def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
         diagnosis_text=clean(diagnosis.evidence, 500) if diagnosis else "",
         seconds=result.seconds,
         runner_name=runner_name,
-        fingerprint=to_json(result.fingerprint),
-        outputs=to_json([output.model_dump() for output in result.outputs]),
+        fingerprint=fit_for_json(result.fingerprint),
+        outputs=fit_for_json([output.model_dump() for output in result.outputs]),
         log=clean(result.log),
         **(result.figures.model_dump() if result.figures else {}),
     )
