@@ -1,6 +1,5 @@
 """Commands that run until they are stopped, and the way in."""
 
-import gc
 import os
 from contextlib import suppress
 from typing import Annotated
@@ -16,7 +15,6 @@ app = typer.Typer()
 DEFAULT_PORT = 8000
 DEMO_CACHE_BYTES = 500 * 2**20
 DATABASE_WAIT_SECONDS = 60  # after a power cut, PostgreSQL may come up last
-YOUNG_OBJECTS = 2000  # with as many as suit a short command, each collection stalls all requests for 0.1 s
 
 
 @app.command()
@@ -35,11 +33,12 @@ def serve(
     from tracker.actions.people import first_maintainer, sign_in_path
     from tracker.service.http import http_server
     from tracker.service.serving import serving
+    from tracker.service.warming import warm_up
 
     if not scheduler and not settings.REDIS_URL:
         raise UserError("Without REDIS_URL the scheduler must run in the server's own process.")
     settings.PUBLIC = public
-    gc.set_threshold(YOUNG_OBJECTS)
+    warm_up()
     cache_bytes = DEMO_CACHE_BYTES if demo and "ALLCLOSE_CACHE_GB" not in os.environ else None
     server = serving(host, port, cache_bytes, processes) if scheduler else http_server(host, port, processes=processes)
     with suppress(KeyboardInterrupt), server as url:

@@ -17,6 +17,7 @@ from tracker.errors import UserError
 
 LOOPBACK = "127.0.0.1"
 THREADS = 12
+THREADS_AMONG_SEVERAL = 6  # each thread keeps a database connection, and PostgreSQL allows 100 by default
 
 
 class _RunnerRoutes(WSGIHandler):
@@ -39,17 +40,18 @@ def http_server(
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --port.") from error
     application = _bodiless_heads(_RunnerRoutes() if runners_only else WSGIHandler())
     reachable = {"0.0.0.0": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    threads = THREADS if processes == 1 else THREADS_AMONG_SEVERAL
     with ExitStack() as stack:
         for _ in range(processes - 1):  # first, as forking is safe only before any thread starts
-            stack.enter_context(_in_a_process(application, listener))
-        stack.enter_context(_in_threads(application, listener))
+            stack.enter_context(_in_a_process(application, listener, threads))
+        stack.enter_context(_in_threads(application, listener, threads))
         yield f"http://{reachable}:{listener.getsockname()[1]}"
 
 
 @contextmanager
-def _in_threads(application: WSGIApplication, listener: socket.socket) -> Iterator[None]:
+def _in_threads(application: WSGIApplication, listener: socket.socket, threads: int) -> Iterator[None]:
     channels: dict[int, Any] = {}
-    server: Any = create_server(application, map=channels, sockets=[listener], threads=THREADS, ident="", **_proxy())
+    server: Any = create_server(application, map=channels, sockets=[listener], threads=threads, ident="", **_proxy())
     thread = threading.Thread(target=server.run, name="http", daemon=True)
     thread.start()
     try:
@@ -61,11 +63,11 @@ def _in_threads(application: WSGIApplication, listener: socket.socket) -> Iterat
 
 
 @contextmanager
-def _in_a_process(application: WSGIApplication, listener: socket.socket) -> Iterator[None]:
+def _in_a_process(application: WSGIApplication, listener: socket.socket, threads: int) -> Iterator[None]:
     """It shares the socket, and ends with this process even if that is killed."""
 
     def serve() -> None:
-        with suppress(KeyboardInterrupt), _in_threads(application, listener):
+        with suppress(KeyboardInterrupt), _in_threads(application, listener, threads):
             if parent := multiprocessing.parent_process():
                 parent.join()
 
