@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import combinations
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -12,7 +13,7 @@ from tests.github.support import log
 from tests.support import BAD, CHECK, GOOD
 from tests.web.world import CRASH, LONG, MARKUP, PASS, World, wrong
 from tracker.actions import people, triage
-from tracker.models import Issue, Project
+from tracker.models import Issue, Project, Standing
 from tracker.service.http import http_server
 from tracker.service.serving import serving
 
@@ -129,6 +130,22 @@ def test_news_arrives_without_taking_focus_text_selection_or_zoom(page, visit):
     press(page, "Add note")
     expect(page.locator(".timeline")).to_contain_text("half a thought")
     expect(note).to_have_value("")
+
+
+def test_no_label_of_a_crowded_chart_covers_another(page, visit):
+    world = World(revisions=40, environments=("cpu", "gpu"))
+    for revision in world.revisions:  # long names slant, which squeezes the panels
+        revision.name = f"{revision.name}.0.dev20260101"
+        revision.save()
+    case = world.case("dense", PASS, wrong(), wrong(), *[PASS] * 37)
+    world.record(case, PASS, environment=1)
+    Standing.objects.update(broken_by=world.revisions[1], fixed_by=world.revisions[3])
+    visit(ISSUE)
+    labels = page.locator("#chart .annotation-text")
+    expect(labels).to_have_count(6)
+    boxes = sorted((label.bounding_box() for label in labels.all()), key=lambda box: box["y"])
+    assert boxes[0]["y"] >= page.locator("#chart").bounding_box()["y"]
+    assert all(upper["y"] + upper["height"] <= lower["y"] for upper, lower in combinations(boxes, 2))
 
 
 def test_a_refusal_appears_in_its_dialog_and_keeps_what_was_typed(page, visit):

@@ -17,7 +17,7 @@ from tracker.web.tags import figure, percent
 FROM_CI = ", reported by CI"
 HEIGHT = 490
 LABEL_WIDTH = 0.35  # of the axis; a label that would cover another goes a line higher
-LINE_HEIGHT = 14
+LINE_HEIGHT = 16
 HEADING = 0.065  # of the height, above each panel
 
 
@@ -156,13 +156,15 @@ class ErrorChart:
             )
             leans_left = share > 1 - LABEL_WIDTH
             start = share - LABEL_WIDTH * leans_left
-            where = {"x": x, "y": 1 - HEADING / 2, "yref": "paper", "xanchor": "right" if leans_left else "left"}
+            lines_below = 1  # the heading, in pixels since slanting names squeeze the panels
             if start < taken_until:
-                where["yshift"] = LINE_HEIGHT
-                self.layout["margin"]["t"] = 2 * LINE_HEIGHT
+                lines_below += 1
             else:
                 taken_until = start + LABEL_WIDTH
-            self._annotate(f"{verb} by {as_text(revision)}", colour, xshift=-3 if leans_left else 3, **where)
+            self.layout["margin"]["t"] = max(self.layout["margin"]["t"], lines_below * LINE_HEIGHT)
+            where = {"x": x, "y": 1 - HEADING, "yref": "paper", "yshift": lines_below * LINE_HEIGHT}
+            side = {"xanchor": "right", "xshift": -3} if leans_left else {"xanchor": "left", "xshift": 3}
+            self._annotate(f"{verb} by {as_text(revision)}", colour, **where, **side)
 
     def _annotate(self, text: str, colour: str, **where: object) -> None:
         look = {"showarrow": False, "yanchor": "bottom", "bgcolor": style.SURFACE}
