@@ -5,6 +5,7 @@ import json
 import sys
 
 from tracker.home import open_database
+from workers.protocol import Outcome
 
 
 def survey(token):
@@ -18,8 +19,8 @@ def survey(token):
     assert browser.get("/api/v1/projects", headers={"Authorization": f"Bearer {token}"}).status_code == 200
     browser.force_login(Person.objects.get(username="ada"))
 
-    def read(path):
-        response = browser.get(path)
+    def read(path, **headers):
+        response = browser.get(path, headers=headers)
         assert response.status_code == 200, path
         return response.getvalue()
 
@@ -32,6 +33,10 @@ def survey(token):
     paths += [path for case in Case.objects.all() for path in (f"/cases/{case.pk}/", f"/runs/{case.runs.last().pk}/")]
     for path in paths:
         read(path)
+    for outcome in Outcome:
+        listed = json.loads(read(f"/api/v1/issues?state=all&outcome={outcome}", Authorization=f"Bearer {token}"))
+        expected = Issue.objects.filter(cases__standings__run__outcome=outcome).distinct()
+        assert len(listed["items"]) == expected.count(), outcome
     return {
         "status": {project.name: project_status(project) for project in Project.objects.all()},
         "reproducers": {

@@ -73,7 +73,7 @@ class IssueQuery(BaseModel):
             yield needing(self.needs)
         if self.outcome:
             where = {"environment__name": self.environment} if self.environment else {}
-            yield _has_standing(run__outcome=self.outcome, **where)
+            yield _has_standing(outcome=self.outcome, **where)
         elif self.environment:
             yield _has_standing(environment__name=self.environment, required=True)
         if self.operator:

@@ -13,6 +13,7 @@ class Standing(models.Model):
     required = models.BooleanField(default=True)
     flaky = models.BooleanField(default=False)
     run = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")  # the telling one at the head
+    outcome = models.CharField(max_length=12, blank=True)  # of `run`, so that a filter need not visit millions
     # The revision that gave no evidence though some is needed from it, to be tried again later.
     stalled_on = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")
     fixed_from = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")

@@ -65,7 +65,7 @@ def _update(standing: Standing, track: Track, required: bool) -> None:
     standing.status = assessment.status
     standing.required = required
     standing.flaky = is_flaky(track.evidence)
-    standing.run = track.run
+    standing.run, standing.outcome = track.run, track.run.outcome if track.run else ""
     standing.stalled_on = None if track.stalled_on is None else at(track.stalled_on)
     standing.fixed_from, standing.fixed_by = map(at, assessment.fixed) if assessment.fixed else (None, None)
     if assessment.broken:
