@@ -13,6 +13,11 @@ from tracker.models import Event, Outgoing
 
 router = Router(tags=["History"])
 
+READ_OF_AN_EVENT = (
+    *(field.name for field in Event._meta.fields),
+    *("issue__number", "issue__project__name", "revision__name"),
+)
+
 
 class EventOut(Schema):
     id: int
@@ -42,7 +47,7 @@ class Note(Input):
 
 
 def _page(request: Request, paging: Paging, events: QuerySet[Event], kind: Event.Kind | None) -> Paged:
-    events = events.select_related("issue__project", "revision").defer("revision__changed_files")
+    events = events.select_related("issue__project", "revision").only(*READ_OF_AN_EVENT)
     return paging.by_key(request, events.filter(kind=kind) if kind else events, "-pk")
 
 
