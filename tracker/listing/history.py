@@ -17,6 +17,7 @@ from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
 
 MOST_RUNS = 100_000  # the newest ones, for any one page
+TALLIES = {Outcome.PASS.value: (1, 0)} | {outcome.value: (0, 1) for outcome in FAILURES}  # passes and failures of a run
 
 
 @dataclass(slots=True)
@@ -115,16 +116,18 @@ def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
 
 def _worst(rows: list[tuple[Any, ...]]) -> Point:
     """Of the runs at one place, newest first."""
-    outcomes = [row[5] for row in rows]
-    point = _point(rows[0]) if len(rows) == 1 else max(map(_point, rows), key=Point.severity)
-    point.passes, point.failures = outcomes.count(Outcome.PASS), sum(map(FAILURES.__contains__, outcomes))
-    return point
+    if len(rows) == 1:
+        return _point(rows[0])
+    points = list(map(_point, rows))
+    worst = max(points, key=Point.severity)
+    worst.passes, worst.failures = sum(each.passes for each in points), sum(each.failures for each in points)
+    return worst
 
 
 def _point(row: tuple[Any, ...]) -> Point:
     if STORED_NAN in row:
         row = tuple(math.nan if value == STORED_NAN else value for value in row)
-    return Point(*row)
+    return Point(*row, *TALLIES.get(row[5], ()))
 
 
 def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:

@@ -1,4 +1,4 @@
-from functools import cache
+from functools import cache, lru_cache
 
 from django.db.models import Model
 from django.urls import reverse
@@ -10,11 +10,11 @@ def link(name: str, record: Model | None = None) -> str:
     """The path of a route that is about this record."""
     match record:
         case None:
-            return reverse(name)
+            return _path(name)
         case Issue():
-            return reverse(name, args=[record.project.name, record.number])
+            return _path(name, record.project.name, record.number)
         case Project():
-            return reverse(name, args=[record.name])
+            return _path(name, record.name)
     return link_by_id(name, record.pk)
 
 
@@ -29,4 +29,9 @@ def _pattern(name: str) -> str:
 
 
 def revision_link(project: Project, revision: Revision) -> str:
-    return reverse("revision", args=[project.name, revision.name])
+    return _path("revision", project.name, revision.name)
+
+
+@lru_cache(maxsize=4096)
+def _path(name: str, *parts: str | int) -> str:
+    return reverse(name, args=parts)

@@ -1,5 +1,6 @@
 """The issue page."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
@@ -32,7 +33,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
     prefetch_related_objects([issue.project], "environments")
     [summary] = summarise([issue])
     cases = page_of(request, _failing_first(issue), CASES_PER_PAGE, "cases")
-    charted = _charted_case(request, issue, summary.lead_case)
+    charted = _charted_case(request, issue, summary.lead_case, cases)
     history = issue.events.select_related("revision", "outgoing").defer("revision__changed_files").order_by("-pk")
     leased_for = list(Job.objects.filter(case__issue=issue).order_by("pk").values_list("lease__revision", flat=True))
     reports = issue.reports.defer("text").annotate(excerpt=Substr("text", 1, REPORT_EXCERPT), length=Length("text"))
@@ -83,10 +84,13 @@ def triage_choices() -> dict[str, Any]:
 
 def _failing_first(issue: Issue) -> QuerySet[Case]:
     fails = Exists(Standing.objects.filter(case=OuterRef("pk"), status__in=FAILING))
-    return issue.cases.defer("reported").order_by("waived", fails.desc(), "pk")
+    return issue.cases.order_by("waived", fails.desc(), "pk")
 
 
-def _charted_case(request: HttpRequest, issue: Issue, lead: int | None) -> Case | None:
+def _charted_case(request: HttpRequest, issue: Issue, lead: int | None, listed: Sequence[Case]) -> Case | None:
+    def find(pk: int) -> Case | None:
+        return next((case for case in listed if case.pk == pk), None) or issue.cases.filter(pk=pk).first()
+
     asked = request.GET.get("chart", "")
-    chosen = issue.cases.filter(pk=asked).first() if asked.isdecimal() and len(asked) < 19 else None
-    return chosen or issue.cases.filter(pk=lead or 0).first() or issue.cases.first()
+    chosen = find(int(asked)) if asked.isdecimal() and len(asked) < 19 else None
+    return chosen or find(lead or 0) or issue.cases.first()
