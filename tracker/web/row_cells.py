@@ -1,11 +1,13 @@
-"""The cells of an issue's row. In a template they would be half of a list's time, so escape each person's text here."""
+"""An issue's row and its cells. In a template they would be half of a list's time, so escape people's text here."""
 
+from collections.abc import Sequence
 from html import escape
 
 from django import template
 from django.utils.safestring import SafeString
 
 from tracker.models import Issue, Summary
+from tracker.web.links import link
 from tracker.web.rows import Row
 from tracker.web.tags import ago, figure, icon, percent
 
@@ -14,6 +16,20 @@ register = template.Library()
 MOST_LABELS = 2
 NONE = "\N{EN DASH}"
 PRIORITIES = dict(Issue.Priority.choices)
+
+
+@register.simple_tag
+def issue_rows(
+    rows: Sequence[Row], *, with_project: bool, with_age: bool = False, selectable: bool = False, prefix: str = ""
+) -> SafeString:
+    """`prefix` keeps the ids apart where a page lists an issue twice."""
+    return SafeString(
+        "".join(
+            f'<tr id="{escape(prefix)}issue{row.issue.pk}" data-row>{_checkbox(row.issue) if selectable else ""}'
+            f"{row_cells(row, with_project=with_project, with_age=with_age)}</tr>"
+            for row in rows
+        )
+    )
 
 
 @register.simple_tag
@@ -55,12 +71,19 @@ def state(issue: Issue, summary: Summary | None) -> SafeString:
     return SafeString(f'<span class="state {tone}" title="{title}">{icon(sign)}<span>{words}</span></span>')
 
 
+def _checkbox(issue: Issue) -> str:
+    return (
+        f'<td class="pick"><input type="checkbox" name="issue" value="{issue.pk}" form="bulk"'
+        f' aria-label="Select {escape(str(issue))}"></td>'
+    )
+
+
 def _subject(issue: Issue, with_project: bool) -> str:
     project = f'<span class="clip wide-only">{escape(issue.project.name)}</span>' if with_project else ""
     title = escape(issue.title)
     return (
         f'<span class="muted number" title="{escape(str(issue))}">{project}#{issue.number}</span>'
-        f'<a class="clip" href="{escape(issue.get_absolute_url())}" title="{title}">{title}</a>'
+        f'<a class="clip" href="{escape(link("issue", issue))}" title="{title}">{title}</a>'
     )
 
 

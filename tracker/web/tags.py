@@ -113,7 +113,7 @@ def ago(moment: datetime | None) -> str:
         return "never"
     seconds = (timezone.now() - moment).total_seconds()
     age = next((f"{int(seconds // length)} {unit} ago" for length, unit in AGES if seconds >= length), "just now")
-    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%F %R} UTC", age)
+    return SafeString(f'<time datetime="{moment.isoformat()}" title="{moment:%F %R} UTC">{age}</time>')
 
 
 @register.filter
