@@ -32,7 +32,7 @@ x-runner: &runner
 services:
   server:
     <<: *tracker
-    command: [serve, --no-scheduler, --host, 0.0.0.0, --port, "8000"]
+    command: [serve, --no-scheduler, --host, 0.0.0.0, --port, "8000", --processes, "4"]
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz')"]
