@@ -103,7 +103,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=ISSUES, default=list(ISSUES))
     parser.add_argument("--postgresql", metavar="URL")
     parser.add_argument("--keep", metavar="FOLDER", type=Path)
-    parser.add_argument("--seconds", type=float, default=180, help="of reading together")
+    parser.add_argument("--seconds", type=float, default=420, help="of reading together")
     parser.add_argument("--pause", type=float, default=1, help="seconds between a reader's requests")
     parser.add_argument("--stream", type=int, default=50, help="results a second")
     parser.add_argument("--processes", type=int, default=4, help="of the server")

@@ -29,7 +29,7 @@ class Site:
         return 1000 * (time.perf_counter() - began)
 
 
-def read_alone(sites: dict[str, Site], rounds: int = 21) -> dict[str, dict[str, float]]:
+def read_alone(sites: dict[str, Site], rounds: int = 51) -> dict[str, dict[str, float]]:
     """The medians, by site and address. The sites take turns, so that a change in the machine's speed hits them all."""
     times: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in sites}
     with ExitStack() as stack:
