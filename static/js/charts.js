@@ -24,7 +24,9 @@ function withColours(json) {
 }
 
 async function drawOne(chart) {
-  const json = withColours(document.getElementById(`${chart.id}-figure`).textContent);
+  const figure = document.getElementById(`${chart.id}-figure`);
+  if (!figure) return; // it follows the page
+  const json = withColours(figure.textContent);
   if (drawn.get(chart) === json) return;
   const isNew = !drawn.has(chart);
   drawn.set(chart, json);

@@ -8,22 +8,18 @@ let pulse = "none";
 let shownQuery = location.search;
 let latest;
 
-export async function refresh({ unlessUnchanged = false } = {}) {
-  if (!page) return;
-  latest?.abort();
-  const request = (latest = new AbortController());
-  const headers = { "HX-Request": "true", "Allclose-Pulse": unlessUnchanged ? pulse : "none" };
-  try {
-    const response = await fetch(location.href, { headers, signal: request.signal });
-    if (response.status === 200) show(await response.text());
+export function refresh({ unlessUnchanged = false } = {}) {
+  return update(async (signal) => {
+    const response = await get(location.href, signal, { "Allclose-Pulse": unlessUnchanged ? pulse : "none" });
+    pulse = "none"; // until all of it is shown, so that the next poll makes up for a part that fails
+    if (response.status === 200) {
+      const fresh = await documentOf(response);
+      document.title = fresh.title;
+      show(page, fresh);
+      await fetchWhatFollows(signal);
+    }
     pulse = response.headers.get("Allclose-Pulse") ?? "none";
-    document.documentElement.toggleAttribute("data-offline", !response.ok);
-  } catch (error) {
-    if (!(error instanceof TypeError || request.signal.aborted)) throw error;
-    if (!request.signal.aborted) document.documentElement.toggleAttribute("data-offline", true);
-  } finally {
-    if (latest === request) latest = null;
-  }
+  });
 }
 
 export function visit(url, { replace = false } = {}) {
@@ -32,13 +28,42 @@ export function visit(url, { replace = false } = {}) {
   return refresh();
 }
 
-function show(html) {
-  const fresh = new DOMParser().parseFromString(html, "text/html");
+// One at a time: a newer one cancels the one under way.
+async function update(work) {
+  if (!page) return;
+  latest?.abort();
+  const request = (latest = new AbortController());
+  try {
+    await work(request.signal);
+    document.documentElement.toggleAttribute("data-offline", false);
+  } catch (error) {
+    if (!(error instanceof TypeError || request.signal.aborted)) throw error;
+    if (!request.signal.aborted) document.documentElement.toggleAttribute("data-offline", true);
+  } finally {
+    if (latest === request) latest = null;
+  }
+}
+
+// A slow part is left out of the page, and names its own address.
+async function fetchWhatFollows(signal) {
+  for (const part of page.querySelectorAll("[data-follows]")) {
+    show(part, await documentOf(await get(part.dataset.follows, signal)));
+  }
+}
+
+async function get(url, signal, headers = {}) {
+  const response = await fetch(url, { headers: { "HX-Request": "true", ...headers }, signal });
+  if (!response.ok) throw new TypeError(response.statusText); // as fetch does when nobody answers
+  return response;
+}
+
+const documentOf = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+
+function show(element, fresh) {
   const focused = document.activeElement;
-  morph(page, fresh.getElementById("page"));
+  morph(element, fresh.getElementById(element.id));
   if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-  document.title = fresh.title;
-  htmx.process(page);
+  htmx.process(element);
   document.dispatchEvent(new Event("refreshed"));
 }
 
@@ -48,6 +73,7 @@ async function poll() {
   setTimeout(poll, Math.max(POLL_MS, 5 * (performance.now() - start))); // a slow server is asked less often
 }
 
+update(fetchWhatFollows);
 if (page?.hasAttribute("data-live")) setTimeout(poll, POLL_MS);
 
 // A whole load, since fields keep what was typed into them through a refresh.

@@ -8,7 +8,7 @@ export function morph(node, fresh) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
   } else if (!node.matches(LEFT_ALONE)) {
     copyAttributes(node, fresh);
-    copyChildren(node, fresh);
+    if (!fresh.hasAttribute("data-follows")) copyChildren(node, fresh); // or they stay until the whole part is here
   }
 }
 

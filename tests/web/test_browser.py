@@ -16,6 +16,7 @@ from tracker.actions import people, triage
 from tracker.models import Issue, Project, Standing
 from tracker.service.http import http_server
 from tracker.service.serving import serving
+from tracker.web.views.chart import MOST_RUNS_WITH_THE_PAGE
 
 ISSUE = "/projects/kernels/issues/1/"
 PATIENCE_MS = 60_000
@@ -99,9 +100,11 @@ def test_from_a_pasted_log_to_a_closed_issue(page, track, repository):
     assert findings == []
 
 
-def test_news_arrives_without_taking_focus_text_selection_or_zoom(page, visit):
+@pytest.mark.parametrize("more_runs", [0, MOST_RUNS_WITH_THE_PAGE])
+def test_news_arrives_without_taking_focus_text_selection_or_zoom(page, visit, more_runs):
     world = World()
     case = world.case("dense", *[wrong()] * 5, None, title="A title to select")
+    world.record(case, wrong(), None, times=more_runs)
     visit(ISSUE)
     page.locator("#chart .subplot.xy .point").first.hover(force=True)
     expect(page.locator("#chart .hovertext")).to_be_visible()  # so the chart is ready for the mouse
@@ -130,6 +133,30 @@ def test_news_arrives_without_taking_focus_text_selection_or_zoom(page, visit):
     press(page, "Add note")
     expect(page.locator(".timeline")).to_contain_text("half a thought")
     expect(note).to_have_value("")
+
+
+def test_a_chart_that_follows_its_page_is_asked_for_again_and_never_stands_under_another_name(page, visit):
+    world = World()
+    for name, percent in (("dense", 90), ("conv", 10)):
+        world.record(world.case(name, issue=1), wrong(percent), times=MOST_RUNS_WITH_THE_PAGE + 1)
+    hover = "() => document.getElementById('chart').data?.[0].text[0].endsWith('{}')".format
+    title, offline = page.locator("#chart-title"), page.get_by_text("Not updating")
+    visit(ISSUE)
+    page.wait_for_function(hover("90%"))
+
+    page.route("**/chart/*", lambda route: route.fulfill(status=502))
+    page.get_by_label("Chart conv").click()
+    expect(offline).to_be_visible()
+    assert (title.inner_text(), page.evaluate(hover("90%"))) == ("dense", True)
+    page.unroute_all(behavior="wait")
+    page.wait_for_function(hover("10%"))
+    expect(title).to_have_text("conv")
+    expect(offline).to_be_hidden()
+    page.complaints = [each for each in page.complaints if "502" not in each]
+
+    page.get_by_role("link", name="By date").click()
+    page.wait_for_function("() => document.getElementById('chart').layout.xaxis.type === 'date'")
+    expect(title).to_have_text("conv")
 
 
 def test_no_label_of_a_crowded_chart_covers_another(page, visit):

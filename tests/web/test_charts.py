@@ -1,6 +1,8 @@
 import json
 import math
 import random
+import re
+from html import unescape
 
 import plotly.graph_objects as go
 import pytest
@@ -12,6 +14,7 @@ from tracker.models import Case, Issue, Standing
 from tracker.web.charts.backlog import backlog_chart
 from tracker.web.charts.scales import log_scale, percent_scale
 from tracker.web.tags import figure_script
+from tracker.web.views.chart import MOST_RUNS_WITH_THE_PAGE
 from tracker.web.views.issue import chart_context
 
 
@@ -95,6 +98,31 @@ def test_a_long_history_is_thinned_without_losing_a_change_or_a_spike(db):
     shown = {int(name[2:]) for name in valid(chart_of(case))["data"][0]["x"]}
     assert {0, 699, 700, 701, 901, 1203, 1499, 1500, 1502, 1503, 1777, 1999} <= shown
     assert len(shown) < 300
+
+
+@pytest.mark.parametrize("page", ["/projects/kernels/issues/1/", "/cases/{}/"])
+def test_a_long_historys_chart_follows_its_page_just_as_it_would_have_stood_in_it(world, viewer, monkeypatch, page):
+    def card_of(html):
+        return re.search(r'<section class="card" id="chart-card".*?</section>', html, re.DOTALL)[0]
+
+    world.case("worst", wrong(99))
+    case = world.case("dense", issue=1)
+    world.record(case, wrong() | {"diagnosis": "rounding"}, times=MOST_RUNS_WITH_THE_PAGE)
+    page, query = page.format(case.pk), {"chart": case.pk, "by": "date"}
+    assert 'id="chart-figure"' in viewer.read(page, **query)
+
+    world.record(case, wrong(diff=7.0) | {"diagnosis": "layout"}, times=1)
+    waiting = card_of(viewer.read(page, **query))
+    assert 'id="chart-figure"' not in waiting
+    followed = card_of(viewer.get(page + unescape(re.search('data-follows="(.*?)"', waiting)[1])).text)
+    assert "Layout" in followed
+    monkeypatch.setattr("tracker.web.views.chart.MOST_RUNS_WITH_THE_PAGE", 1000)
+    assert followed == card_of(viewer.read(page, **query))
+
+
+def test_an_issue_with_no_case_has_no_chart(world, viewer):
+    issue = issues.open_issue(world.project, None, "Nothing yet", "tests")
+    assert viewer.get(f"{issue.get_absolute_url()}chart/").status_code == 404
 
 
 def test_the_backlog_follows_opens_and_closes(world):

@@ -16,8 +16,8 @@ ROLES = [None, "viewer", "triager", "maintainer"]
 
 # Written out apart from urls.py, so that a new or changed route must be thought about twice.
 OPEN = "plotly sign-in sign-in-password sign-in-link sign-out"
-READ = """overview runners issues issues-csv issue issue-report case case-reproducer run run-reproducer
-    project-revisions revision inbox project-compare project-conformance trial minimal"""
+READ = """overview runners issues issues-csv issue issue-chart issue-report case case-chart case-reproducer run
+    run-reproducer project-revisions revision inbox project-compare project-conformance trial minimal"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"
 TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try minimal-track
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note
@@ -125,6 +125,7 @@ def test_a_form_from_another_site_is_refused(case, triager):
 def test_markup_stays_text_on_every_page(case, maintainer):
     triage.note(case.issue, MARKUP + " [link](javascript:alert(3)) ![picture](https://example.invalid/a.png)", MARKUP)
     Run.objects.update(log=MARKUP, reason=MARKUP, fingerprint={MARKUP: MARKUP}, outputs=[{"name": MARKUP}])
+    Run.objects.update(diagnosis="layout", diagnosis_text=MARKUP)
     case.issue.project.revisions.update(subject=MARKUP)
     pages = {name: page.text for name, page in pages_of(maintainer, case).items() if "html" in page["Content-Type"]}
     assert {"overview", "issues", "issue", "case", "run", "revision", "tokens"} <= pages.keys()
@@ -144,7 +145,7 @@ def test_only_maintainers_see_secrets(world, case, role, sees):
     Project.objects.update(kind="git", location=url, poll_error=f"Cannot read {url}", build_command="make secret-flag")
     Project.objects.update(webhook_url="https://hooks.invalid/secret-path")
     Environment.objects.update(variables={"KEY": "secret-variable"})
-    Run.objects.update(reason=leak)
+    Run.objects.update(reason=leak, diagnosis="layout", diagnosis_text=leak)
     where = {"revision": world.revisions[5], "environment": world.environments[0]}
     Build.objects.create(**where, succeeded=False, log=leak, finished_at=case.created_at)
     for texts in (case.issue.events, case.issue.blockers, case.issue.reports):

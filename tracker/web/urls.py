@@ -58,6 +58,7 @@ urlpatterns = [
     action("inbox/<int:group>/dismiss/", inbox.dismiss, "inbox-dismiss"),
     # An issue
     page(ISSUE, issue.show, "issue"),
+    page(f"{ISSUE}chart/", issue.chart, "issue-chart"),
     page(f"{ISSUE}reports/<int:report>.txt", issue.report_text, "issue-report"),
     action(f"{ISSUE}assign/", issue_actions.assign, "issue-assign"),
     action(f"{ISSUE}prioritise/", issue_actions.prioritise, "issue-prioritise"),
@@ -77,6 +78,7 @@ urlpatterns = [
     action(f"{ISSUE}cases/", case.add, "case-add"),
     # A case
     page(CASE, case.show, "case"),
+    page(f"{CASE}chart/", case.chart, "case-chart"),
     page(f"{CASE}reproducer/", case.reproducer, "case-reproducer"),
     page(f"{CASE}edit/", case.edit_form, "case-form", TRIAGE),
     action(f"{CASE}save/", case.edit, "case-edit"),

@@ -17,7 +17,7 @@ from tracker.web.inputs import actor_of, page_of, posted, posted_ids, valid, who
 from tracker.web.links import link
 from tracker.web.replies import go_to
 from tracker.web.reproducing import as_download, code_for, content_for
-from tracker.web.views.issue import chart_context
+from tracker.web.views.chart import chart_context, chart_for_a_page
 from workers.protocol import ReproducerKind
 
 RUNS_PER_PAGE = 25
@@ -37,9 +37,13 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
         "environments": case.issue.project.environments.filter(retired=False),
         "required": list(case.required_environments.all()),
         "tolerance": ToleranceForm(initial={"rtol": case.rtol, "atol": case.atol}),
-        **chart_context(request, case),
+        **chart_for_a_page(request, case),
     }
     return render(request, "case.html", context)
+
+
+def chart(request: HttpRequest, case: Case) -> HttpResponse:
+    return render(request, "parts/chart.html", {"case": case, **chart_context(request, case)})
 
 
 def reproducer(request: HttpRequest, case: Case) -> HttpResponse:

@@ -5,21 +5,20 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
 from django.db.models.functions import Length, Substr
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.experiments.reading import findings_shown
-from tracker.listing.history import evidence_of, points_of
 from tracker.listing.needs import FAILING
 from tracker.listing.redaction import redact, secrets_hidden_from
 from tracker.listing.related import attach_revisions
 from tracker.listing.summaries import summarise
-from tracker.models import Case, Issue, Job, Label, Person, Revision, Run, Standing
-from tracker.web.charts.error import error_chart
+from tracker.models import Case, Issue, Job, Label, Person, Revision, Standing
 from tracker.web.grid import grids_of
 from tracker.web.inputs import page_of
 from tracker.web.replies import plain_text
 from tracker.web.verdict import verdict_of
+from tracker.web.views.chart import chart_context, chart_for_a_page
 
 CASES_PER_PAGE = 25
 EVENTS_PER_PAGE = 40
@@ -49,28 +48,22 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
         "queued": len(leased_for),
         "running_at": Revision.objects.filter(pk__in=list(filter(None, leased_for))[:1]).only("name").first(),
-        **(chart_context(request, charted) if charted else {}),
+        **(chart_for_a_page(request, charted) if charted else {}),
         **triage_choices(),
     }
     return render(request, "issue/page.html", context)
 
 
+def chart(request: HttpRequest, issue: Issue) -> HttpResponse:
+    [summary] = summarise([issue])
+    charted = _charted_case(request, issue, summary.lead_case, [])
+    if charted is None:
+        raise Http404
+    return render(request, "parts/chart.html", chart_context(request, charted))
+
+
 def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse:
     return plain_text(redact(get_object_or_404(issue.reports, pk=report).text, secrets_hidden_from(request)))
-
-
-def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
-    by_date = request.GET.get("by") == "date"
-    points = points_of(evidence_of(case.issue, [case]))
-    failures = Run.objects.select_related("revision").filter(
-        pk__in=[point.run for point in points if point.failed][-1:]
-    )
-    return {
-        "charted": case,
-        "by_date": by_date,
-        "chart": error_chart(case, points, by_date),
-        "diagnosed": failures.exclude(diagnosis="").only("diagnosis", "diagnosis_text", "revision__name").first(),
-    }
 
 
 def triage_choices() -> dict[str, Any]:
