@@ -22,7 +22,7 @@ import httpx
 import numpy as np
 import psycopg
 
-from benchmarks.scale.readers import read_alone
+from benchmarks.scale.readers import WITH_ITS_CHART, read_alone
 from tests.servers import Postgres, Redis, free_port, wait_until
 from tests.team import Service
 from tracker.home import open_database
@@ -85,7 +85,11 @@ def report(figures: dict[str, dict[str, Any]]) -> bool:
             cells.append(f"{growth:>6.2f} times")
             grown |= {page} if growth > MOST_GROWTH else set()
         print(f"{page:<50}", *cells)
-    everything = [np.concatenate(list(each["together"].values())) for each in figures.values()]
+    for both in sorted(name for name in first["together"] if name.endswith(WITH_ITS_CHART)):
+        print(f"{both:<50}", *(f"{np.percentile(each['together'][both], 95):>16.0f}" for each in figures.values()))
+    everything = [
+        np.concatenate([each["together"].get(page, []) for page in each["alone"]]) for each in figures.values()
+    ]
     print(f"{'All requests':<50}", *(f"{len(times):>9}: {np.percentile(times, 95):>5.0f}" for times in everything))
     starved = [name for name, each in figures.items() if each["results stored a second"] < FEWEST_RESULTS]
     misses = {

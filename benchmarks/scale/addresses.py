@@ -1,5 +1,6 @@
 """The pages and list routes whose cost could grow with the history, each at a busy place."""
 
+from benchmarks.scale.readers import CHART
 from tracker.models import Issue, Run
 
 LIST_QUERIES = (
@@ -27,7 +28,8 @@ def addresses() -> dict[str, str]:
     pages = [
         *("", "runners/", "inbox/", "new/", "settings/people/", "settings/projects/", "settings/tokens/"),
         *(f"issues/{query}" for query in LIST_QUERIES),
-        *("ISSUE/", "CLOSED/", "CASE/", "RUN/", "REVISION/", "FIX/"),
+        *(f"{place}/{part}" for place in ("ISSUE", "CLOSED", "CASE") for part in ("", CHART)),
+        *("RUN/", "REVISION/", "FIX/"),
         *("PROJECT/revisions/", "PROJECT/conformance/", "PROJECT/compare/?before=OLDER&after=NEWER"),
     ]
     routes = [

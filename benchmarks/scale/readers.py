@@ -12,6 +12,8 @@ from statistics import median
 import httpx
 
 READERS = 10
+CHART = "chart/"  # after a page's address: what a browser fetches as soon as it has the page
+WITH_ITS_CHART = " and its chart"
 
 
 @dataclass
@@ -43,15 +45,19 @@ def read_alone(sites: dict[str, Site], rounds: int = 51) -> dict[str, dict[str, 
 def read_together(site: Site, seconds: float, pause: float) -> dict[str, list[float]]:
     """Each goes through all the addresses in an order of their own, with `pause` seconds between two on average."""
     times, end = defaultdict(list), time.monotonic() + seconds
+    pages = [name for name in site.addresses if not name.endswith(CHART)]
 
     def read(seed: int) -> None:
         chance = random.Random(seed)
         with site.client() as client:
-            for name in cycle(chance.sample(list(site.addresses), len(site.addresses))):
+            for name in cycle(chance.sample(pages, len(pages))):
                 time.sleep(chance.uniform(0, 2 * pause))
                 if time.monotonic() > end:
                     return
-                times[name].append(site.time(client, name))
+                times[name].append(for_page := site.time(client, name))
+                if name + CHART in site.addresses:
+                    times[name + CHART].append(for_chart := site.time(client, name + CHART))
+                    times[name + WITH_ITS_CHART].append(for_page + for_chart)
 
     with ThreadPoolExecutor(READERS) as pool:
         list(pool.map(read, range(READERS)))

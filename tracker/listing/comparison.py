@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import cached_property, partial
+from functools import partial
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
@@ -69,24 +70,22 @@ class Comparison(Sequence[Pair]):
         if not isinstance(part, slice):
             index = range(len(self))[part]
             return self[index : index + 1][0]
-        pairs = list(map(self._at, range(len(self))[part]))
+        indices = range(len(self))[part]
+        same = nsmallest(max(indices, default=-1) + 1 - len(self._first), self._same)  # of thousands, to show a few
+        pairs = [self._at(index, same) for index in indices]
         return _filled_in(pairs, self._read) if self._read else pairs
 
     def tally(self) -> dict[str, int]:
         counts = Counter(pair.change for pair in (*self._first, *self._last)) + Counter(same=len(self._same))
         return {name: counts[name] for name in CHANGES if counts[name]}
 
-    def _at(self, index: int) -> Pair:
+    def _at(self, index: int, same_in_order: Sequence[Place]) -> Pair:
         beyond = index - len(self._first)
         if beyond < 0:
             return self._first[index]
         if beyond < len(self._same):
-            return Pair("same", *self._same_in_order[beyond])
+            return Pair("same", *same_in_order[beyond])
         return self._last[beyond - len(self._same)]
-
-    @cached_property
-    def _same_in_order(self) -> list[Place]:
-        return sorted(self._same)
 
 
 def compare(before: Revision, after: Revision) -> Comparison:

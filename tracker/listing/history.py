@@ -118,9 +118,10 @@ def _worst(rows: list[tuple[Any, ...]]) -> Point:
     """Of the runs at one place, newest first."""
     if len(rows) == 1:
         return _point(rows[0])
-    points = list(map(_point, rows))
-    worst = max(points, key=Point.severity)
-    worst.passes, worst.failures = sum(each.passes for each in points), sum(each.failures for each in points)
+    newest_of_each_result = {row[5:]: row for row in reversed(rows)}.values()  # a confirmed fix has dozens alike
+    worst = max(map(_point, sorted(newest_of_each_result, reverse=True)), key=Point.severity)
+    outcomes = [row[5] for row in rows]
+    worst.passes, worst.failures = outcomes.count(Outcome.PASS), sum(map(FAILURES.__contains__, outcomes))
     return worst
 
 

@@ -15,8 +15,10 @@ NOT_RUN, NO_EVIDENCE, PASSED, FAILED = range(4)
 UNCLEAR = "unclear"
 PLAIN_CHANGES = {(PASSED, FAILED): "broke", (FAILED, PASSED): "fixed", (PASSED, PASSED): "same"}
 
-# Each kind of failure has a number of its own, from FAILED up, as numbers aggregate faster than text.
-NUMBERS = {Outcome.PASS: PASSED} | {outcome: number for number, outcome in enumerate(sorted(FAILURES), FAILED)}
+# Each kind of failure has a number of its own, from FAILED up, as numbers aggregate faster than text. The database
+# tries them in turn, so the usual ones come first.
+NUMBERS = {Outcome.MISMATCH: FAILED, Outcome.PASS: PASSED}
+NUMBERS |= {outcome: number for number, outcome in enumerate(sorted(FAILURES - {Outcome.MISMATCH}), FAILED + 1)}
 # The LIMIT keeps PostgreSQL from working out `kind` again for each aggregate. Figures are compared by subtraction, as
 # it raises an error where a product overflows.
 SQL = f"""
