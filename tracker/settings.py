@@ -95,6 +95,7 @@ TEMPLATES = [
                 "django.contrib.humanize.templatetags.humanize",
                 "tracker.web.tags",
                 "tracker.web.row_cells",
+                "tracker.web.comparison_cells",
             ],
         },
     }

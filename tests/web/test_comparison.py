@@ -2,8 +2,10 @@
 
 import math
 import random
+import re
 
 import pytest
+from django.utils.html import strip_tags
 
 from tests.web.world import CRASH, NO_EVIDENCE, PASS, World, wrong
 from tracker.listing.comparison import Comparison, Pair, compare, since_last_tried
@@ -89,6 +91,29 @@ def test_the_quick_ways_to_the_evidence_find_the_same_runs(revisions, is_pull_re
     assert points_of(evidence_of(Issue.objects.get(), [])) == []
     for revision in Revision.objects.all():
         assert set(evidence_on(revision)) == set(evidence().filter(revision=revision))
+
+
+def test_a_row_shows_the_change_and_the_worst_run_of_each_side(world, viewer):
+    case = world.case("dense", PASS, wrong(12.5, diff=3.0))
+    worst = case.runs.last()
+    world.record(case, wrong(diff=1.0), times=2)
+    world.record(case, PASS)
+    world.case("new", wrong())
+    page = viewer.read("/projects/kernels/compare/", before="1.4", after="1.5")
+    broke, new = (re.findall("<td.*?</td>", row) for row in re.findall("<tr data-row>.*?</tr>", page, re.DOTALL))
+    assert list(map(strip_tags, broke)) == ["broke", "dense#1local", "pass", "0%", "0", "mismatch flaky", "12.5%", "3"]
+    assert ("tag bad" in broke[0], f'href="/runs/{worst.pk}/"' in broke[5]) == (True, True)
+    assert ["muted" in cell for cell in broke[3:5] + broke[6:]] == [True, True, False, False]
+    assert list(map(strip_tags, new)) == ["not compared", "new#2local", "not run", "mismatch", "25%", "0.5"]
+
+
+def test_a_point_counts_every_run_and_stands_for_the_newest_of_the_worst(world):
+    case = world.case("dense")
+    tied = [wrong(), wrong() | {"max_rel_diff": 9.0}]
+    for result in (*tied, PASS, NO_EVIDENCE, tied[0], wrong(diff=0.1)):
+        world.record(case, result)
+    [point] = points_of(evidence())
+    assert (point.run, point.passes, point.failures) == (case.runs.filter(max_abs_diff=0.5).latest("pk").pk, 2, 8)
 
 
 def test_a_redundant_run_needs_no_search_for_the_one_before(db):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from tracker.listing.history import Point, evidence, evidence_on, points_of
-from tracker.listing.sifting import NO_EVIDENCE, NOT_RUN, UNCLEAR, Place, sift
+from tracker.listing.sifting import NO_EVIDENCE, NOT_RUN, UNCLEAR, Place, Places, sift
 from tracker.models import Case, Environment, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
@@ -71,7 +71,8 @@ class Comparison(Sequence[Pair]):
             index = range(len(self))[part]
             return self[index : index + 1][0]
         indices = range(len(self))[part]
-        same = nsmallest(max(indices, default=-1) + 1 - len(self._first), self._same)  # of thousands, to show a few
+        reached = max(indices, default=-1) + 1 - len(self._first)
+        same = nsmallest(reached, self._same) if reached > 0 else []  # of thousands, to show a few
         pairs = [self._at(index, same) for index in indices]
         return _filled_in(pairs, self._read) if self._read else pairs
 
@@ -83,9 +84,9 @@ class Comparison(Sequence[Pair]):
         beyond = index - len(self._first)
         if beyond < 0:
             return self._first[index]
-        if beyond < len(self._same):
+        if beyond < len(same_in_order):
             return Pair("same", *same_in_order[beyond])
-        return self._last[beyond - len(self._same)]
+        return self._last[beyond - len(same_in_order)]
 
 
 def compare(before: Revision, after: Revision) -> Comparison:
@@ -95,7 +96,7 @@ def compare(before: Revision, after: Revision) -> Comparison:
 
 def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
-    nearest, changes, further_back = _nearest_tried(revision), [], set()
+    nearest, changes, further_back = _nearest_tried(revision), [], set[Place]()
     for turn, places in sift(nearest, revision).items():
         if turn.before <= NO_EVIDENCE < turn.after:
             further_back.update(places)
@@ -103,7 +104,7 @@ def since_last_tried(revision: Revision) -> Comparison:
             changes.append((turn.change, places))
     # A review has already found a redundant run to be like the one before, wherever that is.
     news = further_back and further_back.intersection(_places(evidence_on(revision).exclude(IS_REPEAT)))
-    changes += [("same", list(further_back - news)), (UNCLEAR, list(news))]
+    changes += [("same", Places.of(further_back - news)), (UNCLEAR, Places.of(news))]
     return _comparison(changes, partial(_against_last_tried, revision, nearest))
 
 
@@ -114,11 +115,11 @@ def lines_of(pairs: Sequence[Pair]) -> list[Line]:
     return [Line(pair, by_id[pair.case], environments[pair.environment]) for pair in pairs]
 
 
-def _comparison(changes: Sequence[tuple[str, list[Place]]], read: Reader) -> Comparison:
-    same = [place for name, places in changes if name == "same" for place in places]
+def _comparison(changes: Sequence[tuple[str, Places]], read: Reader) -> Comparison:
+    same = sum((places for name, places in changes if name == "same"), Places())
     others = [Pair(name, *place) for name, places in changes if name != "same" for place in places]
     others += _filled_in([pair for pair in others if pair.change == UNCLEAR], read)
-    same += [(pair.case, pair.environment) for pair in others if pair.change == "same"]
+    same += Places.of((pair.case, pair.environment) for pair in others if pair.change == "same")
     first = [pair for name in TELLING for pair in sorted(pair for pair in others if pair.change == name)]
     return Comparison(
         first, same=same, last=sorted(pair for pair in others if pair.change == "not compared"), read=read

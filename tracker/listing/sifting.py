@@ -1,7 +1,9 @@
 """Letting the database tell which of thousands of cases changed, so that only the unclear ones need reading."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from django.db import connection
 
@@ -39,14 +41,39 @@ places AS (
         MAX(percent) FILTER (WHERE kind >= {FAILED}) AS most_percent
     FROM numbered GROUP BY case_id, environment_id
 )
-SELECT case_id, environment_id, COALESCE(earlier, {NOT_RUN}), COALESCE(later, {NOT_RUN}),
+SELECT {{joined}}(CAST(case_id AS text), ','), environment_id, COALESCE(earlier, {NOT_RUN}), COALESCE(later, {NOT_RUN}),
     earlier = least_kind AND later = least_kind
     AND (least_diff IS NULL OR least_diff = most_diff OR most_diff - least_diff < least_diff * {FACTOR - 1})
     AND (least_percent IS NULL OR most_percent - least_percent < {PERCENT_POINTS})
-FROM places
+FROM places GROUP BY 2, 3, 4, 5
 """
 
 Place = tuple[int, int]  # a case and an environment
+
+
+class Places(Sequence[Place]):
+    """Thousands are only counted, so they stay as the database wrote them until they are read."""
+
+    def __init__(self, rows: Iterable[tuple[str, int]] = ()) -> None:
+        """Each row has some cases, with commas between them, and their environment."""
+        self._rows = list(rows)
+
+    @classmethod
+    def of(cls, places: Iterable[Place]) -> "Places":
+        return cls((str(case), environment) for case, environment in places)
+
+    def __add__(self, other: "Places") -> "Places":
+        return Places(self._rows + other._rows)
+
+    def __len__(self) -> int:
+        return sum(cases.count(",") + 1 for cases, _ in self._rows)
+
+    def __iter__(self) -> Iterator[Place]:
+        for cases, environment in self._rows:
+            yield from zip(map(int, cases.split(",")), repeat(environment))
+
+    def __getitem__(self, part: Any) -> Any:
+        return list(self)[part]
 
 
 class Turn(NamedTuple):
@@ -63,14 +90,15 @@ class Turn(NamedTuple):
         return PLAIN_CHANGES.get((before, after), "not compared")
 
 
-def sift(before: Revision | None, after: Revision) -> dict[Turn, list[Place]]:
+def sift(before: Revision | None, after: Revision) -> dict[Turn, Places]:
     """Every case and environment that has evidence on either."""
     runs = evidence_on(before or after, after)
     columns = runs.values_list("case", "environment", "revision", "outcome", "mismatch_percent", "max_abs_diff")
     runs_sql, parameters = columns.query.sql_with_params()
+    sql = SQL.format(runs=runs_sql, joined="string_agg" if connection.vendor == "postgresql" else "group_concat")
     found = defaultdict(list)
     with connection.cursor() as cursor:
-        cursor.execute(SQL.format(runs=runs_sql), [*parameters, before.pk if before else None, after.pk])
+        cursor.execute(sql, [*parameters, before.pk if before else None, after.pk])
         for row in cursor.fetchall():
             found[row[2:]].append(row[:2])
-    return {Turn(*turn): places for turn, places in found.items()}
+    return {Turn(*turn): Places(rows) for turn, rows in found.items()}
