@@ -41,6 +41,7 @@ services:
   scheduler:
     <<: *tracker
     command: [scheduler]
+    cpu_shares: 128 # when cores are short, pages come first
 
   postgres:
     image: postgres:17

@@ -4,11 +4,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from django.conf import settings
 from django.test import Client
+from numpy.typing import NDArray
 
 from benchmarks.scale import readers, stream
 from benchmarks.scale.addresses import addresses
@@ -26,8 +29,17 @@ def measure(url: str, issues: int, seconds: float, pause: float, per_second: int
     figures: dict[str, Any] = {"runs": Run.objects.count(), **_pushes(url)}
     site = readers.Site(url, _credentials(), addresses())
     with ProcessPoolExecutor(1, get_context("spawn")) as apart, stream.streaming(url, per_second) as runner:
+        before = _ticks()
         together = apart.submit(readers.read_together, site, seconds, pause).result()
+        stolen, used = _ticks() - before
+        figures["percent of CPU time stolen by the host"] = 100 * stolen / (stolen + used)
         return figures | {"site": site, "together": together, "streamed a second": runner.results / seconds}
+
+
+def _ticks() -> NDArray[np.int64]:
+    """Stolen and used. A virtual machine's neighbours can double a percentile."""
+    user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return np.array([steal, user + nice + system + irq + softirq])
 
 
 def _pushes(url: str) -> dict[str, float]:

@@ -1,11 +1,14 @@
 """Pushes, and a runner that answers from the stories. The scheduler and the runners' routes are the real ones."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
+from multiprocessing import get_context
 
 import httpx
+from django.db import connections
 
 from benchmarks.scale.history import answer, revision_name, story_of
 from tracker.actions.people import add_runner_token
@@ -65,14 +68,21 @@ def streaming(url: str, per_second: int) -> Iterator[Runner]:
         if not any(runner.work(each, per_second) for each in environments) and scheduler.is_idle():
             push(next(projects))
 
-    loops = [Loop("scheduler", scheduler.step, STEP_SECONDS), Loop("runner", step, 0.05)]
-    for loop in loops:
-        loop.start()
+    connections.close_all()
+    scheduling, running = get_context("fork").Process(target=_schedule, daemon=True), Loop("runner", step, 0.05)
+    scheduling.start()
+    running.start()
     try:
         yield runner
     finally:
-        for loop in loops:
-            loop.stop()
-        for loop in loops:
-            loop.join()
+        running.stop()
+        running.join()
+        scheduling.terminate()
+        scheduling.join()
         scheduler.close()
+
+
+def _schedule() -> None:
+    """In a process of its own that gives way to the server, as in the compose file."""
+    os.nice(10)
+    Loop("scheduler", Scheduler().step, STEP_SECONDS).run()
