@@ -120,8 +120,8 @@ def _worst(rows: list[tuple[Any, ...]]) -> Point:
         return _point(rows[0])
     newest_of_each_result = {row[5:]: row for row in reversed(rows)}.values()  # a confirmed fix has dozens alike
     worst = max(map(_point, sorted(newest_of_each_result, reverse=True)), key=Point.severity)
-    outcomes = [row[5] for row in rows]
-    worst.passes, worst.failures = outcomes.count(Outcome.PASS), sum(map(FAILURES.__contains__, outcomes))
+    tallies = [TALLIES.get(row[5], (0, 0)) for row in rows]
+    worst.passes, worst.failures = map(sum, zip(*tallies, strict=True))
     return worst
 
 
