@@ -10,6 +10,7 @@ from django.utils.html import strip_tags
 from tests.web.world import CRASH, NO_EVIDENCE, PASS, World, wrong
 from tracker.listing.comparison import Comparison, Pair, compare, since_last_tried
 from tracker.listing.history import evidence, evidence_of, evidence_on, points_of
+from tracker.listing.sifting import sift
 from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
@@ -91,6 +92,12 @@ def test_the_quick_ways_to_the_evidence_find_the_same_runs(revisions, is_pull_re
     assert points_of(evidence_of(Issue.objects.get(), [])) == []
     for revision in Revision.objects.all():
         assert set(evidence_on(revision)) == set(evidence().filter(revision=revision))
+
+
+def test_sifting_gives_plain_lists(world):
+    case = world.case("dense", PASS, wrong())
+    found = {turn.change: places for turn, places in sift(*world.revisions[-2:]).items()}
+    assert found == {"broke": [(case.pk, world.environments[0].pk)]}
 
 
 def test_a_row_shows_the_change_and_the_worst_run_of_each_side(world, viewer):

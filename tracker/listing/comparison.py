@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from tracker.listing.history import Point, evidence, evidence_on, points_of
-from tracker.listing.sifting import NO_EVIDENCE, NOT_RUN, UNCLEAR, Place, Places, sift
+from tracker.listing.sifting import NO_EVIDENCE, NOT_RUN, UNCLEAR, Place, Places, sift_lazily
 from tracker.models import Case, Environment, Revision, Run
 from tracker.policy.trend import CHANGES, change
 
@@ -90,14 +90,14 @@ class Comparison(Sequence[Pair]):
 
 
 def compare(before: Revision, after: Revision) -> Comparison:
-    changes = [(turn.change, places) for turn, places in sift(before, after).items()]
+    changes = [(turn.change, places) for turn, places in sift_lazily(before, after).items()]
     return _comparison(changes, partial(_side_by_side, before, after))
 
 
 def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
     nearest, changes, further_back = _nearest_tried(revision), [], set[Place]()
-    for turn, places in sift(nearest, revision).items():
+    for turn, places in sift_lazily(nearest, revision).items():
         if turn.before <= NO_EVIDENCE < turn.after:
             further_back.update(places)
         elif turn.after != NOT_RUN:

@@ -90,8 +90,12 @@ class Turn(NamedTuple):
         return PLAIN_CHANGES.get((before, after), "not compared")
 
 
-def sift(before: Revision | None, after: Revision) -> dict[Turn, Places]:
+def sift(before: Revision | None, after: Revision) -> dict[Turn, list[Place]]:
     """Every case and environment that has evidence on either."""
+    return {turn: list(places) for turn, places in sift_lazily(before, after).items()}
+
+
+def sift_lazily(before: Revision | None, after: Revision) -> dict[Turn, Places]:
     runs = evidence_on(before or after, after)
     columns = runs.values_list("case", "environment", "revision", "outcome", "mismatch_percent", "max_abs_diff")
     runs_sql, parameters = columns.query.sql_with_params()
