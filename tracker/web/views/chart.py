@@ -12,7 +12,7 @@ MOST_RUNS_WITH_THE_PAGE = 200
 
 
 def chart_for_a_page(request: HttpRequest, case: Case) -> dict[str, Any]:
-    """Only the chart takes longer as a history grows, so a long one follows its page in a request of its own."""
+    """The chart takes longer as a history grows, so a long one follows its page in a request of its own."""
     if Run.with_reported.filter(case=case)[MOST_RUNS_WITH_THE_PAGE:].exists():
         return {"charted": case, "by_date": _is_by_date(request), "chart_follows": True}
     return chart_context(request, case)
