@@ -4,7 +4,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import prefetch_related_objects
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.access import Ability
 from tracker.actions import cases, evidence, reproducers
@@ -39,7 +39,7 @@ class ReproducerOut(Schema):
 
 
 class StandingOut(Schema):
-    environment: str = Field(alias="environment.name")
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     status: Status
     required: bool
     flaky: bool
@@ -65,8 +65,8 @@ class ExperimentOut(Schema):
 
 class CaseOut(Schema):
     id: int
-    project: str = Field(alias="issue.project.name")
-    issue: int = Field(alias="issue.number")
+    project: str = Field(validation_alias=AliasPath("issue", "project", "name"))
+    issue: int = Field(validation_alias=AliasPath("issue", "number"))
     name: Redacted
     reported: RedactedData = Field(description="The failure as `allclose parse --json` gives it.")
     reproducer: ReproducerOut | None
@@ -76,7 +76,7 @@ class CaseOut(Schema):
     atol: float | None
     timeout: float
     expect: Redacted
-    known_bad: str | None = Field(None, alias="known_bad.name")
+    known_bad: str | None = Field(None, validation_alias=AliasPath("known_bad", "name"))
     required_environments: list[str] = Field(description="None means wherever it has failed.")
     epoch: int = Field(description="Only runs of this epoch are evidence.")
     standings: list[StandingOut]

@@ -2,7 +2,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.actions import projects
 from tracker.api.auth import CONFIGURE, READ, Request
@@ -29,8 +29,8 @@ class EnvironmentOut(Schema):
 
 
 class QueueOut(Schema):
-    project: str = Field(alias="environment.project.name")
-    environment: str = Field(alias="environment.name")
+    project: str = Field(validation_alias=AliasPath("environment", "project", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     waiting: int
     running: int
     oldest_waiting: datetime | None

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.actions import triage
 from tracker.api.auth import READ, TRIAGE, Request
@@ -21,13 +21,13 @@ READ_OF_AN_EVENT = (
 
 class EventOut(Schema):
     id: int
-    project: str = Field(alias="issue.project.name")
-    issue: int = Field(alias="issue.number")
+    project: str = Field(validation_alias=AliasPath("issue", "project", "name"))
+    issue: int = Field(validation_alias=AliasPath("issue", "number"))
     kind: Event.Kind
     text: Redacted
     actor: str = Field(description="Empty when Allclose itself acted.")
     run: int | None = Field(alias="run_id")
-    revision: str | None = Field(None, alias="revision.name")
+    revision: str | None = Field(None, validation_alias=AliasPath("revision", "name"))
     created_at: datetime
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Count, QuerySet, prefetch_related_objects
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.actions import triage
 from tracker.actions.issues import hold
@@ -32,8 +32,8 @@ class UpstreamOut(Schema):
     url: str = Field(alias="upstream_url")
     state: str = Field(alias="upstream_state", description="Empty until it has been read.")
     is_pull_request: bool
-    head: str | None = Field(None, alias="pull_head.name")
-    approved_head: str | None = Field(None, alias="approved_head.name")
+    head: str | None = Field(None, validation_alias=AliasPath("pull_head", "name"))
+    approved_head: str | None = Field(None, validation_alias=AliasPath("approved_head", "name"))
 
 
 class Span(Schema):
@@ -85,7 +85,7 @@ class IssueChange(Input):
 class BlockerOut(Schema):
     reason: str
     case: int | None = Field(alias="case_id")
-    environment: str | None = Field(None, alias="environment.name")
+    environment: str | None = Field(None, validation_alias=AliasPath("environment", "name"))
     text: Redacted
     action: Redacted = Field(description="What clears it.")
 

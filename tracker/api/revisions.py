@@ -1,7 +1,7 @@
 from datetime import datetime
 
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.api.auth import READ, Request
 from tracker.api.fields import Figure, Redacted
@@ -25,7 +25,7 @@ class RevisionOut(Schema):
 
 
 class BuildOut(Schema):
-    environment: str = Field(alias="environment.name")
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     succeeded: bool
     seconds: float
     finished_at: datetime
@@ -46,13 +46,13 @@ class PointOut(Schema):
 
 
 class ComparisonOut(Schema):
-    issue: int = Field(alias="case.issue.number")
-    case: int = Field(alias="case.pk")
-    name: Redacted = Field(alias="case.name")
-    environment: str = Field(alias="environment.name")
-    change: str = Field(alias="pair.change", json_schema_extra={"enum": list(CHANGES)})
-    before: PointOut | None = Field(alias="pair.before")
-    after: PointOut | None = Field(alias="pair.after")
+    issue: int = Field(validation_alias=AliasPath("case", "issue", "number"))
+    case: int = Field(validation_alias=AliasPath("case", "pk"))
+    name: Redacted = Field(validation_alias=AliasPath("case", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
+    change: str = Field(validation_alias=AliasPath("pair", "change"), json_schema_extra={"enum": list(CHANGES)})
+    before: PointOut | None = Field(validation_alias=AliasPath("pair", "before"))
+    after: PointOut | None = Field(validation_alias=AliasPath("pair", "after"))
 
 
 @router.get(PROJECT + "/revisions", auth=READ, response=Page[RevisionOut])

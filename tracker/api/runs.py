@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db.models import F, QuerySet
 from ninja import Query, Router, Schema
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from tracker.actions import evidence
 from tracker.api.auth import READ, TRIAGE, Request
@@ -23,8 +23,8 @@ router = Router(tags=["Runs"])
 class RunOut(Schema):
     id: int
     case: int = Field(alias="case_id")
-    revision: str = Field(alias="revision.name")
-    environment: str = Field(alias="environment.name")
+    revision: str = Field(validation_alias=AliasPath("revision", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     outcome: Outcome
     reason: Redacted
     mismatched: int | None

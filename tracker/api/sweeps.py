@@ -3,7 +3,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.actions.projects import find_environment
 from tracker.api.auth import READ, TRIAGE, Request
@@ -29,8 +29,8 @@ class TallyOut(Schema):
 
 class SweepOut(Schema):
     id: int
-    revision: str = Field(alias="revision.name")
-    environment: str = Field(alias="environment.name")
+    revision: str = Field(validation_alias=AliasPath("revision", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     match: str
     onnx_version: str
     created_at: datetime
@@ -67,7 +67,7 @@ class DraftOut(Schema):
     operator: str
     diagnosis: str
     state: DraftIssue.Stage
-    issue: int | None = Field(None, alias="issue.number")
+    issue: int | None = Field(None, validation_alias=AliasPath("issue", "number"))
     failures: list[FailureOut]
 
 

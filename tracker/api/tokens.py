@@ -2,7 +2,7 @@ from datetime import datetime
 from typing import Literal
 
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.access import Ability
 from tracker.actions import people
@@ -22,8 +22,8 @@ class TokenOut(Schema):
     id: int
     kind: Kind
     name: str
-    person: str | None = Field(None, alias="person.username")
-    project: str | None = Field(None, alias="project.name")
+    person: str | None = Field(None, validation_alias=AliasPath("person", "username"))
+    project: str | None = Field(None, validation_alias=AliasPath("project", "name"))
     created_at: datetime
 
 

@@ -3,7 +3,7 @@ from typing import Literal
 
 from django.db.models import QuerySet
 from ninja import Query, Router, Schema
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from tracker.api.auth import APPROVE, READ, TRIAGE, Request
 from tracker.api.fields import Figure, Input, Name, OrNull, Redacted
@@ -22,8 +22,10 @@ router = Router(tags=["Trying a fix"])
 class TrialOut(Schema):
     id: int
     ref: str
-    commit: str = Field(alias="revision.name")
-    base: str | None = Field(None, alias="base.name", description="The branch's head when it was approved.")
+    commit: str = Field(validation_alias=AliasPath("revision", "name"))
+    base: str | None = Field(
+        None, validation_alias=AliasPath("base", "name"), description="The branch's head when it was approved."
+    )
     state: Literal["waiting", "running", "finished"]
     summary: str
     asked_by: str
@@ -42,9 +44,9 @@ class SideOut(Schema):
 
 
 class TriedOut(Schema):
-    case: int = Field(alias="case.pk")
-    name: Redacted = Field(alias="case.name")
-    environment: str = Field(alias="environment.name")
+    case: int = Field(validation_alias=AliasPath("case", "pk"))
+    name: Redacted = Field(validation_alias=AliasPath("case", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
     change: str = Field(json_schema_extra={"enum": list(CHANGES)})
     caveat: OrNull
     before: SideOut | None
