@@ -91,6 +91,20 @@ def test_pages_of_runs_neither_skip_nor_repeat_while_results_arrive(world):
     assert seen == expected
 
 
+def test_an_event_is_the_same_in_every_list_as_when_it_was_added(world):
+    revision = f"projects/kernels/revisions/{world.new}"
+    note = world.triager("POST", f"{ISSUE}/notes", {"text": "Looking"})
+    assert (note["project"], note["issue"], note["run"], note["revision"]) == ("kernels", 1, None, None)
+    run = world.add_run(world.case, world.new, job_number=99)
+    event = world.issue.events.create(kind="note", text="Seen", run=run, revision=run.revision)
+    for events in ("events", f"{ISSUE}/events"):
+        page = world.viewer("GET", f"{events}?limit=1")
+        assert world.viewer.items(page["next"]) == [note]
+        assert page["items"] == world.viewer.items(f"{revision}/events?limit=1")
+    [listed] = page["items"]
+    assert (listed["id"], listed["run"], listed["revision"]) == (event.pk, run.pk, world.new)
+
+
 def test_the_list_filters_sorts_and_pages_as_the_triage_page_does(world):
     first = world.viewer("GET", "issues?state=all&sort=number&order=asc&limit=2")
     second = world.viewer("GET", first["next"])

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from ninja import Query, Router, Schema
-from pydantic import AliasPath, Field
+from pydantic import AliasChoices, AliasPath, Field
 
 from tracker.actions import triage
 from tracker.api.auth import READ, TRIAGE, Request
@@ -14,20 +14,25 @@ from tracker.models import Event, Outgoing
 router = Router(tags=["History"])
 
 READ_OF_AN_EVENT = (
-    *(field.name for field in Event._meta.fields),
+    *("id", "kind", "text", "actor", "run_id", "created_at"),
     *("issue__number", "issue__project__name", "revision__name"),
 )
 
 
+def _related(lookup: str) -> AliasChoices:
+    """Of a list's row, or of a whole event."""
+    return AliasChoices(lookup, AliasPath(*lookup.split("__")))
+
+
 class EventOut(Schema):
     id: int
-    project: str = Field(validation_alias=AliasPath("issue", "project", "name"))
-    issue: int = Field(validation_alias=AliasPath("issue", "number"))
+    project: str = Field(validation_alias=_related("issue__project__name"))
+    issue: int = Field(validation_alias=_related("issue__number"))
     kind: Event.Kind
     text: Redacted
     actor: str = Field(description="Empty when Allclose itself acted.")
     run: int | None = Field(alias="run_id")
-    revision: str | None = Field(None, validation_alias=AliasPath("revision", "name"))
+    revision: str | None = Field(None, validation_alias=_related("revision__name"))
     created_at: datetime
 
 
@@ -47,8 +52,8 @@ class Note(Input):
 
 
 def _page(request: Request, paging: Paging, events: QuerySet[Event], kind: Event.Kind | None) -> Paged:
-    events = events.select_related("issue__project", "revision").only(*READ_OF_AN_EVENT)
-    return paging.by_key(request, events.filter(kind=kind) if kind else events, "-pk")
+    events = events.filter(kind=kind) if kind else events
+    return paging.by_key(request, events.values_list(*READ_OF_AN_EVENT, named=True), "-id")
 
 
 @router.get("events", auth=READ, response=Page[EventOut])
