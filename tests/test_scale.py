@@ -28,5 +28,7 @@ def queries_by_page(issues):
 
 @pytest.mark.django_db
 @pytest.mark.slow
-def test_ten_times_the_data_takes_the_same_number_of_queries():
+@pytest.mark.parametrize("most_runs", [0, 10**6], ids=["charts follow", "charts inline"])
+def test_ten_times_the_data_takes_the_same_number_of_queries(monkeypatch, most_runs):
+    monkeypatch.setattr("tracker.web.views.chart.MOST_RUNS_WITH_THE_PAGE", most_runs)
     assert queries_by_page(10 * STORIES) == queries_by_page(STORIES)
