@@ -19,6 +19,7 @@ class Tracked:
     """A project on a repository, driven through the same code as the command line."""
 
     def __init__(self, repository, name="kernels", environment=None, **settings):
+        settings.setdefault("flake_seconds", 0)  # or each close would take 299 runs
         self.repository = repository
         self.project = Project(name=name, kind=Project.Kind.GIT, location=str(repository.path), **settings)
         add_project(self.project, environment or Environment())

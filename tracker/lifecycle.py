@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.utils import timezone
 
 from tracker.github.outbox import announce
-from tracker.models import Event, Issue, Run, Standing
+from tracker.models import Case, Event, Issue, Run, Standing
 from tracker.notifications.messages import notify
 
 
@@ -34,6 +34,11 @@ def reopen_with_pull_request(issue: Issue) -> Event:
     return notify(issue.events.create(kind=Event.Kind.REOPENED, text="Reopened with its pull request"))
 
 
+def reopen_for_case(issue: Issue, case: Case) -> Event:
+    _open(issue)
+    return notify(issue.events.create(kind=Event.Kind.REOPENED, text=f"Reopened: {case} was added"))
+
+
 def reopen_by_person(issue: Issue, text: str, actor: str) -> Event:
     issue.reopened_by_person = issue.needs_review = issue.needs_whole_review = True
     _open(issue)
@@ -42,7 +47,7 @@ def reopen_by_person(issue: Issue, text: str, actor: str) -> Event:
 
 def _open(issue: Issue) -> None:
     issue.state, issue.resolution, issue.closed_at = Issue.State.OPEN, "", None
-    issue.fixed_from = issue.fixed_by = issue.duplicate_of = None
+    issue.fixed_from = issue.fixed_by = issue.duplicate_of = issue.streak = None
     issue.save()
     _cite_evidence(issue)
 

@@ -35,7 +35,9 @@ def prune(days: int, *, dry_run: bool = False) -> Pruned:
     texts = UploadText.objects.filter(~in_inbox, upload__created_at__lt=before)
     if dry_run:
         return Pruned(runs.count(), builds.count(), texts.count())
-    return Pruned(_update(runs, pruned=True, log="", outputs=[]), _update(builds, log=""), texts.delete()[0])
+    return Pruned(
+        _update(runs, pruned=True, log="", outputs=[], test_diff=""), _update(builds, log=""), texts.delete()[0]
+    )
 
 
 def _update(records: QuerySet[Any], **values: object) -> int:

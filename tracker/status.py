@@ -20,7 +20,7 @@ def project_status(project: Project) -> dict[str, Any]:
     cases = Prefetch("cases", Case.objects.select_related("reproducer"))
     found = [
         _issue(issue, runs)
-        for issue in issues.prefetch_related("blockers", cases, with_concluded("cases__experiments"))
+        for issue in issues.prefetch_related("blockers__run", cases, with_concluded("cases__experiments"))
     ]
     return {"project": project.name, "issues": to_json(found)}
 
@@ -38,6 +38,8 @@ def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any
         **_change("broken", issue.broken_from, issue.broken_by),
         "evidence_at": issue.evidence_at and issue.evidence_at.isoformat(),
         "blockers": [str(blocker) for blocker in issue.blockers.all()],
+        "test_diffs": [blocker.run.test_diff for blocker in issue.blockers.all() if blocker.run],
+        "streak": issue.streak,
         "cases": [_case(case, runs[case.pk]) for case in issue.cases.all()],
     }
 
@@ -68,8 +70,11 @@ def _runs_by_case(project: Project) -> dict[int, list[dict[str, Any]]]:
     diagnosed = ("diagnosis", "diagnosis_text")
     plain = ("id", "case", "outcome", "reason", *FIGURES, *diagnosed, "purpose", "seed", "voided", "created_at")
     by_case = defaultdict(list)
-    for run in runs.values(*dict.fromkeys(plain + FIELDS), at=F("revision__name"), on=F("environment__name")):
+    names = {"at": F("revision__name"), "on": F("environment__name"), "tests": F("tests_from__name")}
+    for run in runs.values(*dict.fromkeys(plain + FIELDS), "crossed", **names):
         run.update(revision=run.pop("at"), environment=run.pop("on"), created_at=run["created_at"].isoformat())
+        tests_from = run.pop("tests")
+        run["tests_from"] = tests_from if run.pop("crossed") else None
         run["reported"] = run["purpose"] == Purpose.REPORTED
         by_case[run.pop("case")].append(run)
     return by_case

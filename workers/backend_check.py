@@ -1,39 +1,33 @@
-"""Tries an environment on this machine with no revision at hand, for `allclose doctor`."""
+"""Tries an environment on this machine, for `allclose doctor`."""
 
-import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event
-from typing import Any
 
+from workers.builds.git import GitRecipe
+from workers.builds.recipe import Order
+from workers.cache import Cache
 from workers.errors import InconclusiveError
 from workers.interpreters import Interpreter
-from workers.logs import last_line
-from workers.processes import Child
-from workers.protocol import Environment
-from workers.runs.stage import HARNESS
-from workers.variables import inherited_variables, with_settings
-
-LOAD_SECONDS = 60
-
-
-def is_built_in(backend: str) -> bool:
-    """Any other is a module, which may lie in the revision's checkout."""
-    return (HARNESS / "backends" / f"{backend}.py").exists()
+from workers.limits import Limits, cache_budget
+from workers.protocol import Environment, Source
+from workers.runs.models import ModelRunner
+from workers.runs.provenance import with_origins
+from workers.runs.stage import Stage
+from workers.slots import Slot
+from workers.variables import inherited_variables
 
 
-def load_backend(environment: Environment, interpreter: Interpreter) -> Mapping[str, str]:
-    """Starts it on its device as a run would, and gives the versions that it uses."""
-    argv: list[str | Path] = [interpreter.path, HARNESS / "launch.py", "onnx", environment.backend, environment.device]
-    variables = with_settings(inherited_variables(), environment.variables) | {"ALLCLOSE_DEVICE": environment.device}
-    reply: dict[str, Any] = {}
-    with TemporaryDirectory() as folder, Child(argv, Path(folder), variables, Event(), talks=True) as harness:
-        harness.send(fork=True)
-        with suppress(TimeoutError):
-            reply = harness.receive(time.monotonic() + LOAD_SECONDS) or {}
-    if "ready" not in reply:
-        silent = f"The {environment.backend} backend did not start. {last_line(harness.log.text())}"
-        raise InconclusiveError(reply.get("unavailable", silent))
-    return dict(reply["ready"])
+def load_backend(source: Source, environment: Environment, interpreter: Interpreter, home: Path) -> Mapping[str, str]:
+    """Starts it in the revision's checkout just as a run does, and gives its versions and origins."""
+    never, home = Event(), home.resolve()
+    cache = Cache(home / "cache", cache_budget())
+    order = Order(source, environment, interpreter, inherited_variables(), home, cache, never)
+    with GitRecipe(order).built() as (build, _), cache.use("reproducers", never) as store:
+        stage = Stage(build, environment, store.folder, Limits.for_reproducers(), Slot(), never)
+        with closing(ModelRunner(stage)) as models:
+            fields = with_origins(models.start(), build)
+    if "reason" in fields:
+        raise InconclusiveError(fields["reason"])
+    return dict(fields["fingerprint"])

@@ -84,7 +84,7 @@ class Lease:
                 progress.build = news
             else:
                 progress.results.append(news)
-                size += 1000 * (1 + len(news.outputs))
+                size += 1000 * (1 + len(news.outputs)) + 2 * len(news.test_diff)
                 if news.findings and news.findings.minimal:
                     size += len(news.findings.minimal.bundle)
         return progress

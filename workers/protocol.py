@@ -79,6 +79,8 @@ class Source(Message):
     ref: str = ""  # the git ref that leads to the commit
     build_command: str = ""
     unmerged: bool = False  # off the branch, so it shares no build tree and no disk budget with what is on it
+    test_paths: list[str] = []  # as in .gitignore; with the files that a command names, they are the tests
+    tests_from: str = ""  # a commit whose tests take the place of the revision's own
 
 
 class Environment(Message):
@@ -110,6 +112,7 @@ class Batch(Message):
     environment: Environment
     jobs: list[Job]
     control: bool = False  # the revision serves as a control, so its build is among the last to be evicted
+    max_build_age: float | None = None  # in seconds; an older build is made again, since the machine may have changed
 
 
 class ReproducerQuery(Message):
@@ -164,11 +167,13 @@ class Picture(Message):
 
 
 class Output(Message):
-    """One output of a model, or one measured assertion of a script."""
+    """One output of a model, or one measured assertion of a script or command."""
 
     name: str
     outcome: Outcome
+    place: str = ""  # of an assertion: its test, if it has one, and its number there
     dtype: str = ""
+    expected_dtype: str = ""  # only when it differs, which fails a model's output
     actual_shape: list[int] | None = None
     expected_shape: list[int] | None = None
     rtol: float | None = None
@@ -220,8 +225,12 @@ class Result(Message):
     findings: Findings | None = None  # of an experiment
     log: str = ""
     exit_status: int | None = None  # scripts and commands; 128+N for signal N
-    assertions: int | None = None  # how many closeness assertions a script made
+    assertions: int | None = None  # how many closeness assertions it made
     expect_found: bool | None = None  # whether the whole output, before any cut, held Job.expect
+    # The same for any two runs with the same tests. Empty if it used none of the repository's.
+    tests_digest: str | None = None
+    changed_tests: list[str] = []  # the first few files in which the tests that ran differ from the revision's own
+    test_diff: str = ""  # from the tests that ran to the revision's own
     fresh: bool = False
     seconds: float = 0.0
     fingerprint: dict[str, str] = {}

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Condition, Event
 
 from workers.api import Api, ApiError
+from workers.builds.crossing import Crossing, cross
 from workers.builds.git import GitRecipe
 from workers.builds.pypi import PypiRecipe
 from workers.builds.recipe import Order, Recipe
@@ -23,6 +24,7 @@ from workers.pool import Pool
 from workers.protocol import Batch, BuildReport, Claim, Job, Outcome, ReproducerKind, Result
 from workers.reproducers import fetch_reproducers
 from workers.runs.jobs import no_evidence, run_jobs
+from workers.runs.provenance import about_tests
 from workers.runs.results import make_result
 from workers.runs.stage import Stage
 from workers.slots import Slot
@@ -107,6 +109,7 @@ class Runner:
                 self._changed.notify_all()
 
     def _run_batch(self, environment_id: int, batch: Batch, lease: Lease, cancelled: Event) -> None:
+        since = None if batch.max_build_age is None else time.time() - batch.max_build_age
         inherited = inherited_variables(self._token)
         checkup = Checkup(batch.environment, inherited, self._cache, self._stopped)
 
@@ -125,20 +128,40 @@ class Runner:
             interpreter = find_interpreter(batch.environment.python)
             builds = self._unmerged if batch.source.unmerged else self._cache
             order = Order(batch.source, batch.environment, interpreter, inherited, self._home, builds, cancelled)
-            for recipe, jobs in _plan(order, [job for job in batch.jobs if job.id in paths], paths):
-                with _answering(jobs, lease, answer), recipe.built(batch.control) as (build, report):
-                    lease.add(report)
+            known = [job for job in batch.jobs if job.id in paths]
+            crossings = _cross(order, known, paths)
+            for recipe, jobs in _plan(order, known, paths, crossings):
+                crossing = crossings.get(jobs[0].id)
+                mixed = crossing if crossing and crossing.changed else None
+                with _answering(jobs, lease, answer, mixed), recipe.built(batch.control, since) as (build, report):
+                    if not mixed:  # how that fares says nothing of the revision's own build
+                        lease.add(report)
                     with self.pool.take(environment_id, cancelled) as slot:
                         stage = Stage(build, batch.environment, store.folder, self._limits, slot, cancelled)
-                        run_jobs(stage, jobs, paths, partial(answer, slot=slot))
+                        run_jobs(stage, jobs, paths, crossings, partial(answer, slot=slot))
             if len(paths) < len(batch.jobs):
                 raise InconclusiveError("The tracker sent no reproducer that fits the digest.")
 
 
-def _plan(order: Order, jobs: list[Job], paths: dict[int, Path]) -> list[tuple[Recipe, list[Job]]]:
-    """A release is installed with onnx only for the jobs that need it."""
+def _cross(order: Order, jobs: list[Job], paths: dict[int, Path]) -> dict[int, Crossing]:
+    """By job. A model brings its own test, and a release has none."""
+    return {
+        job.id: cross(order, paths[job.id].read_text("utf-8") if job.kind == ReproducerKind.COMMAND else "")
+        for job in jobs
+        if order.source.kind == "git" and job.kind != ReproducerKind.ONNX
+    }
+
+
+def _plan(
+    order: Order, jobs: list[Job], paths: dict[int, Path], crossings: dict[int, Crossing]
+) -> list[tuple[Recipe, list[Job]]]:
+    """Which build each job needs. A release is installed with onnx only for the jobs that need it."""
     if order.source.kind == "git":
-        return [(GitRecipe(order), jobs)]
+        by_commit: dict[str, list[Job]] = {}
+        for job in jobs:
+            commit = crossings[job.id].commit if job.id in crossings else order.source.revision
+            by_commit.setdefault(commit, []).append(job)
+        return [(GitRecipe(order, commit), group) for commit, group in by_commit.items()]
     groups: dict[bool, list[Job]] = {}
     for job in jobs:
         if job.kind == ReproducerKind.ONNX:
@@ -150,7 +173,9 @@ def _plan(order: Order, jobs: list[Job], paths: dict[int, Path]) -> list[tuple[R
 
 
 @contextmanager
-def _answering(jobs: list[Job], lease: Lease, answer: Callable[[Result], None]) -> Iterator[None]:
+def _answering(
+    jobs: list[Job], lease: Lease, answer: Callable[[Result], None], mixed: Crossing | None = None
+) -> Iterator[None]:
     """If the block fails, the jobs that have no result yet are inconclusive."""
     started = time.monotonic()
     try:
@@ -159,7 +184,9 @@ def _answering(jobs: list[Job], lease: Lease, answer: Callable[[Result], None]) 
         raise
     except Exception as error:
         fields = no_evidence(error)
-        if isinstance(error, BuildError):
+        if isinstance(error, BuildError) and mixed:  # this code and those tests do not fit together
+            fields |= {"outcome": Outcome.UNSUPPORTED, **about_tests(mixed, used=True)}
+        elif isinstance(error, BuildError):
             lease.add(BuildReport(succeeded=False, log=error.log or str(error), seconds=time.monotonic() - started))
             fields["log"] = error.log[-2000:]  # the whole of it is in the report, once
         for job in jobs:

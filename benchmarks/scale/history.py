@@ -98,6 +98,7 @@ def _add_project(name: str, revisions: int) -> tuple[Project, list[Revision]]:
             name=revision_name(project, position),
             position=position,
             subject=f"Synthetic commit {position}",
+            changed_lines=[],
             dated=start + YEAR * position / revisions,
         )
         for position in range(revisions)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tracker.policy.assessment import assess
+from tracker.policy.crossing import Runs, assess
 from tracker.policy.evidence import Evidence, Observation, Seen
 from tracker.policy.terms import PROBES, ROUTINE, Purpose, Setting, Status
 from workers.protocol import Diagnosis, Element, Figures, Outcome, Output, Result
@@ -56,7 +56,7 @@ class Story:
         chance, evidence, closed = random.Random(self.number), Evidence(), False
         for tip in range(self.tracked_at, revisions):
             while True:
-                assessment = assess(evidence, Setting(tip, search_probes=0))
+                assessment = assess(Runs(evidence), Setting(tip, search_probes=0))
                 want = assessment.tip_run or assessment.wanted or (None if closed else assessment.closing_run)
                 if want is None:
                     closed = assessment.status is Status.FIXED
@@ -64,7 +64,8 @@ class Story:
                 for _ in range(want.runs):
                     failed = self.fails(want.position, environment, chance)
                     fresh, probe = want.purpose not in ROUTINE, want.purpose in PROBES
-                    evidence.record(Observation(want.position, Seen.BUG if failed else Seen.PASS, fresh, probe))
+                    seen, control = Seen.BUG if failed else Seen.PASS, want.purpose is Purpose.CONTROL
+                    evidence.record(Observation(want.position, seen, fresh, probe, control=control))
                     yield Step(tip, want.position, want.purpose, failed)
 
     def result(self, job: int, position: int, *, failed: bool, fresh: bool) -> Result:

@@ -1,7 +1,6 @@
 import pytest
 
-from tracker.policy import loosening, luck, reading, rigour
-from tracker.policy.assessment import assess
+from tracker.policy import crossing, luck, reading, rigour
 from tracker.policy.closing import CaseFacts, IssueFacts, Reason, Trial, decide
 from tracker.policy.evidence import Evidence, Observation, Seen
 from tracker.policy.terms import Assessment, Purpose, Setting, Span, Status, Want
@@ -10,9 +9,14 @@ LETTERS = {"F": Seen.BUG, "p": Seen.PASS, "o": Seen.OTHER_FAILURE, "s": Seen.NOT
 MEASURED = "F" * 11
 
 
-def evidence(*runs, fresh=True):
+def evidence(*runs, fresh=True, seconds=0.0, control=True):
     """Each run is a position and letters, in the order in which they were made."""
-    return Evidence(Observation(at, LETTERS[letter], fresh) for at, letters in runs for letter in letters)
+    made = [(at, LETTERS[letter]) for at, letters in runs for letter in letters]
+    return Evidence(Observation(at, seen, fresh, seconds=seconds, control=control) for at, seen in made)
+
+
+def assess(own, setting):
+    return crossing.assess(crossing.Runs(own), setting)
 
 
 def test_the_streak_is_ten_and_twenty_more_for_each_pass_per_failure():
@@ -116,32 +120,6 @@ def test_only_an_environment_with_a_runner_is_waited_for():
 )
 def test_a_pass_must_check_as_much_as_the_failure(passing, failing, weak):
     assert bool(rigour.weakness(rigour.Rigour(**passing), rigour.Rigour(**failing))) is weak
-
-
-@pytest.mark.parametrize(
-    ("commits", "command", "doubted"),
-    [
-        ([["src/a.c", "test/a.c"]], "ctest", False),
-        ([["src/testing.c"]], "", False),
-        ([["python/tests/a.py", "docs/x.rst", ".github/workflows/ci.yml", "src/NOTES.md"]], "", True),
-        ([[]], "", True),
-        ([["README.md"], ["src/a.c"]], "", False),
-        ([["tests/a.py"], ["src/a.c"]], "", True),
-        ([["src/a.c", "check.py"]], "python ./check.py", True),
-        ([["src/a.c", "qa/check.py"]], "cd qa && pytest 'check.py::test_x[1]'", True),
-        ([["src/a.c", "qa/check.py"]], "python -m qa.check", True),
-        ([["src/a.c", "test_k.py"]], "python -m unittest test_k.T.test_x", True),
-        ([["src/a.c", "test_k.py"]], 'python "$ALLCLOSE_CHECKOUT"/test_k.py', True),
-        ([["src/softmax.py"]], "pytest -k softmax", False),
-        ([["src/kernel.sh"]], "sh $ALLCLOSE_PREFIX/kernel.sh", False),
-        ([["src/a.c", "qa/my check.py"]], "python 'qa/my check.py'", True),
-        ([["src/a.c", "qa/check.py"]], 'python "$PWD/qa/check.py"', True),
-        ([["src/a.c", "qa/check_1.py"]], "pytest qa/check_*.py", True),
-        ([["src/a.c", "src/recheck.py"]], "python check.py --gtest_filter=*", False),
-    ],
-)
-def test_a_fix_is_doubted_when_it_may_only_have_changed_the_test(commits, command, doubted):
-    assert bool(loosening.doubt(commits, loosening.DEFAULT_TEST_PATHS, command)) is doubted
 
 
 @pytest.mark.parametrize(

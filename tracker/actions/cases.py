@@ -141,7 +141,9 @@ def _set_tolerance(case: Case, rtol: float | None, atol: float | None, actor: st
 def _restart_evidence(case: Case) -> None:
     if case.pk is None:
         return
-    failures = case.runs.filter(epoch=case.epoch, voided=False, outcome__in=["mismatch", "shape", "crash"])
+    failures = case.runs.filter(
+        epoch=case.epoch, voided=False, crossed=False, outcome__in=["mismatch", "shape", "crash"]
+    )
     if last_failure := failures.exclude(revision__position=None).order_by("-revision__position").first():
         case.known_bad_id = last_failure.revision_id
     case.epoch += 1

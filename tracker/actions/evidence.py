@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from tracker.actions.editing import editing, editing_case, log_change
 from tracker.errors import UserError
-from tracker.models import Case, Environment, Issue, Project, Run
-from tracker.policy.reading import signatures
+from tracker.models import Case, Environment, Issue, Project, Run, Standing
+from tracker.policy.reading import why_never_the_bug
+from tracker.policy.terms import Status
 from tracker.review.branch import branch_of
 from tracker.scheduling.queue import request_runs
 
@@ -20,7 +21,9 @@ def recheck(issue: Issue, actor: str, case: Case | None = None) -> int:
         cases.update(rechecked_at=timezone.now())
         branch = branch_of(current)
         environments = current.project.environments.filter(retired=False)
-        jobs = [] if branch.tip is None else request_runs(cases, [branch.at(branch.tip)], environments)
+        # The tip's build may hold a library of the machine as it was before a person restored it.
+        rebuild = Standing.objects.filter(case__in=cases, status=Status.CONTROL_PASSED).exists()
+        jobs = [] if branch.tip is None else request_runs(cases, [branch.at(branch.tip)], environments, rebuild=rebuild)
         if not jobs:
             raise UserError("Nothing can run yet: no case has an approved reproducer and a place to run.")
         log_change(current, actor, f"Asked for {case or 'the cases'} to run again")
@@ -39,9 +42,11 @@ def accept_failure(run: Run, actor: str) -> None:
     """Call the way in which this run failed the case's bug, though the report tells of another."""
     if run.reported:
         raise UserError(f"Run {run.pk} was reported by CI, so it cannot say what the bug is.")
-    failure = signatures(run.outcome, run.error_type, run.mismatched, run.exit_status)
+    failure = run.signatures
     if not failure:
         raise UserError(f"Run {run.pk} did not fail.")
+    if why := why_never_the_bug(run.reason):
+        raise UserError(f"In run {run.pk} {why}, so it cannot have shown the bug.")
     with editing_case(run.case) as case:
         if not failure.issubset(case.accepted_failures):
             case.accepted_failures = sorted(failure.union(case.accepted_failures))
@@ -78,7 +83,7 @@ def move_case(case: Case, target: Issue, actor: str) -> None:
     with editing(first), editing(second):
         if target.cases.filter(name=case.name).exists():
             raise UserError(f"Issue {target.number} already has a case named {case}.")
-        if not source.cases.filter(pk=case.pk).update(issue=target):
+        if not source.cases.filter(pk=case.pk).update(issue=target, moved_at=timezone.now()):
             raise UserError(f"{case} has been moved already.")
         log_change(source, actor, f"Moved {case} to issue {target.number}")
         log_change(target, actor, f"Moved {case} here from issue {source.number}")

@@ -109,10 +109,12 @@ def reopen(issue: Issue, actor: str, reason: str = "") -> None:
 def _fix_for_a_person(issue: Issue) -> tuple[Revision | None, Revision | None]:
     """A person may vouch for a fix that the evidence leaves in doubt, but not against the evidence."""
     standings = list(Standing.objects.filter(case__issue=issue, required=True).select_related("fixed_by"))
+    changed = (Reason.TOLERANCE_CHANGED, Reason.TEST_CHANGED, Reason.REPRODUCER_CHANGED)
+    if blocker := issue.blockers.filter(reason__in=changed).first():
+        what = blocker.reason.removesuffix("_changed")
+        raise UserError(f"A pass that depends on a changed {what} is no fix. Close it as tolerance accepted.")
     if not standings or not all(standing.passes for standing in standings):
         raise UserError("Only an issue whose cases all pass can close as fixed. Choose another resolution.")
-    if issue.blockers.filter(reason=Reason.TOLERANCE_CHANGED).exists():
-        raise UserError("A pass that depends on a changed tolerance is no fix. Close it as tolerance accepted.")
     fixes = [standing for standing in standings if standing.fixed_by]
     last = max(fixes, key=lambda standing: getattr(standing.fixed_by, "position", None) or 0, default=None)
     return (last.fixed_from, last.fixed_by) if last else (None, None)

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from tracker.actions.editing import save_valid
 from tracker.errors import UserError
-from tracker.models import Environment, Project
+from tracker.models import Environment, Issue, Job, Project, Run
 from tracker.revisions import sync
 from tracker.revisions.listing import Listed
 from tracker.text import clean
@@ -60,7 +60,17 @@ def update_project(project: Project, **changes: Any) -> None:
         if listed is not None:
             sync.store(current, listed)
         current.issues.all().mark_for_review()
+        if "test_paths" in changes:
+            _forget_crossings(current)
     project.refresh_from_db()
+
+
+def _forget_crossings(project: Project) -> None:
+    """They parted the tests from the code along another line."""
+    runs = Run.objects.filter(case__issue__in=project.issues.filter(state=Issue.State.OPEN))
+    runs.filter(crossed=True).update(voided=True)
+    runs.filter(crossed=False).exclude(tests_digest=None).update(tests_from=None, tests_digest=None)
+    Job.objects.filter(environment__project=project).exclude(tests_from=None).delete()
 
 
 @transaction.atomic

@@ -32,7 +32,7 @@ def issue_at(project: str, number: int) -> Issue:
 
 
 def revision_at(project: str, name: str) -> Revision:
-    return one(Revision.objects.defer("changed_files"), project__name=project, name=name)
+    return one(Revision.objects.defer(*Revision.BULKY), project__name=project, name=name)
 
 
 def case_at(pk: int) -> Case:

@@ -34,6 +34,7 @@ class ProjectOut(Schema):
     webhook_url: Secret
     test_paths: list[str]
     base_streak: int
+    flake_seconds: int
     extra_run_minutes: float
     builds_per_day: int
     sweep_each_revision: bool
@@ -53,6 +54,7 @@ class ProjectSettings(Input):
     webhook_url: str | None = Field(None, description="Slack-compatible. Empty turns it off.")
     test_paths: list[str] | None = None
     base_streak: Number | None = None
+    flake_seconds: int | None = Field(None, ge=0, le=60 * MOST_MINUTES)
     extra_run_minutes: float | None = Field(None, ge=0, le=MOST_MINUTES)
     builds_per_day: int | None = Field(None, ge=0, le=2**31 - 1)
     sweep_each_revision: bool | None = None

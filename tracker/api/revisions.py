@@ -58,7 +58,7 @@ class ComparisonOut(Schema):
 @router.get(PROJECT + "/revisions", auth=READ, response=Page[RevisionOut])
 def list_revisions(request: Request, project: str, paging: Query[Paging]) -> Paged:
     """Those on the branch, newest first."""
-    revisions = project_at(project).revisions.exclude(position=None).defer("changed_files")
+    revisions = project_at(project).revisions.exclude(position=None).defer(*Revision.BULKY)
     return paging.by_key(request, revisions, "-position")
 
 

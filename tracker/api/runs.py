@@ -25,6 +25,7 @@ class RunOut(Schema):
     case: int = Field(alias="case_id")
     revision: str = Field(validation_alias=AliasPath("revision", "name"))
     environment: str = Field(validation_alias=AliasPath("environment", "name"))
+    tests_from: str | None = Field(description="The revision whose tests ran, if they were not this one's own.")
     outcome: Outcome
     reason: Redacted
     mismatched: int | None
@@ -59,6 +60,10 @@ class RunOut(Schema):
         return diagnosis_of(vars(run), run.case.experiments.all())["diagnosis_text"] or ""
 
     @staticmethod
+    def resolve_tests_from(run: Run) -> str | None:
+        return run.tests_from.name if run.crossed and run.tests_from else None
+
+    @staticmethod
     def resolve_symptom(run: Run) -> str:
         return run.diagnosis
 
@@ -72,6 +77,8 @@ class RunDetail(RunOut):
     fingerprint: RedactedData
     outputs: list[RedactedData] = Field(description="The figures and the worst elements of each.")
     log: Redacted
+    changed_tests: list[str] = Field(description="The first few files in which the tests that ran differ from its own.")
+    test_diff: Redacted = Field(description="From the tests that ran to the revision's own. Not kept for a pass.")
 
 
 class RunQuery(BaseModel):
@@ -85,7 +92,7 @@ class RunQuery(BaseModel):
             runs = runs.filter(outcome=self.outcome)
         # Sorted by the id itself, PostgreSQL walks back through every newer run to find an old issue's.
         runs = runs.annotate(key=F("pk") + 0).defer(*Run.BULKY)
-        runs = runs.prefetch_related("revision", "environment", with_concluded("case__experiments"))
+        runs = runs.prefetch_related("revision", "tests_from", "environment", with_concluded("case__experiments"))
         return paging.by_key(request, runs, "-key")
 
 

@@ -169,8 +169,11 @@ def require(
 def show(project: ProjectName, run_id: RunId) -> None:
     """Print a run's outcome and log."""
     run = _run(project, run_id)
-    say(f"{run.case} at {run.revision} on {run.environment}, seed {run.seed}: {run.summary}")
+    tests = f" with the tests of {run.tests_from}" if run.crossed else ""
+    say(f"{run.case} at {run.revision}{tests} on {run.environment}, seed {run.seed}: {run.summary}")
     for line in ["Its log was pruned with age."] if run.pruned else run.log.splitlines():
+        say(line)
+    for line in ["", "How the test has changed:", *run.test_diff.splitlines()] if run.test_diff else []:
         say(line)
 
 

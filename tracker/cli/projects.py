@@ -73,9 +73,12 @@ def set_project(
     mode: Mode = None,
     onnx_version: OnnxVersion = None,
     streak: Annotated[int | None, typer.Option(help="The fewest passes in a row that close a case.")] = None,
+    flake_seconds: Annotated[int | None, typer.Option(help="Time for ruling out that a fix left a flake.")] = None,
     extra_run_minutes: Annotated[float | None, typer.Option(help="Time for checking one fix of one case.")] = None,
     builds_per_day: Annotated[int | None, typer.Option(help="Builds that bisection may spend.")] = None,
-    test_path: Annotated[list[str] | None, typer.Option(help="What is not code under test. May be repeated.")] = None,
+    test_path: Annotated[
+        list[str] | None, typer.Option(help="More files that are test, or with a ! code. May be repeated.")
+    ] = None,
     sweep: Annotated[bool | None, typer.Option(help="Run the conformance suite on every new revision.")] = None,
     poll_seconds: int | None = None,
     sync_label: Annotated[str | None, typer.Option(metavar="LABEL", help="Import the GitHub issues with it.")] = None,
@@ -93,6 +96,7 @@ def set_project(
         mode=mode,
         onnx_version=onnx_version,
         base_streak=streak,
+        flake_seconds=flake_seconds,
         extra_run_minutes=extra_run_minutes,
         builds_per_day=builds_per_day,
         test_paths=test_path or None,

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+DIFF_LINES = 20
 BLOCKERS_SHOWN = 8
 
 
@@ -35,7 +36,7 @@ def print_issues(project: "Project") -> None:
     from tracker.scheduling import fleet
 
     issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
-    for issue in issues.prefetch_related("blockers"):
+    for issue in issues.prefetch_related("blockers__run"):
         facts = [
             "open" if issue.is_open else f"closed as {issue.get_resolution_display()}",
             issue.broken_text and f"broken by {issue.broken_text}",
@@ -44,9 +45,15 @@ def print_issues(project: "Project") -> None:
         if issue.is_open and issue.evidence_at:
             facts.append(f"newest evidence {timesince(issue.evidence_at, depth=1)} old")
         say(f"#{issue.number} {issue.title}: {', '.join(filter(None, facts))}")
+        if issue.flake_text:
+            say(f"    {issue.flake_text}")
         blockers = list(issue.blockers.all())
         for blocker in blockers[:BLOCKERS_SHOWN]:
             say(f"    {blocker}")
+            if blocker.run and (diff := blocker.run.test_diff.splitlines()):
+                rest = [f"`allclose run show {project} {blocker.run.pk}` has the rest."] * (len(diff) > DIFF_LINES)
+                for line in diff[:DIFF_LINES] + rest:
+                    say(f"        {line}")
         if len(blockers) > BLOCKERS_SHOWN:
             say(f"    And {count(len(blockers) - BLOCKERS_SHOWN, 'more blocker')}; --json lists them all.")
     if settings.REDIS_URL:

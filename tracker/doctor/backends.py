@@ -8,8 +8,9 @@ from django.utils.timesince import timesince
 
 from tracker.doctor.findings import Finding, Level, quoted
 from tracker.models import Case, Environment, Project, Run
+from tracker.scheduling.leases import source_of
 from workers import protocol
-from workers.backend_check import is_built_in, load_backend
+from workers.backend_check import load_backend
 from workers.checkup import DeviceProbe
 from workers.errors import InconclusiveError
 from workers.interpreters import find_interpreter
@@ -37,26 +38,18 @@ def _try_here(environment: Environment, subject: str) -> Finding:
     for slot in filter(probe.is_needed, local_slots()):
         if problem := probe.run(slot, needs_driver=True):
             return Finding(Level.BROKEN, subject, quoted(problem), f"Mend the driver, or run {change} --device D`.")
-    if elsewhere := _why_not_here(environment):
-        return _judge_by_runs(environment, subject, elsewhere)
+    project, head = environment.project, environment.project.head
+    if project.kind == Project.Kind.PYPI or project.compiles or head is None:
+        return _judge_by_runs(environment, subject, "it comes with each revision")
     try:
-        versions = load_backend(order, interpreter)
+        versions = load_backend(source_of(head), order, interpreter, settings.HOME / "runner")
     except InconclusiveError as error:
-        if not is_built_in(order.backend):
-            return _judge_by_runs(environment, subject, "it does not load by itself, and may lie in the checkout")
         remedy = f"Install it for {interpreter.path}, or run {change}` with --backend, --device or --python."
         if Case.objects.filter(issue__project=environment.project, reproducer__kind="onnx").exists():
             return Finding(Level.BROKEN, subject, quoted(error), remedy)
         return Finding(Level.WARNING, subject, f"{quoted(error)} Only ONNX cases need it, and there is none.", remedy)
     found = ", ".join(f"{name} {version}" for name, version in {"Python": interpreter.version, **versions}.items())
     return Finding(Level.OK, subject, f"{order.backend} loads on {order.device or 'its default device'}: {found}.")
-
-
-def _why_not_here(environment: Environment) -> str:
-    project = environment.project
-    if project.kind == Project.Kind.PYPI or project.compiles:
-        return "it comes with each revision"
-    return "it runs in a sandbox" if environment.sandbox else ""
 
 
 def _judge_by_runs(environment: Environment, subject: str, why: str) -> Finding:

@@ -35,7 +35,7 @@ def _confirmed_failure(track: Track) -> int | None:
     case = track.case
     if not (case.is_runnable and case.reproducer and case.reproducer.kind == ReproducerKind.ONNX):
         return None
-    failures = [sighting for sighting in track.sightings if sighting.outcome in STUDIED]
+    failures = [sighting for sighting in track.versions.own if sighting.outcome in STUDIED]
     if not failures or is_flaky(track.evidence):
         return None
     newest = max(failures, key=lambda sighting: (sighting.position, sighting.id))

@@ -6,8 +6,8 @@ from django.db.models import F
 from tracker.errors import UserError
 from tracker.models import Event, Issue, Job, Outgoing
 from tracker.policy.terms import PROBES
+from tracker.review.branch import ChangesUnread
 from tracker.review.issue import Review, review_issue
-from tracker.review.tracks import ChangesUnread
 from tracker.revisions.sync import poll
 
 TURNS = (Event.Kind.CLOSED, Event.Kind.REOPENED)

@@ -10,6 +10,7 @@ from tracker.experiments.wording import CAUSES, sentence_for
 from tracker.models import Issue, Outgoing, Revision, Run, Standing
 from tracker.policy.terms import Status
 from tracker.text import clean, count, figure
+from workers.harness.diagnosis.labels import NON_FINITE
 from workers.protocol import FAILURES, Outcome
 
 MARKER = re.compile(r"<!-- allclose:[0-9a-f]{32} -->")
@@ -26,11 +27,12 @@ def compose(issue: Issue, action: str, marker: str) -> str:
     required = Standing.objects.filter(case__issue=issue, required=True).order_by("case", "environment")
     standings = list(required.select_related("case", "environment"))
     if issue.is_open:
-        standings = [standing for standing in standings if standing.status == Status.FAILING]
+        standings = [standing for standing in standings if standing.status == Status.FAILING] or standings
         cause = f", broken by {_span(issue.broken_from, issue.broken_by)}" if issue.broken_by else ""
         news = f"**This fails again**{cause}. Confirmed on {_environments(standings)}."
     else:
         news = f"**Fixed by** {_span(issue.fixed_from, issue.fixed_by)}. Confirmed on {_environments(standings)}."
+        news = f"{news} {issue.flake_text}".strip()
     table = ["| Case | Environment | Before | After |", "|---|---|---|---|"]
     shown = [(standing, *_before_and_after(standing, regressed=issue.is_open)) for standing in standings[:MOST_ROWS]]
     table += [_row(*each) for each in shown]
@@ -82,7 +84,8 @@ def _revision(revision: Revision | None) -> str:
 
 
 def _before_and_after(standing: Standing, regressed: bool) -> tuple[Run | None, Run | None]:
-    runs = standing.case.runs.filter(environment=standing.environment, epoch=standing.case.epoch, voided=False)
+    epoch = standing.run.epoch if standing.run else standing.case.epoch
+    runs = standing.case.runs.filter(environment=standing.environment, epoch=epoch, voided=False)
     runs = runs.exclude(revision__position=None).select_related("revision").defer(*Run.BULKY)
     after = runs.filter(pk=standing.run_id).first() if standing.run_id else None
     earlier = runs.filter(revision__position__lt=after.revision.position) if after else runs
@@ -109,11 +112,14 @@ def _diagnoses(failures: list[tuple[Standing, Run | None]]) -> str:
 def figures_text(run: Run | None) -> str:
     if run is None:
         return "none"
-    parts = [f"{run.outcome} at {code(str(run.revision))}"]
+    tests = f" with the test of {code(str(run.tests_from))}" if run.crossed else ""
+    parts = [f"{run.outcome} at {code(str(run.revision))}{tests}"]
     if run.mismatched is not None and run.total:
         parts.append(f"{run.mismatched:,} of {run.total:,} wrong")
     elif run.mismatch_percent is not None:
         parts.append(f"{figure(run.mismatch_percent)}% wrong")
+    if run.diagnosis == NON_FINITE:
+        return ", ".join([*parts, "NaN or infinity in the wrong places"])
     differences = {"max abs": run.max_abs_diff, "max rel": run.max_rel_diff}
     parts += [f"{label} {figure(value)}" for label, value in differences.items() if value is not None]
     return ", ".join(parts)

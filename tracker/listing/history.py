@@ -13,6 +13,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.models.bulk import fetch_all
 from tracker.models.fields import STORED_NAN
+from tracker.models.run import worst_diff
 from tracker.policy.terms import Purpose
 from workers.protocol import FAILURES, Outcome
 
@@ -72,8 +73,8 @@ def order_of(position: int | None, revision_id: int) -> tuple[bool, int]:
 
 
 def evidence() -> QuerySet[Run]:
-    """The runs that count. Off the branch only a pull request's do."""
-    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False)
+    """The runs that count, each with its revision's own tests. Off the branch only a pull request's do."""
+    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, crossed=False, environment__retired=False)
     return runs.exclude(revision__position=None, case__issue__is_pull_request=False)
 
 
@@ -93,7 +94,9 @@ def evidence_of(issue: Issue, cases: Sequence[Case]) -> QuerySet[Run]:
 
 
 def _unspoiled() -> QuerySet[Run]:
-    return Run.objects.filter(voided=False).exclude(environment__in=Environment.objects.filter(retired=True))
+    return Run.objects.filter(voided=False, crossed=False).exclude(
+        environment__in=Environment.objects.filter(retired=True)
+    )
 
 
 def reported() -> QuerySet[Run]:
@@ -106,7 +109,7 @@ def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
     """Oldest revision first."""
     rows = runs.order_by("-pk").values_list(
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
-        *("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used"),
+        *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used"),
     )
     by_place = defaultdict(list)
     for row in fetch_all(rows[:most_runs]):
@@ -132,7 +135,7 @@ def _point(row: tuple[Any, ...]) -> Point:
 
 
 def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:
-    unread = ["changed_files", *([] if with_dates else ["dated", "seen_at"])]
+    unread = [*Revision.BULKY, *([] if with_dates else ["dated", "seen_at"])]
     found = Revision.objects.defer(*unread).in_bulk(set(ids)).values()
     return sorted(found, key=lambda revision: order_of(revision.position, revision.pk))
 

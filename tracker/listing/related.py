@@ -9,7 +9,7 @@ from tracker.models import Issue, Revision
 def attach_revisions(issues: Sequence[Issue], *fields: str) -> None:
     """One query for all the fields."""
     places = [(issue, field, getattr(issue, f"{field}_id")) for issue in issues for field in fields]
-    found = Revision.objects.defer("changed_files").in_bulk({pk for *_, pk in places if pk})
+    found = Revision.objects.defer(*Revision.BULKY).in_bulk({pk for *_, pk in places if pk})
     for issue, field, pk in places:
         if pk in found:
             setattr(issue, field, found[pk])

@@ -10,6 +10,7 @@ from tracker.listing.needs import FAILING, needs_shown
 from tracker.listing.severity import LOOKS_LIKE_ROUNDING, RANKS, severity
 from tracker.listing.sparkline import trend_of
 from tracker.models import Issue, Standing, Summary
+from tracker.models.run import worst_diff
 from tracker.policy.terms import PASSING
 
 WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
@@ -26,16 +27,14 @@ class Place(NamedTuple):
     run__outcome: str | None
     run__diagnosis: str | None
     run__mismatch_percent: float | None
-    run__max_abs_diff: float | None
+    worst_diff: float | None
     run__max_rel_diff: float | None
 
     @property
     def severity(self) -> int:
         if self.status not in FAILING:
             return 0
-        return severity(
-            self.run__outcome or "", self.run__diagnosis or "", self.run__max_abs_diff, self.run__max_rel_diff
-        )
+        return severity(self.run__outcome or "", self.run__diagnosis or "", self.worst_diff, self.run__max_rel_diff)
 
 
 def summarise(issues: Sequence[Issue]) -> list[Summary]:
@@ -46,7 +45,8 @@ def summarise(issues: Sequence[Issue]) -> list[Summary]:
 def store_summary(issue: Issue) -> None:
     """The caller holds the issue's lock."""
     summary = Summary(issue_id=issue.pk)
-    places = [Place(*row) for row in Standing.objects.filter(case__issue=issue).values_list(*Place._fields)]
+    standings = Standing.objects.filter(case__issue=issue).annotate(worst_diff=worst_diff("run__"))
+    places = [Place(*row) for row in standings.values_list(*Place._fields)]
     _add_reports(summary, issue, ran={place.case for place in places if place.run__outcome})
     if required := sorted((place for place in places if place.required), key=lambda place: place.case):
         _add_runs(summary, required)
@@ -70,7 +70,7 @@ def _add_runs(summary: Summary, places: Sequence[Place]) -> None:
     summary.failing = len({place.case for place in places if place.status in FAILING})
     summary.flaky = any(place.flaky for place in places)
     summary.mismatch_percent = _worst(place.run__mismatch_percent for place in places)
-    summary.max_abs_diff = _worst(place.run__max_abs_diff for place in places)
+    summary.max_abs_diff = _worst(place.worst_diff for place in places)
     lead = max(places, key=lambda place: (place.severity, badness(place.run__mismatch_percent)))
     summary.lead_case, summary.lead_outcome, summary.trend = lead.case, lead.run__outcome or "", trend_of(lead.case)
     _note_failure(summary, lead.severity, lead.run__diagnosis or "")

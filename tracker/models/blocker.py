@@ -8,6 +8,7 @@ class Blocker(models.Model):
     reason = models.CharField(max_length=24, db_index=True)  # a policy.closing.Reason or policy.terms.Status
     case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="blockers")
     environment = models.ForeignKey("Environment", models.CASCADE, null=True, related_name="+")
+    run = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")  # that shows how the test changed
     text = models.TextField()
     action = models.TextField()  # what clears it
 

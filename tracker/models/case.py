@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.db import models
 
 from tracker.models.environment import Environment
@@ -30,6 +32,7 @@ class Case(models.Model):
     # What was inconclusive or over budget before this time gets another chance.
     rechecked_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
+    moved_at = models.DateTimeField(null=True, blank=True)  # from another issue
 
     class Meta:
         ordering = ["id"]
@@ -38,6 +41,10 @@ class Case(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def added_at(self) -> datetime:
+        return self.moved_at or self.created_at
 
     @property
     def is_runnable(self) -> bool:

@@ -1,3 +1,5 @@
+import math
+
 from django.conf import settings
 from django.db import models, transaction
 from django.urls import reverse
@@ -7,6 +9,7 @@ from tracker.github.addresses import site_url
 from tracker.models.label import Label
 from tracker.models.project import REPOSITORY
 from tracker.models.revision import span_text
+from tracker.policy.luck import CONFIDENCE, rate_ruled_out
 
 
 class IssueQuerySet(models.QuerySet["Issue"]):
@@ -73,6 +76,7 @@ class Issue(models.Model):
     fixed_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="fixed_issues")
     broken_from = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
     broken_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="broken_issues")
+    streak = models.PositiveIntegerField(null=True, blank=True)  # the fewest passes in a row that its close rests on
     evidence_at = models.DateTimeField(null=True, blank=True)
     needs_review = models.BooleanField(default=True)
     needs_whole_review = models.BooleanField(default=True)  # the next one must read the redundant runs too
@@ -116,6 +120,15 @@ class Issue(models.Model):
     @property
     def fixed_text(self) -> str:
         return span_text(self.fixed_from, self.fixed_by)
+
+    @property
+    def flake_text(self) -> str:
+        """How rare a failure must be to have escaped the runs that closed it."""
+        if not self.streak:
+            return ""
+        percent = math.ceil(1000 * rate_ruled_out(self.streak)) / 10
+        passes = f"{self.streak:,} passes in a row"
+        return f"{passes} rule out a failure rate of {percent:g}% or more, at {CONFIDENCE:.0%} confidence."
 
     @property
     def broken_text(self) -> str:

@@ -27,6 +27,9 @@ class Job(models.Model):
     errand = models.OneToOneField("Errand", models.CASCADE, null=True, related_name="job")
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="jobs")
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="jobs")
+    tests_from = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # if not its own
+    original = models.ForeignKey("Run", models.CASCADE, null=True, related_name="+")  # whose terms it repeats
+    built_after = models.DateTimeField(null=True)  # an older build will not do
     purpose = models.CharField(max_length=12, choices=choices(Purpose))
     seed = models.BigIntegerField()
     likely_seconds = models.FloatField()

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 
-from tracker.policy.loosening import DEFAULT_TEST_PATHS
-from tracker.policy.luck import BASE_STREAK
+from tracker.policy.luck import BASE_STREAK, FLAKE_SECONDS
 
 if TYPE_CHECKING:
     from tracker.models import Revision
@@ -14,9 +13,18 @@ NAME = RegexValidator(r"\A[A-Za-z0-9][\w.-]*\Z", "Use letters, digits, dots, das
 REPOSITORY = RegexValidator(r"\A[A-Za-z0-9][\w-]*/(?!\.+\Z)[\w.-]+\Z", "Write it as OWNER/REPO.", flags=re.ASCII)
 HTTP_URL = RegexValidator(r"\Ahttps?://[^\s/?#:][!-~]*\Z", "Give a URL that starts with http:// or https://.")
 
+USUAL_TEST_PATHS = (
+    *("test*", "Test*/", "*_test", "*_tests", "*_test.*", "*_tests.*", "*_unittest.*", "*Test.*", "*Tests.*"),
+    *("unittest*/", "gtest/", "_testing*", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini"),
+    *("golden*", "*.golden", "*_golden*", "reference", "references/", "reference.*", "reference_*/", "ref_data/"),
+    *("expected/", "expected_*/", "baseline*/", "fixtures/", "snapshots/", "__snapshots__/"),
+    *("docs/", "doc/", ".github/", "*.md", "*.rst", "[Cc]hange[Ll]og*", "CHANGE*", "NEWS*", "HISTORY*"),
+    *("RELEASE*", "[Rr]elease[-_][Nn]otes*", "[Rr]elease[Nn]otes*"),
+)
+
 
 def default_test_paths() -> list[str]:
-    return list(DEFAULT_TEST_PATHS)
+    return []
 
 
 class Project(models.Model):
@@ -47,8 +55,9 @@ class Project(models.Model):
 
     webhook_url = models.CharField("webhook URL", max_length=1000, blank=True, validators=[HTTP_URL])  # a secret
 
-    test_paths = models.JSONField(default=default_test_paths, blank=True)
+    test_paths = models.JSONField(default=default_test_paths, blank=True)  # besides the usual ones
     base_streak = models.PositiveIntegerField(default=BASE_STREAK, validators=[MinValueValidator(BASE_STREAK)])
+    flake_seconds = models.PositiveIntegerField(default=FLAKE_SECONDS)
     extra_run_minutes = models.FloatField(default=60, validators=[MinValueValidator(0)])
     builds_per_day = models.PositiveIntegerField(default=100)
     sweep_each_revision = models.BooleanField(default=False)

@@ -11,8 +11,12 @@ class Revision(models.Model):
     ref = models.CharField(max_length=255, blank=True)  # where to fetch it, if not from the branch
     subject = models.CharField(max_length=255, blank=True)
     dated = models.DateTimeField(null=True)
-    changed_files = models.JSONField(null=True)  # read when a decision first needs them
+    # Read when a decision first needs them. The lines are a sample of checksums, which a revert shares.
+    changed_files = models.JSONField(null=True)
+    changed_lines = models.JSONField(null=True)
     seen_at = models.DateTimeField(auto_now_add=True)
+
+    BULKY = ("changed_files", "changed_lines")  # for `defer` in lists
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_revision_per_name")]

@@ -1,15 +1,25 @@
+import math
+
 from django.db import models
 from django.utils import timezone
 
-from tracker.models.fields import FigureField, choices
+from tracker.models.fields import STORED_NAN, FigureField, choices
+from tracker.policy import reading
 from tracker.policy.terms import Purpose
 from tracker.text import figure
+from workers.harness.diagnosis.labels import NON_FINITE
 from workers.protocol import FAILURES, Figures, Outcome
 
 FIGURES = tuple(Figures.model_fields)
 # What `listing.sifting` reads of a revision's runs. In the index, it need not visit their wide rows.
-SIFTED = ("environment", "epoch", "voided", "purpose", "outcome", "mismatch_percent", "max_abs_diff")
+SIFTED = ("environment", "epoch", "voided", "purpose", "crossed", "outcome", "mismatch_percent", "max_abs_diff")
 PRUNABLE = (models.Q(redundant=True) | models.Q(purpose=Purpose.REPORTED.value)) & models.Q(cited=False, pruned=False)
+
+
+def worst_diff(run: str = "") -> models.Case:
+    """`Run.worst_diff` in SQL. `run` leads to the run, as "run__" does."""
+    non_finite = models.When(**{f"{run}diagnosis": NON_FINITE}, then=models.Value(STORED_NAN))
+    return models.Case(non_finite, default=f"{run}max_abs_diff", output_field=FigureField())
 
 
 class MadeHere(models.Manager["Run"]):
@@ -32,6 +42,13 @@ class Run(models.Model):
     atol = models.FloatField(null=True)
     seed = models.BigIntegerField(null=True)
     fresh = models.BooleanField(default=False)
+
+    tests_from = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+", db_index=False)
+    crossed = models.BooleanField(default=False)  # those tests differ from the revision's own
+    # The same for runs with the same tests. Empty if it used none of the repository's, and None if that is not known.
+    tests_digest = models.CharField(max_length=16, blank=True, null=True, default="")  # noqa: DJ001
+    changed_tests = models.JSONField(default=list)  # the first few files that differ
+    test_diff = models.TextField(blank=True)  # kept unless it passed
 
     outcome = models.CharField(max_length=12, choices=choices(Outcome))
     reason = models.CharField(max_length=500, blank=True)
@@ -64,7 +81,7 @@ class Run(models.Model):
     outputs = models.JSONField(default=list)  # as protocol.Output
     log = models.TextField(blank=True)
 
-    BULKY = ("fingerprint", "outputs", "log")  # for `defer` in lists
+    BULKY = ("fingerprint", "outputs", "log", "test_diff")  # for `defer` in lists
 
     # `Run.objects` and `case.runs` leave out what CI reported, so that no query takes it for evidence by mistake.
     objects = MadeHere()
@@ -76,6 +93,7 @@ class Run(models.Model):
             models.Index(fields=["revision", "case", *SIFTED], name="runs_by_revision"),
             models.Index(fields=["case"], condition=models.Q(redundant=False), name="runs_that_tell"),
             models.Index(fields=["created_at"], condition=PRUNABLE, name="runs_to_prune"),
+            models.Index(fields=["created_at"], condition=models.Q(crossed=True), name="crossed_runs"),
         ]
 
     def __str__(self) -> str:
@@ -90,6 +108,19 @@ class Run(models.Model):
         return self.outcome in FAILURES
 
     @property
+    def signatures(self) -> frozenset[str]:
+        return reading.signatures(self.outcome, self.error_type, self.mismatched, self.exit_status)
+
+    @property
+    def may_be_the_bug(self) -> bool:
+        return reading.may_be_the_bug(self.signatures, self.reason)
+
+    @property
+    def worst_diff(self) -> float | None:
+        """The max diff is of finite pairs only, so it cannot stand for a run with NaN in the wrong places."""
+        return math.nan if self.diagnosis == NON_FINITE else self.max_abs_diff
+
+    @property
     def summary(self) -> str:
         """The outcome and its main figures in a few words."""
         details = []
@@ -97,7 +128,10 @@ class Run(models.Model):
             details.append(f"{self.mismatched:,} of {self.total:,} elements")
         elif self.mismatch_percent:
             details.append(f"{figure(self.mismatch_percent)}% of elements")
-        if self.max_abs_diff:
+        if self.diagnosis == NON_FINITE:
+            details.append("NaN or infinity in the wrong places")
+        elif self.max_abs_diff:
             details.append(f"max diff {figure(self.max_abs_diff)}")
-        detail = ", ".join(details) or self.reason
+        is_misshapen = self.outcome == Outcome.SHAPE and self.reason and not self.mismatched
+        detail = self.reason if is_misshapen else ", ".join(details) or self.reason
         return f"{self.outcome}: {detail}" if detail else self.outcome

@@ -1,7 +1,12 @@
+from typing import TYPE_CHECKING
+
 from django.db import models
 
 from tracker.models.fields import choices
 from tracker.policy.terms import PASSING, Status
+
+if TYPE_CHECKING:
+    from tracker.models import Revision
 
 
 class Standing(models.Model):
@@ -26,6 +31,11 @@ class Standing(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["case", "environment"], name="one_standing_per_environment")]
+
+    @property
+    def proven_fix(self) -> "Revision | None":
+        """While the status is `unproven`, `fixed_by` is only where the passes begin."""
+        return self.fixed_by if self.status == Status.FIXED else None
 
     @property
     def passes(self) -> bool:

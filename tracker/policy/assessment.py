@@ -3,8 +3,10 @@
 Nothing is remembered between calls: each looks at the evidence and asks for the first thing that is missing.
 """
 
+from collections.abc import Callable
+
 from tracker.policy import bisection, luck, probing
-from tracker.policy.evidence import Evidence, Seen
+from tracker.policy.evidence import Evidence, Seen, Tally
 from tracker.policy.terms import PROBES, Assessment, Purpose, Setting, Span, Status, Want
 
 LARGEST_BATCH = 64
@@ -12,13 +14,23 @@ MOST_STEPS_BACK = 10  # from a tip that does not build
 TRIES_ON_KNOWN_BAD = 100
 
 
-def assess(evidence: Evidence, setting: Setting) -> Assessment:
-    assessment = _judge_head(evidence, setting)
-    assessment.tip_run = _tip_run(evidence, setting)
+def conclude(
+    assessment: Assessment,
+    own: Evidence,
+    setting: Setting,
+    deciding: Evidence,
+    find_break: Callable[[], Span | Want | None],
+) -> Assessment:
+    """Adds what is due besides the verdict, and drops what cannot be afforded. The verdict rests on `deciding`."""
+    assessment.tip_run = _tip_run(own, setting)
     assessment.behind = assessment.tip_run is not None and not setting.outrun
     if assessment.status is not Status.CHECKING and assessment.wanted is None:
-        _look_back(assessment, evidence, setting)
-    _keep_within_budgets(assessment, evidence, setting)
+        assessment.wanted = _known_bad_run(own, setting)
+        # With nothing more urgent to run, find out when the failures began.
+        if not assessment.wanted and (assessment.confirmed or assessment.fixed):
+            found = find_break()
+            assessment.broken, assessment.wanted = (found, None) if isinstance(found, Span) else (None, found)
+    _keep_within_budgets(assessment, deciding, setting)
     if assessment.behind:
         assessment.wanted = assessment.closing_run = None
     return assessment
@@ -33,8 +45,9 @@ def _tip_run(evidence: Evidence, setting: Setting) -> Want | None:
     return None
 
 
-def _judge_head(evidence: Evidence, setting: Setting) -> Assessment:
-    head = evidence.head
+def judge(evidence: Evidence, setting: Setting, head: int | None = None) -> Assessment:
+    """At the newest revision that gave evidence, unless told another."""
+    head = evidence.head if head is None else head
     if head is None:
         return Assessment(Status.NO_EVIDENCE if evidence.tallies else Status.UNTESTED)
     tally = evidence.tallies[head]
@@ -50,13 +63,13 @@ def _judge_head(evidence: Evidence, setting: Setting) -> Assessment:
     assessment = Assessment(
         Status.CHECKING,
         head,
-        streak=_streak(evidence, head),
+        streak=sum(tally.streak for tally in _streak(evidence, head)),
         streak_needed=max(least, luck.streak_needed(evidence, setting.base_streak)),
     )
     if evidence.bad:
         _judge_fix(assessment, evidence, setting, head)
     else:
-        assessment.wanted = _search(evidence, setting, head) or _streak_run(assessment, head)
+        assessment.wanted = _search(evidence, setting, head) or streak_run(assessment, assessment.streak_needed)
         assessment.status = Status.CHECKING if assessment.wanted else Status.NEVER_FAILED
     return assessment
 
@@ -105,39 +118,50 @@ def _judge_fix(assessment: Assessment, evidence: Evidence, setting: Setting, hea
 
     since = [evidence.tallies[at] for at in evidence.above(evidence.bad[-1]) if evidence.tallies[at].passes]
     failed_since_first_pass = tally.failed_at > min(later.first_passed_at for later in since)
-    if want := _streak_run(assessment, head):
+    if want := streak_run(assessment, assessment.streak_needed):
         assessment.wanted = want
     elif not failed_since_first_pass or (tally.misses and not luck.is_flaky(evidence)):
         assessment.wanted = control_run()
     elif isinstance(fix := bisection.find_fix(evidence, setting, head), Want):
         assessment.wanted = fix
+    elif want := bisection.probe_reverts(evidence, setting.reverts_of(fix)):
+        assessment.wanted = want
     elif tally.repeat_failures < luck.FAILURES_TO_MEASURE:
         assessment.wanted = control_run(luck.FAILURES_TO_MEASURE - tally.repeat_failures)
+    elif want := _run_against_flakes(assessment, evidence, setting, head):
+        assessment.wanted = want
     else:
         assessment.status, assessment.fixed = Status.FIXED, fix
         if not evidence.tallies[head].streak:
             assessment.closing_run = Want(Purpose.STREAK, head)
-        elif tally.failed_at < max(later.last_passed_at for later in since):
+        elif tally.controlled_at < max(later.last_passed_at for later in since):
             assessment.closing_run = control_run()
 
 
-def _streak(evidence: Evidence, head: int) -> int:
-    """Independent passes on the newest revisions, back to the last failure of any kind."""
-    streak = evidence.tallies[head].streak
-    if evidence.tallies[head].other_failures:
-        return streak
-    for position in reversed(evidence.below(head)):
+def _streak(evidence: Evidence, head: int) -> list[Tally]:
+    """Of the newest revisions, back to the last failure of any kind."""
+    tallies = [evidence.tallies[head]]
+    for position in [] if tallies[0].other_failures else reversed(evidence.below(head)):
         tally = evidence.tallies[position]
         if tally.failures or tally.other_failures:
             break
-        streak += tally.streak
-    return streak
+        tallies.append(tally)
+    return tallies
 
 
-def _streak_run(assessment: Assessment, head: int) -> Want | None:
-    missing = assessment.streak_needed - assessment.streak
+def _run_against_flakes(assessment: Assessment, evidence: Evidence, setting: Setting, head: int) -> Want | None:
+    seconds = sum(tally.streak_seconds for tally in _streak(evidence, head))
+    allowed = min(setting.flake_seconds, setting.budget_seconds / 2)
+    needed = luck.streak_against_flakes(assessment.streak, seconds, allowed)
+    assessment.streak_needed = max(assessment.streak_needed, needed)
+    return streak_run(assessment, assessment.streak_needed)
+
+
+def streak_run(assessment: Assessment, needed: int) -> Want | None:
+    if assessment.head is None or assessment.streak >= needed:
+        return None
     # Small batches at first: a flaky case soon fails, and the rest of its batch is wasted.
-    return Want(Purpose.STREAK, head, min(missing, max(assessment.streak, 5))) if missing > 0 else None
+    return Want(Purpose.STREAK, assessment.head, min(needed - assessment.streak, max(assessment.streak, 5)))
 
 
 def _search(evidence: Evidence, setting: Setting, head: int) -> Want | None:
@@ -167,26 +191,15 @@ def _known_bad_run(evidence: Evidence, setting: Setting) -> Want | None:
     return Want(Purpose.SEARCH, position)
 
 
-def _look_back(assessment: Assessment, evidence: Evidence, setting: Setting) -> None:
-    """With nothing more urgent to run, find out when the failures began."""
-    assessment.wanted = _known_bad_run(evidence, setting)
-    if assessment.wanted or not evidence.bad or not (assessment.confirmed or assessment.status is Status.FIXED):
-        return
-    found = bisection.find_break(evidence, setting)
-    if isinstance(found, Span):
-        assessment.broken = found
-    else:
-        assessment.wanted = found
-
-
 def _keep_within_budgets(assessment: Assessment, evidence: Evidence, setting: Setting) -> None:
     want = assessment.wanted
     if want is None:
         return
     seconds_left = setting.budget_seconds - evidence.extra_seconds
-    if seconds_left <= 0:
+    is_new_build = want.purpose in PROBES and want.position not in setting.built
+    if seconds_left <= 0 and want.purpose is not Purpose.CROSSING:
         refusal = Status.OVER_BUDGET
-    elif want.purpose in PROBES and not setting.may_build and want.position not in setting.built:
+    elif (is_new_build or want.purpose is Purpose.CROSSING) and not setting.may_build:
         refusal = Status.AWAITING_BUILDS
     else:
         affordable = int(seconds_left / evidence.seconds_per_run) if evidence.seconds_per_run else want.runs

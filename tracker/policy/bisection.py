@@ -5,6 +5,7 @@ Should it fail after all, it is simply bad from then on, and the search goes on 
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
 from tracker.policy import luck, probing
 from tracker.policy.evidence import Evidence, Seen
@@ -16,6 +17,16 @@ def find_fix(evidence: Evidence, setting: Setting, head: int) -> Span | Want:
     last_bad, enough = evidence.bad[-1], luck.passes_to_probe(evidence)
     good = next((at for at in evidence.above(last_bad) if _is_good(evidence, at, enough)), head)
     return _narrow(evidence, setting, bad=last_bad, good=good) or Span(last_bad + 1, good)
+
+
+def probe_reverts(evidence: Evidence, suspects: Sequence[int]) -> Want | None:
+    """Between two revisions that pass, the fix may have been reverted and landed again. Newest first."""
+    enough = luck.passes_to_probe(evidence)
+    for position in sorted(suspects, reverse=True):
+        tally = evidence.at(position)
+        if position not in evidence.tallies or (tally.latest is Seen.PASS and tally.passes < enough):
+            return _probe(evidence, position)
+    return None
 
 
 def find_break(evidence: Evidence, setting: Setting) -> Span | Want | None:

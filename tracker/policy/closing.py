@@ -19,7 +19,8 @@ class Reason(StrEnum):
     NO_ENVIRONMENT = "no_environment"
     BEHIND = "behind"
     TOLERANCE_CHANGED = "tolerance_changed"
-    MAYBE_LOOSENED = "maybe_loosened"
+    TEST_CHANGED = "test_changed"
+    REPRODUCER_CHANGED = "reproducer_changed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Trial:
     fails_for_real: bool = False  # at the head, and not for a matter of set-up
     newest_failure: int = -1  # of any kind
     depends_on_tolerance: bool = False
-    doubt: str = ""  # why the fixing commit may only have loosened the test
+    hidden: bool = False  # the bug shows at the head, but only to an earlier version of the test
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,12 +137,12 @@ def _unfinished(assessment: Assessment) -> Reason | Status | None:
 
 def _reason(trial: Trial, reproduced: bool) -> Reason | Status | None:
     status = trial.assessment.status
+    if trial.hidden and (test := trial.assessment.test):
+        return Reason.TEST_CHANGED if test.epoch is None else Reason.REPRODUCER_CHANGED
     if status not in PASSING:
         return status
     if trial.assessment.behind:
         return Reason.BEHIND
     if trial.depends_on_tolerance:
         return Reason.TOLERANCE_CHANGED
-    if status is Status.FIXED:
-        return Reason.MAYBE_LOOSENED if trial.doubt else None
-    return None if status is Status.NEVER_FAILED and reproduced else status
+    return None if status is Status.FIXED or (status is Status.NEVER_FAILED and reproduced) else status

@@ -21,6 +21,8 @@ class Observation(NamedTuple):
     fresh: bool = True  # ran in a process of its own
     probe: bool = False  # made to find a revision, so it is no part of a streak
     extra_seconds: float = 0.0  # what it cost of the time budget
+    seconds: float = 0.0
+    control: bool = False  # its build is newer than the first pass, so it is of the same machine
 
 
 @dataclass(slots=True)
@@ -32,11 +34,13 @@ class Tally:
     failures: int = 0
     other_failures: int = 0
     streak: int = 0  # independent passes since any failure
+    streak_seconds: float = 0.0
     misses: int = 0  # runs that did not show the bug, since one that did
     # The first failure is why this revision gets repeated, so only what follows it is a fair sample.
     repeat_failures: int = 0
     repeat_misses: int = 0
     failed_at: int = 0
+    controlled_at: int = 0  # when it last failed as a control
     first_passed_at: int = 0
     last_passed_at: int = 0
 
@@ -87,12 +91,14 @@ class Evidence:
         tally.misses += 1
         if seen is Seen.PASS:
             tally.passes += 1
-            tally.streak += observation.fresh and not observation.probe
+            if observation.fresh and not observation.probe:
+                tally.streak += 1
+                tally.streak_seconds += observation.seconds
             tally.first_passed_at = tally.first_passed_at or self._clock
             tally.last_passed_at = self._clock
         elif seen is Seen.OTHER_FAILURE:
             tally.other_failures += 1
-            tally.streak = 0
+            tally.streak, tally.streak_seconds = 0, 0.0
 
     def _record_failure(self, tally: Tally, observation: Observation) -> None:
         if not tally.failures:
@@ -106,7 +112,8 @@ class Evidence:
         self.misses += tally.misses
         tally.failures += 1
         tally.failed_at = self._clock
-        tally.misses = tally.streak = 0
+        tally.controlled_at = self._clock if observation.control else tally.controlled_at
+        tally.misses, tally.streak, tally.streak_seconds = 0, 0, 0.0
 
     def _supersede_newest_bad(self) -> None:
         self.extra_seconds = 0.0

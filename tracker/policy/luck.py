@@ -1,6 +1,6 @@
 """How many runs it takes before a row of passes is no longer luck."""
 
-from math import ceil
+from math import ceil, log
 
 from tracker.policy.evidence import Evidence, Tally
 
@@ -12,6 +12,9 @@ STREAK_AFTER_STRAY = 100
 TRIES_TO_REPEAT = 200  # a failure seen only once; meets a 2% flake with odds of 98%
 TRIES_ON_FLAKY = 400
 SURPRISE = 0.001
+RAREST_FLAKE, CONFIDENCE = 0.01, 0.95
+LONGEST_STREAK = ceil(log(1 - CONFIDENCE) / log(1 - RAREST_FLAKE))
+FLAKE_SECONDS = 60
 
 
 def misses_per_failure(evidence: Evidence) -> float:
@@ -32,6 +35,18 @@ def is_flaky(evidence: Evidence) -> bool:
 
 def streak_needed(evidence: Evidence, base: int = BASE_STREAK) -> int:
     return base + ceil(STREAK_PER_MISS * misses_per_failure(evidence))
+
+
+def streak_against_flakes(passes: int, seconds: float, allowed: float) -> int:
+    """A fix may only have made the failure rare. Enough passes to rule that out, or as many as fit the time allowed."""
+    if seconds >= allowed:
+        return 0
+    return min(LONGEST_STREAK, ceil(passes * allowed / seconds)) if seconds else LONGEST_STREAK
+
+
+def rate_ruled_out(passes: int) -> float:
+    """A case that failed this often would hardly have passed so many times in a row."""
+    return float(1 - (1 - CONFIDENCE) ** (1 / passes))
 
 
 def has_strayed(evidence: Evidence) -> bool:

@@ -1,5 +1,6 @@
 """What one run means for its case: the bug, some other failure, a positive pass, or nothing."""
 
+import re
 from collections.abc import Iterable, Set
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ SETUP_ERRORS = frozenset(
     for name in (
         *("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "NameError", "AttributeError"),
         *("FileNotFoundError", "PermissionError", "OSError", "ConnectionError", "ConnectionRefusedError"),
-        *("CommandNotFound", "LoaderError"),
+        *("CommandNotFound", "LoaderError", "CompileError"),
     )
 )
 NUMERICAL = frozenset({Outcome.MISMATCH.value, Outcome.SHAPE.value})
@@ -20,6 +21,13 @@ NUMERICAL = frozenset({Outcome.MISMATCH.value, Outcome.SHAPE.value})
 GRAVE = NUMERICAL | {Outcome.CRASH.value}
 # How a test says that it ran and disagrees.
 VERDICTS = GRAVE | {"error:AssertionError", "error:exit 1"}
+
+# The reasons of runs that ended before any test did.
+NO_SUCH_TEST = re.compile(r"ERROR: (file or directory )?not found")
+NO_MODEL = re.compile(
+    r"^The model did not load|Load model from .* failed|Failed to load model|Error parsing message|parse_onnx\w*:"
+    r"|\b(INVALID_PROTOBUF|INVALID_GRAPH|NO_SUCHFILE)\b|Unsupported model IR version|is under development and support"
+)
 
 
 class Witnessed(NamedTuple):
@@ -59,8 +67,22 @@ def presumed_bug(failures: Iterable[Witnessed]) -> frozenset[str]:
 def is_the_bug(failure: Set[str], bug: Set[str]) -> bool:
     if not failure.isdisjoint(bug):
         return True
+    if Outcome.MISMATCH in failure and "error:AssertionError" in bug:
+        return True  # the same assertion, but measured
     # A report that names no exception fits any that is not a matter of set-up.
     return Outcome.ERROR in bug and any(way.startswith("error:") and way not in SETUP_ERRORS for way in failure)
+
+
+def why_never_the_bug(reason: str) -> str:
+    """Such a failure ends when the test or the model's format arrives, which would then be called the fix."""
+    if NO_SUCH_TEST.search(reason):
+        return "the test was not found"
+    return "the model did not load" if NO_MODEL.search(reason) else ""
+
+
+def may_be_the_bug(failure: Set[str], reason: str) -> bool:
+    """Whether to suggest that a person accept it."""
+    return bool(failure - SETUP_ERRORS) and not why_never_the_bug(reason)
 
 
 def seen(outcome: str, failure: Set[str], bug: Set[str]) -> Seen:

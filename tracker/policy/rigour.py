@@ -1,7 +1,9 @@
-"""Whether a pass checked as much as the failure before it."""
+"""Whether a pass checked as much as the failure before it. The code can weaken a test that has not changed."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 Tolerance = tuple[float, float]  # rtol, atol
 
@@ -15,8 +17,13 @@ class Rigour:
     assertions: int | None = None
     tests_run: int | None = None
     tests_skipped: int = 0
-    tolerances: Sequence[Tolerance] = ()  # of each assertion, in order
-    failed: Sequence[str] = ()  # the tests that its output names
+    # Of each assertion that was kept:
+    tolerances: Sequence[Tolerance] = ()
+    places: Sequence[str] = ()  # its test and its number there; without them, the order tells
+    types: Sequence[str] = ()
+    sizes: Sequence[int | None] = ()
+    # The tests that its output names:
+    failed: Sequence[str] = ()
     passed: Sequence[str] = ()
 
 
@@ -24,9 +31,8 @@ def weakness(passing: Rigour, failing: Rigour) -> str:
     """Why a pass is worth less than the failure before it, or nothing if it checked as much."""
     if (passing.assertions or 0) < (failing.assertions or 0):
         return f"it made {passing.assertions or 0} closeness assertions, and {failing.assertions} when it failed"
-    pairs = zip(passing.tolerances, failing.tolerances, strict=False)
-    if any(_is_looser(now[0], then[0]) or _is_looser(now[1], then[1]) for now, then in pairs):
-        return "an assertion has a looser tolerance than when it failed"
+    if loosened := leniency(passing, failing):
+        return loosened
     if (passing.tests_run or 0) < (failing.tests_run or 0):
         return f"it ran {passing.tests_run or 0} tests, and {failing.tests_run} when it failed"
     if passing.passed and failing.failed:
@@ -35,6 +41,35 @@ def weakness(passing: Rigour, failing: Rigour) -> str:
     if passing.tests_skipped > failing.tests_skipped:
         return f"it skipped {passing.tests_skipped} tests, and {failing.tests_skipped} when it failed"
     return ""
+
+
+def leniency(passing: Rigour, failing: Rigour) -> str:
+    """How an assertion that both made has come to allow more."""
+    for now, then in _in_both(passing, failing):
+        narrowed = passing.types and failing.types and 0 < _bits(passing.types[now]) < _bits(failing.types[then])
+        if narrowed:
+            return f"an assertion compares {passing.types[now]}, and compared {failing.types[then]} when it failed"
+        if any(map(_is_looser, passing.tolerances[now], failing.tolerances[then])):
+            return "an assertion has a looser tolerance than when it failed"
+    return ""
+
+
+def shrinkage(passing: Rigour, failures: Sequence[Rigour]) -> str:
+    """Sizes may be drawn at random, so they are held against a pass only if every failure had the same."""
+    failing = failures[0]
+    if len(failures) > 1 and passing.sizes and failing.sizes and all(each.sizes == failing.sizes for each in failures):
+        for now, then in _in_both(passing, failing):
+            if 0 < (size := passing.sizes[now] or 0) < (failing.sizes[then] or 0):
+                return f"an assertion compares {size:,} elements, and compared {failing.sizes[then]:,} when it failed"
+    return ""
+
+
+def is_another_test(failed: Sequence[str], known: Sequence[str]) -> bool:
+    """Whether none of the tests that failed is one that showed the bug, whatever their parameters."""
+    bare, known_bare = (
+        {re.split(r"[\[ /]", name.rpartition("::")[2])[0] for name in names} for names in (failed, known)
+    )
+    return bool(bare and known_bare) and bare.isdisjoint(known_bare)
 
 
 def passes_at(first: Tolerance, now: Tolerance, tolerance_used: float | None, max_abs_diff: float | None) -> bool:
@@ -46,6 +81,20 @@ def passes_at(first: Tolerance, now: Tolerance, tolerance_used: float | None, ma
     if tolerance_used is None:
         return False
     return tolerance_used * now[0] <= first[0] and tolerance_used * now[1] <= first[1]
+
+
+def _in_both(one: Rigour, other: Rigour) -> Iterator[tuple[int, int]]:
+    """The indexes of the assertions that are at the same place."""
+    ours, theirs = (
+        dict(zip(rigour.places or map(str, count(1)), range(len(rigour.tolerances)), strict=False))
+        for rigour in (one, other)
+    )
+    return ((index, theirs[place]) for place, index in ours.items() if place in theirs)
+
+
+def _bits(element_type: str) -> int:
+    match = re.search(r"float(\d+)", element_type)
+    return int(match[1]) if match else 0
 
 
 def _is_looser(now: float, then: float) -> bool:

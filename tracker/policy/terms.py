@@ -1,6 +1,6 @@
 """What an assessment is given besides the evidence, and what it answers."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,6 +13,8 @@ class Purpose(StrEnum):
 
     REQUESTED = "requested"  # by a person
     HEAD = "head"
+    CROSSING = "crossing"  # the first run of one revision's tests on another's code
+    ORIGINAL = "original"  # of the reproducer and tolerance that the case had before a person changed them
     CONFIRM = "confirm"  # that a failure happens again in a fresh process
     STREAK = "streak"
     CONTROL = "control"
@@ -22,14 +24,24 @@ class Purpose(StrEnum):
     ERRAND = "errand"  # of jobs alone: it makes no run
 
 
-ROUTINE = frozenset({Purpose.ERRAND, Purpose.REQUESTED, Purpose.HEAD})  # these cost nothing of the time budget
+ROUTINE = frozenset({Purpose.ERRAND, Purpose.REQUESTED, Purpose.HEAD})
+EACH_REVISION = frozenset({Purpose.HEAD, Purpose.CROSSING, Purpose.ORIGINAL})  # may be due on every new revision
+UNBUDGETED = ROUTINE | EACH_REVISION  # these cost nothing of the time budget
 PROBES = frozenset({Purpose.BISECT, Purpose.SEARCH})
+
+
+class Test(NamedTuple):
+    """One version of a case's test."""
+
+    revision: int  # the position whose test files it has
+    epoch: int | None = None  # for an earlier reproducer or tolerance of the case
 
 
 class Want(NamedTuple):
     purpose: Purpose
     position: int
     runs: int = 1
+    test: Test | None = None  # by default, the revision's own
 
 
 class Span(NamedTuple):
@@ -50,7 +62,9 @@ class Setting:
     reported: int | None = None  # the tip on the day of the report
     search_probes: int = 12
     base_streak: int = BASE_STREAK
+    flake_seconds: float = 0.0  # for going on past the base streak, to rule out a rare flake
     budget_seconds: float = 3600.0
+    reverts_of: Callable[[Span], Sequence[int]] = lambda fix: ()  # later revisions that may have undone it
 
 
 class Status(StrEnum):
@@ -64,6 +78,7 @@ class Status(StrEnum):
     OVER_BUDGET = "over_budget"
     CONTROL_PASSED = "control_passed"
     NO_CONTROL = "no_control"
+    UNPROVEN = "unproven"  # the test changed with the code, and no one version of it runs on both sides
     NEVER_FAILED = "never_failed"
     FIXED = "fixed"
 
@@ -87,3 +102,4 @@ class Assessment:
     broken: Span | None = None
     streak: int = 0
     streak_needed: int = 0
+    test: Test | None = None  # whose runs this rests on, if not on each revision's own

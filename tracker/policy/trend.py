@@ -1,5 +1,6 @@
 """Whether a failure has become clearly worse or better."""
 
+import math
 from typing import Literal, NamedTuple, Protocol
 
 from workers.protocol import FAILURES, Outcome
@@ -40,7 +41,8 @@ def trend(before: Error, after: Error) -> Literal["worse", "better"] | None:
 
 
 def _grew(before: Error, after: Error) -> bool:
-    (old_percent, old_diff), (new_percent, new_diff) = before, after
+    old_percent, new_percent = before.mismatch_percent, after.mismatch_percent
+    old_diff, new_diff = (math.inf if diff != diff else diff for _, diff in (before, after))  # NaN is the worst of all
     if old_diff is not None and new_diff is not None and new_diff > old_diff and new_diff >= FACTOR * old_diff:
         return True
     return old_percent is not None and new_percent is not None and new_percent - old_percent >= PERCENT_POINTS

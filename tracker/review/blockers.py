@@ -1,6 +1,6 @@
 """Why an issue stays open, in plain words, each with the action that clears it."""
 
-from tracker.models import Blocker, Case, Issue
+from tracker.models import Blocker, Case, Issue, Run
 from tracker.models.revision import span_text
 from tracker.policy.closing import Obstacle, Reason
 from tracker.policy.luck import FAILURES_TO_MEASURE, is_flaky
@@ -9,12 +9,15 @@ from tracker.review.tracks import Track
 from tracker.text import count
 
 WAIT = "Nothing to do: the runs are queued."
+MEND_OR_ACCEPT = "Mend that failure, or accept it as the bug."
+MOST_CONSIDERED = 50  # of the newest failures, for one to suggest as the bug
+FILES_NAMED = 3
 
 # What only a person can clear, as against what more commits or runs will.
 FOR_A_PERSON = frozenset(
     {
         *(Reason.NO_CASES, Reason.REOPENED_BY_PERSON, Reason.NO_REPRODUCER, Reason.UNAPPROVED, Reason.NO_ENVIRONMENT),
-        *(Reason.TOLERANCE_CHANGED, Reason.MAYBE_LOOSENED),
+        *(Reason.TOLERANCE_CHANGED, Status.UNPROVEN),
         *(Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
     }
 )
@@ -37,9 +40,15 @@ def blocker_for(obstacle: Obstacle, issue: Issue, case: Case | None, track: Trac
         text = text.format(case=case)
     else:
         text, action = _about_track(obstacle.reason, track)
-    return Blocker(
-        issue=issue, reason=obstacle.reason, case=case, environment_id=obstacle.environment, text=text, action=action
-    )
+    run = _crossing_to_show(obstacle.reason, track) if track else None
+    about = {"issue": issue, "case": case, "environment_id": obstacle.environment, "run": run}
+    return Blocker(**about, reason=obstacle.reason, text=text, action=action)
+
+
+def _crossing_to_show(reason: Reason | Status, track: Track) -> Run | None:
+    if reason is Status.UNPROVEN:
+        return next(iter(_crossings(track)), None)
+    return track.run if reason is Reason.TEST_CHANGED else None
 
 
 def _pull_request(issue: Issue) -> tuple[str, str]:
@@ -71,7 +80,9 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
             return f"{case} {_how_often(track)} on {where}: {_summary(track)}.", "Fix the bug."
         case Status.FAILING_DIFFERENTLY:
             text = f"{case} fails on {where}, but not in the way reported: {_summary(track)}."
-            return text, "Mend that failure, or accept it as the bug."
+            return text, MEND_OR_ACCEPT if track.run and track.run.may_be_the_bug else "Mend that failure."
+        case Status.CHECKING if assessment.wanted and assessment.wanted.purpose is Purpose.CROSSING:
+            return f"{case} no longer shows the bug on {where}; {_checking(track)}.", WAIT
         case Status.CHECKING:
             return f"{passes}; {_checking(track)}.", WAIT
         case Status.AWAITING_BUILDS:
@@ -87,17 +98,60 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
             return text, "Mend its build and run it again, or close the issue yourself."
         case Status.NEVER_FAILED:
             text = f"{case} passes now on {where}, and was never reproduced here."
-            other = next((s for s in reversed(track.sightings) if s.failure), None)
-            accept = f"Accept the failure of run {other.id} as the bug, name" if other else "Name"
+            failures = Run.objects.filter(pk__in=[s.id for s in track.sightings if s.failure][-MOST_CONSIDERED:])
+            other = next((run for run in failures.defer(*Run.BULKY).order_by("-pk") if run.may_be_the_bug), None)
+            accept = f"Accept the failure of run {other.pk} as the bug, name" if other else "Name"
             return text, f"{accept} a revision where it fails, or close the issue as not reproducible."
         case Reason.TOLERANCE_CHANGED:
             text = f"{passes}, but perhaps only because its tolerance was changed."
             return text, "Close the issue as tolerance accepted, or restore the tolerance."
-        case Reason.MAYBE_LOOSENED if assessment.fixed:
-            fix = span_text(*map(track.branch.at, assessment.fixed))
-            text = f"{passes}, but the fix, {fix}, {track.trial.doubt}: the test may merely have been loosened."
-            return text, "Read the commit, and close the issue yourself if it is a real fix."
+        case Reason.TEST_CHANGED if track.run and assessment.test:
+            old = track.branch.at(assessment.test.revision)
+            text = (
+                f"The test changed; the bug is still there. With the test of {old}, {case} {_how_often(track)} "
+                f"on {where}: {_summary(track)}.{_changes(track.run)}"
+            )
+            action = "Fix the bug, or close the issue as tolerance accepted if the test was rightly loosened."
+            return text, f"{action} If such a file is code, give it as a test path with a ! before it."
+        case Reason.REPRODUCER_CHANGED if track.run:
+            text = (
+                f"The reproducer changed; the bug is still there. As it was before, {case} {_how_often(track)} "
+                f"on {where}: {_summary(track)}."
+            )
+            action = "Fix the bug, or close the issue as tolerance accepted if the reproducer was rightly loosened."
+            return text, f"{action} If the earlier one was wrong, void {_original_to_void(track)}."
+        case Status.UNPROVEN if assessment.fixed:
+            return _unproven(track, passes, span_text(*map(track.branch.at, assessment.fixed)))
     raise ValueError(f"No words for {reason}")
+
+
+def _unproven(track: Track, passes: str, fix: str) -> tuple[str, str]:
+    crossings = _crossings(track)
+    tried = "".join(
+        f" The test of {run.tests_from or run.revision} on the code of {run.revision}: {run.summary.rstrip('.')}."
+        for run in crossings
+    )
+    text = f"{passes}, but its test changed, and no one version of it fails before {fix} and passes since."
+    action = "Read the change, and close the issue yourself if it is a real fix and no loosened test."
+    return text + tried + (_changes(crossings[0]) if crossings else ""), action
+
+
+def _crossings(track: Track) -> list[Run]:
+    """The newest run of each version of the test on other code, the oldest version first."""
+    tried = (s for s in track.versions.sightings if s.crossed or s.purpose == Purpose.ORIGINAL)
+    control = track.assessment.control or 0
+    newest = {(s.epoch, s.tests_from): s.id for s in sorted(tried, key=lambda s: s.position) if s.position >= control}
+    runs = Run.objects.filter(pk__in=newest.values()).select_related("revision", "tests_from").defer(*Run.BULKY)
+    return list(runs.order_by("epoch", "tests_from__position"))
+
+
+def _changes(run: Run) -> str:
+    more = " and more" if len(run.changed_tests) > FILES_NAMED else ""
+    return f" What changed: {', '.join(run.changed_tests[:FILES_NAMED])}{more}." if run.changed_tests else ""
+
+
+def _original_to_void(track: Track) -> str:
+    return f"run {next((s.id for s in track.sightings if s.purpose == Purpose.ORIGINAL), 'it')}"
 
 
 def _summary(track: Track) -> str:
@@ -124,6 +178,9 @@ def _checking(track: Track) -> str:
     if want is None:
         return "checking that it holds"
     revision = track.branch.at(want.position)
+    if want.purpose is Purpose.CROSSING and want.test:
+        earlier = "its earlier reproducer" if want.test.epoch is not None else ""
+        return f"running {earlier or f'the test of {track.branch.at(want.test.revision)}'} on the code of {revision}"
     if want.purpose is Purpose.CONTROL:
         failures = min(track.evidence.at(want.position).repeat_failures, FAILURES_TO_MEASURE)
         return f"checking that {revision} still fails ({failures} of {FAILURES_TO_MEASURE} failures)"

@@ -1,18 +1,27 @@
 """The revisions that an issue's cases follow, by the positions that the policy speaks in."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.conf import settings
 from django.utils import timezone
 
-from tracker.models import Build, Case, Issue, Job, Revision
-from tracker.policy.terms import PROBES, Setting
+from tracker.models import Build, Case, Issue, Job, Project, Revision, Run
+from tracker.policy.terms import PROBES, Setting, Span
 from tracker.scheduling.fleet import unserved_environments
 
 PROBES_WHEN_COMPILING = 12
 PROBES_OTHERWISE = 48
+REVERT_REACH = 200  # commits after a fix
+
+
+class ChangesUnread(Exception):
+    """What some commits changed is needed. Git must be asked, which no transaction should wait for."""
+
+    def __init__(self, project: Project, positions: Sequence[int]) -> None:
+        self.project, self.positions = project, positions
 
 
 class Branch:
@@ -56,8 +65,24 @@ class Branch:
             reported=self._reported if search else None,
             search_probes=probes if search else 0,
             base_streak=self.project.base_streak,
+            flake_seconds=self.project.flake_seconds if self.issue.is_open else 0,
             budget_seconds=60 * self.project.extra_run_minutes,
         )
+
+    def reverts_of(self, fix: Span, tested: Sequence[int]) -> list[int]:
+        """The untested commits after a fix that change the same lines. A routine review knows only the newest gap."""
+        start = fix.last if self.probing else max([fix.last, *tested[-2:-1]])
+        untested = set(range(start + 1, min(tested[-1], fix.last + REVERT_REACH))).difference(tested)
+        if not untested or self.project.kind != Project.Kind.GIT:
+            return []
+        fixing = range(max(fix.first, fix.last - REVERT_REACH), fix.last + 1)
+        positions = [*fixing, *untested]
+        read = self.project.revisions.filter(position__in=positions, changed_lines__isnull=False)
+        lines = {position: checksums or [] for position, checksums in read.values_list("position", "changed_lines")}
+        if len(lines) < len(positions):
+            raise ChangesUnread(self.project, positions)
+        of_the_fix = {line for position in fixing for line in lines[position]}
+        return [position for position in untested if not of_the_fix.isdisjoint(lines[position])]
 
     @cached_property
     def _failed_builds(self) -> defaultdict[int, dict[int, datetime]]:
@@ -88,10 +113,11 @@ class Branch:
     def _may_build(self) -> bool:
         if not self.project.compiles:
             return True
-        today = Build.objects.filter(
-            environment__project=self.project, for_probe=True, finished_at__gt=timezone.now() - timedelta(days=1)
-        )
+        yesterday, ours = timezone.now() - timedelta(days=1), {"environment__project": self.project}
+        today = Build.objects.filter(**ours, for_probe=True, finished_at__gt=yesterday)
+        mixed = Run.objects.filter(**ours, crossed=True, created_at__gt=yesterday).values("revision", "tests_digest")
         spent = today.values("revision").distinct().count() + len(self._queued - self._finished)
+        spent += mixed.distinct().count()
         return spent < self.project.builds_per_day
 
     @cached_property

@@ -22,14 +22,14 @@ from tracker.policy.closing import (
 )
 from tracker.policy.terms import Purpose, Span, Status
 from tracker.review.blockers import blocker_for
-from tracker.review.branch import Branch, branch_of
-from tracker.review.closed import earliest_break, find_relapse
+from tracker.review.branch import Branch, ChangesUnread, branch_of
+from tracker.review.closed import earliest_break, find_newcomer, find_relapse
 from tracker.review.planning import plan
 from tracker.review.redundancy import store_redundancy
 from tracker.review.runs import read_sightings
 from tracker.review.standings import Stored, read_standings, stands_as_before, store_standings
-from tracker.review.tracks import ChangesUnread, Track, tracks_of
-from tracker.revisions.sync import read_changed_files
+from tracker.review.tracks import Track, tracks_of
+from tracker.revisions.sync import read_changes
 
 
 def review_issue(issue_id: int, schedule: bool = True) -> None:
@@ -42,7 +42,7 @@ def review_issue(issue_id: int, schedule: bool = True) -> None:
                     Review(issue).carry_out(schedule)
                 return
         except ChangesUnread as unread:
-            read_changed_files(unread.project, *unread.span)
+            read_changes(unread.project, unread.positions)
 
 
 class Review:
@@ -55,6 +55,8 @@ class Review:
     def carry_out(self, schedule: bool) -> None:
         issue = self.issue
         issue.needs_review = not schedule
+        if newcomer := find_newcomer(issue, self.cases.values()):
+            lifecycle.reopen_for_case(issue, newcomer)
         if issue.is_tested:
             self._weigh_and_act(schedule)
         else:
@@ -83,6 +85,7 @@ class Review:
             self._name_break(required)
             if decision.fixed:
                 self._set_fix(decision.fixed)
+                issue.streak = min(track.assessment.streak for track in required if track.assessment.fixed)
                 lifecycle.close_as_fixed(issue, sorted({track.environment.name for track in required}))
         else:
             self._watch_closed(required)
@@ -113,7 +116,12 @@ class Review:
         environments = list(issue.project.environments.filter(retired=False))
         sightings = read_sightings(issue, self.branch, whole=whole)
         issue.evidence_at = max(
-            (s.created_at for of_case in sightings.values() for s in of_case if s.outcome != "inconclusive"),
+            (
+                sighting.created_at
+                for pk, case in self.cases.items()
+                for sighting in sightings[pk]
+                if sighting.epoch == case.epoch and sighting.outcome != "inconclusive"
+            ),
             default=None,
         )
         chosen = _chosen_environments(issue)
@@ -146,7 +154,7 @@ class Review:
             self._name_break(required)
             # History may have been rewritten under the fix.
             fix = last_fix([track.trial for track in required])
-            if fix and issue.resolution == Issue.Resolution.FIXED and not any(track.trial.doubt for track in required):
+            if fix and issue.resolution == Issue.Resolution.FIXED:
                 self._set_fix(fix)
 
     def _name_break(self, required: Sequence[Track]) -> None:

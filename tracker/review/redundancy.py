@@ -9,12 +9,12 @@ from itertools import groupby
 from operator import attrgetter
 
 from tracker.models import Run
-from tracker.policy.evidence import Seen
 from tracker.policy.luck import FAILURES_TO_MEASURE
-from tracker.policy.terms import Purpose
+from tracker.policy.terms import EACH_REVISION, Purpose
 from tracker.policy.trend import trend
 from tracker.review.runs import Sighting
 from tracker.review.tracks import Track
+from workers.protocol import Outcome
 
 KEPT_OF_A_STRETCH = FAILURES_TO_MEASURE + 2  # the policy counts no further in a row of like results
 
@@ -22,8 +22,15 @@ KEPT_OF_A_STRETCH = FAILURES_TO_MEASURE + 2  # the policy counts no further in a
 def store_redundancy(tracks: Iterable[Track]) -> None:
     changed: dict[bool, list[int]] = {True: [], False: []}
     for track in tracks:
-        redundant = set(find_redundant(track.sightings, track.assessment.streak_needed))
-        for sighting in track.sightings:
+        versions, redundant = track.versions, set[int]()
+        originals = [sighting for sighting in versions.sightings if sighting.purpose == Purpose.ORIGINAL]
+        for series in (versions.own, versions.crossed, originals):
+            redundant.update(find_redundant(series, track.assessment.streak_needed))
+            # A routine review finds the newest of a series only if it is the standing's run.
+            newest = max(series, key=attrgetter("position"), default=None)
+            if newest and not (track.telling and track.telling.id == newest.id):
+                redundant.discard(newest.id)
+        for sighting in (*versions.current, *originals):
             if sighting.redundant != (sighting.id in redundant):
                 changed[not sighting.redundant].append(sighting.id)
     for value, ids in changed.items():
@@ -48,9 +55,9 @@ def _repeats(earlier: Sequence[Sighting], later: Sequence[Sighting]) -> bool:
         return False
     [before], [after] = earlier, later
     return (
-        after.purpose == Purpose.HEAD
-        and after.seen is not Seen.INCONCLUSIVE
+        after.purpose in EACH_REVISION
+        and after.outcome != Outcome.INCONCLUSIVE
         and (after.outcome, after.failure, after.rigour) == (before.outcome, before.failure, before.rigour)
         and after.seen is before.seen
-        and (after.seen is Seen.PASS or trend(before.error, after.error) is None)
+        and (after.outcome == Outcome.PASS or trend(before.error, after.error) is None)
     )

@@ -4,23 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
-from django.db.models import F
-
 from tracker.models import Case, Issue, Run, Standing
+from tracker.models.run import worst_diff
 from tracker.policy import reading
 from tracker.policy.evidence import Evidence, Observation, Seen
-from tracker.policy.rigour import Rigour, weakness
-from tracker.policy.terms import PROBES, ROUTINE, Purpose
+from tracker.policy.rigour import Rigour, is_another_test, leniency, shrinkage, weakness
+from tracker.policy.terms import PROBES, ROUTINE, UNBUDGETED, Purpose
 from tracker.policy.trend import Error
 from tracker.review.branch import Branch
 from workers.protocol import Outcome
 
 COLUMNS = (
     *("pk", "case", "revision", "revision__position"),
-    *("outcome", "error_type", "mismatched", "exit_status", "mismatch_percent", "max_abs_diff"),
+    *("outcome", "error_type", "mismatched", "exit_status", "mismatch_percent", worst_diff()),
     *("environment", "purpose", "fresh", "seconds", "created_at", "rigour", "seed", "redundant"),
+    *("epoch", "crossed", "tests_from__position", "tests_digest"),
 )
 
 
@@ -41,6 +42,10 @@ class Sighting:
     rigour: dict[str, Any] | None
     seed: int | None
     redundant: bool
+    epoch: int
+    crossed: bool
+    tests_from: int | None  # a position, if the run was asked for with that one's tests
+    tests_digest: str | None
     seen: Seen = Seen.INCONCLUSIVE
     weakness: str = ""
 
@@ -48,9 +53,9 @@ class Sighting:
 def read_sightings(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Sighting]]:
     """By case, in the order in which they were stored. Unless `whole`, without the redundant ones before the head.
 
-    Runs off the branch, voided or of an old epoch are left out, and `Run.objects` holds none that CI reported.
+    Runs that are off the branch or void are left out, and `Run.objects` holds none that CI reported.
     """
-    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, environment__retired=False).values_list(*COLUMNS)
+    runs = Run.objects.filter(voided=False, environment__retired=False).values_list(*COLUMNS)
     if whole:
         rows = runs.filter(case__issue=issue)
     else:
@@ -59,7 +64,7 @@ def read_sightings(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, li
             runs.filter(pk__in=heads, redundant=True), all=True
         )
     by_case = defaultdict(list)
-    for row in sorted(rows):
+    for row in sorted(rows, key=itemgetter(0)):
         pk, case, revision, stored_position, outcome, error_type, mismatched, status, percent, diff, *rest = row
         position = branch.position_of(revision, stored_position)
         if position is not None:
@@ -76,17 +81,21 @@ def bug_of(case: Case, sightings: Sequence[Sighting]) -> frozenset[str]:
         known_bad = case.known_bad.position if case.known_bad else None
         pointed_at = {known_bad, *(sighting.position for sighting in sightings if sighting.purpose in ROUTINE)}
         bug = reading.presumed_bug(
-            reading.Witnessed(sighting.failure, sighting.position == known_bad, sighting.position not in pointed_at)
-            for sighting in sightings
-            if sighting.failure
+            reading.Witnessed(
+                s.failure, s.position == known_bad and not s.crossed, s.position not in pointed_at or s.crossed
+            )
+            for s in sightings
+            if s.failure
         )
     return bug.union(case.accepted_failures)
 
 
-def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evidence:
-    """Mark what each run of one environment saw, and add them up."""
+def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str], tests: Sequence[str] = ()) -> Evidence:
+    """Mark what each run of one environment saw, and add them up. `tests` are those known to show the bug."""
     for sighting in sightings:
         sighting.seen = reading.seen(sighting.outcome, sighting.failure, bug)
+        if sighting.crossed and sighting.failure and is_another_test((sighting.rigour or {}).get("failed", ()), tests):
+            sighting.seen = Seen.OTHER_FAILURE
     _discount_weak_passes(sightings)
     last_failures = {sighting.position: sighting.id for sighting in sightings if sighting.seen is Seen.BUG}
     evidence = Evidence()
@@ -94,9 +103,11 @@ def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> Evi
         forgiven = case.rechecked_at is not None and sighting.created_at <= case.rechecked_at
         if forgiven and (sighting.outcome == Outcome.INCONCLUSIVE or _is_failed_control(sighting, last_failures)):
             continue
-        seconds = 0.0 if forgiven or sighting.purpose in ROUTINE else sighting.seconds
-        probe = sighting.purpose in PROBES
-        evidence.record(Observation(sighting.position, sighting.seen, sighting.fresh, probe, seconds))
+        extra = 0.0 if forgiven or sighting.purpose in UNBUDGETED else sighting.seconds
+        probe, control = sighting.purpose in PROBES, sighting.purpose == Purpose.CONTROL
+        evidence.record(
+            Observation(sighting.position, sighting.seen, sighting.fresh, probe, extra, sighting.seconds, control)
+        )
     return evidence
 
 
@@ -120,14 +131,16 @@ def _discount_weak_passes(sightings: Sequence[Sighting]) -> None:
     if not failures:
         return
     last_bad = max(failure.position for failure in failures)
-    standards = {
-        repr(failure.rigour): Rigour(**failure.rigour)
-        for failure in failures
-        if failure.position == last_bad and failure.rigour
-    }
+    newest = [failure for failure in failures if failure.position == last_bad]
+    rigours = [Rigour(**failure.rigour or {}) for failure in newest]
+    standards = list({repr(rigour): rigour for rigour in rigours}.values())
     for sighting in sightings:
         if sighting.seen is Seen.PASS and sighting.position > last_bad:
-            rigour = Rigour(**(sighting.rigour or {}))
-            sighting.weakness = next(filter(None, (weakness(rigour, then) for then in standards.values())), "")
+            rigour, digests = Rigour(**sighting.rigour or {}), {sighting.tests_digest, newest[-1].tests_digest}
+            if len(digests) > 1 and all(digests):  # other tests may well check other things: a crossing decides
+                faults = [leniency(rigour, then) for then in standards]
+            else:
+                faults = [*(weakness(rigour, then) for then in standards), shrinkage(rigour, rigours)]
+            sighting.weakness = next(filter(None, faults), "")
             if sighting.weakness:
                 sighting.seen = Seen.NOT_RUN

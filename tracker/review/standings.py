@@ -104,7 +104,7 @@ def _trend(standing: Standing, track: Track, run: Run) -> tuple[Event.Kind | Non
         return None, ""
     if before is None or before.revision_id == run.revision_id or before.epoch != run.epoch:
         return None, ""
-    change = trend(Error(before.mismatch_percent, before.max_abs_diff), Error(run.mismatch_percent, run.max_abs_diff))
+    change = trend(Error(before.mismatch_percent, before.worst_diff), Error(run.mismatch_percent, run.worst_diff))
     if change is None:
         return None, ""
     words = "worse" if change == "worse" else "better, still failing,"

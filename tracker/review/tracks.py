@@ -1,35 +1,31 @@
 """A track is one case on one environment: its runs, and what the policy makes of them."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
-from tracker.models import Case, Environment, Project, Revision, Run
-from tracker.policy import loosening, reading, rigour
-from tracker.policy.assessment import assess
+from tracker.models import Case, Environment, Revision, Run
+from tracker.policy import reading, rigour
 from tracker.policy.closing import Trial
-from tracker.policy.evidence import Evidence, Seen
-from tracker.policy.terms import PASSING, Assessment, Purpose, Span, Status
+from tracker.policy.crossing import assess
+from tracker.policy.evidence import Seen
+from tracker.policy.terms import PASSING, Purpose, Status
 from tracker.review.branch import Branch
-from tracker.review.runs import Sighting, bug_of, weigh
-from workers.protocol import ReproducerKind
+from tracker.review.runs import Sighting, bug_of
+from tracker.review.versions import Versions
 
 
-class ChangesUnread(Exception):
-    """The files that a fix changed are needed. Git must be asked, which no transaction should wait for."""
-
-    def __init__(self, project: Project, span: Span) -> None:
-        self.project, self.span = project, span
-
-
-@dataclass(eq=False)
 class Track:
-    case: Case
-    environment: Environment
-    branch: Branch
-    sightings: Sequence[Sighting]
-    evidence: Evidence
-    assessment: Assessment
+    run: Run | None = None  # of `telling`; fetched for all tracks at once
+
+    def __init__(self, environment: Environment, branch: Branch, versions: Versions, *, search: bool) -> None:
+        self.case, self.environment, self.branch, self.versions = versions.case, environment, branch, versions
+        setting = branch.setting(self.case, environment.pk, search=search, outrun=self._is_outrun())
+        reverts_of = partial(branch.reverts_of, tested=versions.own_evidence.positions)
+        self.assessment = assess(versions.runs(), replace(setting, reverts_of=reverts_of))
+        # The runs that the verdict rests on.
+        view = versions.view(self.assessment.test) if self.assessment.test else None
+        self.sightings, self.evidence = view or (versions.own, versions.own_evidence)
 
     def __str__(self) -> str:
         return f"{self.case} on {self.environment}"
@@ -41,13 +37,13 @@ class Track:
     @cached_property
     def telling(self) -> Sighting | None:
         """The run that best shows how things are at the head."""
-        head = self.assessment.head
+        head, status = self.assessment.head, self.assessment.status
         there = [sighting for sighting in self.sightings if head is None or sighting.position == head]
-        failing = {Status.FAILING: Seen.BUG, Status.FAILING_DIFFERENTLY: Seen.OTHER_FAILURE}.get(self.assessment.status)
+        if status in PASSING and not (there and there[-1].seen is Seen.PASS):  # the old test was not run so far on
+            there = [sighting for sighting in self.versions.own if sighting.position == head]
+        failing = {Status.FAILING: Seen.BUG, Status.FAILING_DIFFERENTLY: Seen.OTHER_FAILURE}.get(status)
         failures = [sighting for sighting in there if sighting.seen is failing]
         return (failures or there)[-1] if there else None
-
-    run: Run | None = None  # of `telling`; fetched for all tracks at once
 
     @property
     def stalled_on(self) -> int | None:
@@ -57,20 +53,21 @@ class Track:
             return None
         if assessment.status is Status.NO_CONTROL:
             return assessment.control
-        return tip if self.evidence.at(tip).latest is Seen.INCONCLUSIVE else None
+        there = [evidence.tallies.get(tip) for evidence in (self.versions.own_evidence, self.evidence)]
+        return tip if not there[0] or any(tally and tally.latest is Seen.INCONCLUSIVE for tally in there) else None
 
     @cached_property
     def trial(self) -> Trial:
-        failed_at = [sighting.position for sighting in self.sightings if sighting.failure]
+        failed_at = [s.position for s in self.sightings if s.seen is Seen.BUG or (s.failure and not s.crossed)]
         return Trial(
             self.environment.pk,
             self.assessment,
-            has_failed=bool(self.evidence.bad),
+            has_failed=bool(self.evidence.bad or self.versions.own_evidence.bad),
             served=self.environment.pk not in self.branch.unserved,
             fails_for_real=self.telling is not None and bool(self.telling.failure - reading.SETUP_ERRORS),
             newest_failure=max((at for at in failed_at if not self._recovered(at)), default=-1),
             depends_on_tolerance=self._depends_on_tolerance(),
-            doubt=self._doubt(),
+            hidden=self.assessment.status is Status.FAILING and self.assessment.test is not None,
         )
 
     def _recovered(self, position: int) -> bool:
@@ -89,20 +86,18 @@ class Track:
         # A run's figures are those of its worst output, so they speak for the others only if there are none.
         alone = len(run.outputs) == 1
         passes = [s.id for s in self.sightings if s.seen is Seen.PASS and s.position == self.assessment.head]
-        figures = (
-            Run.objects.filter(pk__in=passes).values_list("tolerance_used", "max_abs_diff") if alone else [(None, None)]
-        )
+        measured = Run.objects.filter(pk__in=[run.pk, *passes]).values_list("tolerance_used", "max_abs_diff")
         rtol, atol = case.first_tolerance
+        figures = measured if alone else [(None, None)]
         return not all(rigour.passes_at((rtol, atol), (case.rtol, case.atol), *each) for each in figures)
 
-    def _doubt(self) -> str:
-        project, reproducer, fixed = self.branch.project, self.case.reproducer, self.assessment.fixed
-        if not fixed or not reproducer or reproducer.kind == ReproducerKind.ONNX or project.kind != Project.Kind.GIT:
-            return ""
-        commits = list(project.revisions.filter(position__range=fixed).values_list("changed_files", flat=True))
-        if None in commits:
-            raise ChangesUnread(project, fixed)
-        return loosening.doubt([paths or [] for paths in commits], project.test_paths, reproducer.command)
+    def _is_outrun(self) -> bool:
+        """Whether the next revision had already arrived when the head's result came in."""
+        head = self.versions.own_evidence.head
+        if head is None or head == self.branch.tip:
+            return False
+        first = next(sighting for sighting in self.versions.own if sighting.position == head)
+        return first.purpose == Purpose.HEAD and self.branch.at(head + 1).seen_at < first.created_at
 
 
 def tracks_of(
@@ -111,22 +106,12 @@ def tracks_of(
     """`chosen` are the environments that a person requires, if any."""
     if not case.is_runnable or branch.tip is None:
         return []
-    bug = bug_of(case, sightings)
-    own = {environment: [s for s in sightings if s.environment == environment.pk] for environment in environments}
-    evidence = {environment: weigh(case, own[environment], bug) for environment in environments}
+    bug = bug_of(case, [sighting for sighting in sightings if sighting.epoch == case.epoch])
+    versions = {
+        environment: Versions(branch.issue, case, [s for s in sightings if s.environment == environment.pk], bug)
+        for environment in environments
+    }
     counted = [environment for environment in environments if not chosen or environment.pk in chosen]
-    searched = [] if any(evidence[environment].bad for environment in counted) else counted
-    tracks = []
-    for environment, weighed in evidence.items():
-        outrun = _is_outrun(branch, weighed, own[environment])
-        setting = branch.setting(case, environment.pk, search=environment in searched, outrun=outrun)
-        tracks.append(Track(case, environment, branch, own[environment], weighed, assess(weighed, setting)))
-    return tracks
-
-
-def _is_outrun(branch: Branch, evidence: Evidence, sightings: Sequence[Sighting]) -> bool:
-    """Whether the next revision had already arrived when the head's result came in."""
-    if evidence.head is None or evidence.head == branch.tip:
-        return False
-    first = next(sighting for sighting in sightings if sighting.position == evidence.head)
-    return first.purpose == Purpose.HEAD and branch.at(evidence.head + 1).seen_at < first.created_at
+    found = (s for each in counted for s in versions[each].current if reading.is_the_bug(s.failure, bug))
+    searched = [] if any(found) else counted
+    return [Track(each, branch, versions[each], search=each in searched) for each in environments]

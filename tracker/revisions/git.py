@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from zlib import crc32
 
 from filelock import FileLock
 
@@ -16,6 +17,7 @@ from tracker.text import clean, without_credentials
 
 SECONDS_TO_ASK = 60
 SECONDS_TO_FETCH = 3600
+MOST_LINES = 64
 UNMERGED = "refs/unmerged"
 
 
@@ -87,6 +89,19 @@ class Mirror:
         """Against the first parent. A renamed file counts under both names."""
         options = ["-1", "-m", "--first-parent", "--no-renames", "--name-only", "--format=", "-z"]
         return [path for path in self._git("log", *options, commit, "--").split("\0") if path]
+
+    def changed_lines(self, commit: str) -> list[int]:
+        """Checksums of the lines that it adds or removes. Of many, the lowest, so that its revert has the same."""
+        options = ["-1", "-m", "--first-parent", "--no-renames", "--format=", "--unified=0", "--full-index"]
+        checksums, file = set(), ""
+        for line in self._git("log", "--patch", *options, commit, "--").splitlines():
+            if line.startswith("diff --git "):
+                file = line
+            elif line.startswith("index "):  # all that is known of a binary file
+                checksums |= {crc32(blob.encode()) for blob in line.split()[1].split("..") if blob.strip("0")}
+            elif re.match(r"[+-](?![+-]{2} ).*\w", line):
+                checksums.add(crc32(f"{file}{line[1:].strip()}".encode()))
+        return sorted(checksums)[:MOST_LINES]
 
     def _git(self, *arguments: str, outside: bool = False, seconds: float = SECONDS_TO_ASK) -> str:
         command = ["git", *([] if outside else ["--git-dir", str(self.path)]), *arguments]

@@ -1,7 +1,7 @@
 """Storing a project's revisions in order, and finding one by name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from django.conf import settings
 from django.db import transaction
@@ -106,10 +106,11 @@ def _stored_revision(project: Project, name: str) -> Revision | None:
     return revisions.filter(name=commit).first() if commit else None
 
 
-def read_changed_files(project: Project, first: int, last: int) -> None:
+def read_changes(project: Project, positions: Collection[int]) -> None:
     mirror = mirror_of(project)
-    for revision in project.revisions.filter(position__range=(first, last), changed_files__isnull=True):
+    for revision in project.revisions.filter(position__in=positions, changed_lines__isnull=True):
         if not mirror.resolve(revision.name):
             mirror.fetch(f"refs/heads/{project.branch}")
         revision.changed_files = [clean(path) for path in mirror.changed_files(revision.name)]
-        revision.save(update_fields=["changed_files"])
+        revision.changed_lines = mirror.changed_lines(revision.name)
+        revision.save(update_fields=Revision.BULKY)

@@ -9,6 +9,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from tracker.models import Build, Environment, Issue, Job, Lease, Revision, Runner, Token
+from tracker.models.project import USUAL_TEST_PATHS
 from tracker.policy.terms import PROBES, ROUTINE, Purpose
 from tracker.scheduling.results import store_results
 from tracker.text import clean
@@ -30,10 +31,10 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
     if token.purpose:
         waiting = waiting.filter(purpose=token.purpose)
-    first = waiting.select_related("revision__project").first()
+    first = waiting.select_related("revision__project", "tests_from").first()
     if first is None:
         return None
-    chosen = _fitting_one_batch(waiting.filter(revision=first.revision))
+    chosen = _fitting_one_batch(waiting.filter(revision=first.revision, tests_from=first.tests_from))
     lease = Lease.objects.create(
         runner=runner,
         environment=environment,
@@ -43,13 +44,15 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     # A review may have moved or dropped some of them meanwhile.
     waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
     jobs = list(lease.jobs.select_related("case__reproducer", "errand__reproducer").order_by("rank", "pk"))
+    built_after = max((job.built_after for job in jobs if job.built_after), default=None)
     return protocol.Batch(
         lease=str(lease.pk),
         lease_seconds=settings.LEASE_SECONDS,
-        source=_source(first.revision),
+        source=source_of(first.revision, first.tests_from),
         environment=protocol.Environment.model_validate(environment, from_attributes=True),
         jobs=[_order(job) for job in jobs],
         control=any(job.purpose in (Purpose.CONFIRM, Purpose.CONTROL) for job in jobs),
+        max_build_age=(timezone.now() - built_after).total_seconds() if built_after else None,
     )
 
 
@@ -106,7 +109,7 @@ def _fitting_one_batch(jobs: QuerySet[Job]) -> list[int]:
     return chosen
 
 
-def _source(revision: Revision) -> protocol.Source:
+def source_of(revision: Revision, tests_from: Revision | None = None) -> protocol.Source:
     project = revision.project
     return protocol.Source.model_validate(
         {
@@ -116,23 +119,25 @@ def _source(revision: Revision) -> protocol.Source:
             "ref": revision.ref or (project.branch and f"refs/heads/{project.branch}"),
             "build_command": project.build_command,
             "unmerged": revision.position is None,
+            "test_paths": [*USUAL_TEST_PATHS, *project.test_paths],
+            "tests_from": tests_from.name if tests_from else "",
         }
     )
 
 
 def _order(job: Job) -> protocol.Job:
-    subject = job.subject
-    assert subject.reproducer is not None
+    subject, terms = job.subject, job.original or job.subject
+    assert terms.reproducer is not None
     return protocol.Job(
         id=job.pk,
-        kind=protocol.ReproducerKind(subject.reproducer.kind),
-        reproducer=subject.reproducer.blob_id,
-        rtol=subject.rtol,
-        atol=subject.atol,
+        kind=protocol.ReproducerKind(terms.reproducer.kind),
+        reproducer=terms.reproducer.blob_id,
+        rtol=terms.rtol,
+        atol=terms.atol,
         timeout=subject.timeout,
         seed=job.seed,
         fresh=job.purpose not in ROUTINE,
-        expect=subject.expect,
+        expect="" if job.original else subject.expect,
         experiment=job.errand is not None and job.errand.is_experiment,
     )
 

@@ -16,6 +16,8 @@ HANDICAP_MINUTES = {
     Purpose.REQUESTED: 0,
     Purpose.HEAD: 0,
     Purpose.CONFIRM: 5,
+    Purpose.CROSSING: 10,
+    Purpose.ORIGINAL: 10,
     Purpose.STREAK: 15,
     Purpose.CONTROL: 15,
     Purpose.BISECT: 30,
@@ -51,6 +53,8 @@ def request_runs(
     revisions: Sequence[Revision],
     environments: Iterable[Environment],
     seeds: Sequence[int | None] = (None,),
+    *,
+    rebuild: bool = False,
 ) -> list[Job]:
     """One more run of each case that can run, on each revision and environment, for each seed."""
     runnable = list(cases.filter(approved=True).exclude(reproducer=None).select_related("reproducer"))
@@ -61,6 +65,8 @@ def request_runs(
         for case in runnable
         for seed in seeds
     ]
+    for job in jobs if rebuild else ():
+        job.built_after = timezone.now()
     return Job.objects.bulk_create(jobs, batch_size=1000)
 
 

@@ -12,10 +12,11 @@ from tracker.models.bulk import insert_all
 from tracker.policy.terms import Purpose
 from tracker.scheduling.verdict import NUMERICAL, settle
 from tracker.text import clean, fit_for_json, to_json
-from workers.protocol import ReproducerKind, Result
+from workers.protocol import Outcome, ReproducerKind, Result
 
+OLD_RUNNER = "The runner is too old to run one revision's tests on another's code. Upgrade it."
 READ = (
-    *("lease", "errand", "revision", "environment", "purpose", "seed"),
+    *("lease", "errand", "revision", "environment", "purpose", "seed", "tests_from", "original"),
     *(f"case__{field}" for field in ("issue", "epoch", "rtol", "atol", "expect", "reproducer__kind")),
 )
 
@@ -64,10 +65,12 @@ def _finish(errand: Errand, result: Result) -> None:
 
 
 def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
-    rigour = None
-    assert case.reproducer is not None
-    if case.reproducer.kind != ReproducerKind.ONNX:
-        result, rigour = settle(result, expects=bool(case.expect))
+    rigour, terms = None, job.original or case
+    assert terms.reproducer is not None
+    if job.tests_from_id and result.tests_digest is None and result.outcome != Outcome.INCONCLUSIVE:
+        result = Result(job=job.pk, outcome=Outcome.INCONCLUSIVE, reason=OLD_RUNNER)
+    if terms.reproducer.kind != ReproducerKind.ONNX:
+        result, rigour = settle(result, expects=bool(case.expect) and not job.original)
     diagnosis = result.diagnosis if result.outcome in NUMERICAL else None
     return Run(
         case_id=case.pk,
@@ -75,12 +78,17 @@ def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
         environment_id=job.environment_id,
         job_number=job.pk,
         purpose=job.purpose,
-        epoch=case.epoch,
-        reproducer_id=case.reproducer_id,
-        rtol=case.rtol,
-        atol=case.atol,
+        epoch=terms.epoch,
+        reproducer_id=terms.reproducer_id,
+        rtol=terms.rtol,
+        atol=terms.atol,
         seed=job.seed,
         fresh=result.fresh,
+        tests_from_id=job.tests_from_id,
+        crossed=bool(job.tests_from_id and (result.changed_tests or result.tests_digest is None)),
+        tests_digest=result.tests_digest and clean(result.tests_digest, 16),
+        changed_tests=[clean(path, 500) for path in result.changed_tests],
+        test_diff="" if result.outcome == Outcome.PASS else clean(result.test_diff),
         outcome=result.outcome,
         reason=clean(result.reason, 500),
         error_type=clean(result.error_type, 200),

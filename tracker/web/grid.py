@@ -34,7 +34,7 @@ class Grid(NamedTuple):
 def grids_of(issue: Issue, cases: Sequence[Case]) -> list[Grid]:
     """The newest revisions that were tried, and those that broke and fixed the issue."""
     runs = evidence_of(issue, cases)
-    tried = issue.project.revisions.filter(Exists(runs.filter(revision=OuterRef("pk")))).defer("changed_files")
+    tried = issue.project.revisions.filter(Exists(runs.filter(revision=OuterRef("pk")))).defer(*Revision.BULKY)
     newest = tried.order_by(F("position").desc(nulls_first=True), "-pk")[:NEWEST_REVISIONS]
     shown = {*newest, *filter(None, (issue.broken_by, issue.fixed_by))}
     revisions = sorted(shown, key=lambda revision: order_of(revision.position, revision.pk))

@@ -9,7 +9,7 @@ from tracker.access import Ability, may
 from tracker.models import Blocker, Issue
 from tracker.policy.closing import Reason
 from tracker.policy.terms import Status
-from tracker.review.blockers import WAIT
+from tracker.review.blockers import MEND_OR_ACCEPT, WAIT
 from tracker.web.links import link
 
 
@@ -38,6 +38,8 @@ SETTINGS = Button("Project settings", "project-settings", Ability.CONFIGURE, "li
 APPROVE = Button("Read and approve", "issue-approval", Ability.APPROVE, "link")
 NOT_REPRODUCIBLE = _close_as(Issue.Resolution.NOT_REPRODUCIBLE)
 FIXED = _close_as(Issue.Resolution.FIXED)
+TOLERANCE_ACCEPTED = _close_as(Issue.Resolution.TOLERANCE_ACCEPTED)
+ACCEPT = Button("Accept as the bug", "run-accept")
 
 BUTTONS: dict[str, list[Button]] = {
     Reason.NO_CASES: [Button("Add a case", "issue-new-case", how="link")],
@@ -48,15 +50,14 @@ BUTTONS: dict[str, list[Button]] = {
     Reason.UNAPPROVED: [APPROVE],
     Reason.NO_ENVIRONMENT: [SETTINGS],
     Reason.BEHIND: [RUN_AGAIN, SEE_BUILDS],
-    Reason.TOLERANCE_CHANGED: [
-        _close_as(Issue.Resolution.TOLERANCE_ACCEPTED),
-        Button("Change the tolerance", "case", how="link"),
-    ],
-    Reason.MAYBE_LOOSENED: [Button("See the fix", "case", Ability.READ, "link"), FIXED],
+    Reason.TOLERANCE_CHANGED: [TOLERANCE_ACCEPTED, Button("Change the tolerance", "case", how="link")],
+    Reason.TEST_CHANGED: [SEE_RUN, TOLERANCE_ACCEPTED],
+    Reason.REPRODUCER_CHANGED: [SEE_RUN, TOLERANCE_ACCEPTED],
+    Status.UNPROVEN: [SEE_RUN, RUN_AGAIN, FIXED],
     Status.UNTESTED: [SEE_BUILDS],
     Status.NO_EVIDENCE: [SEE_RUN, RUN_AGAIN, WAIVE],
     Status.FAILING: [SEE_RUN],
-    Status.FAILING_DIFFERENTLY: [SEE_RUN, Button("Accept as the bug", "run-accept")],
+    Status.FAILING_DIFFERENTLY: [SEE_RUN, ACCEPT],
     Status.AWAITING_BUILDS: [SETTINGS],
     Status.OVER_BUDGET: [RUN_AGAIN, FIXED],
     Status.CONTROL_PASSED: [RUN_AGAIN, NOT_REPRODUCIBLE],
@@ -69,7 +70,8 @@ def remedies(blocker: Blocker, issue: Issue, run: int | None, reader: object) ->
     has_nothing_to_approve = blocker.reason == Reason.PULL_REQUEST and issue.pull_head_id == issue.approved_head_id
     if blocker.action == WAIT or has_nothing_to_approve:
         return []
-    return _offer(BUTTONS.get(blocker.reason, []), issue, reader, {"case": blocker.case_id, "run": run})
+    buttons = [each for each in BUTTONS.get(blocker.reason, []) if each != ACCEPT or blocker.action == MEND_OR_ACCEPT]
+    return _offer(buttons, issue, reader, {"case": blocker.case_id, "run": blocker.run_id or run})
 
 
 def group_remedies(reason: str, issue: Issue, reader: object) -> list[Remedy]:

@@ -62,6 +62,8 @@ def by_hand(run: Run, with_secrets: bool) -> str:
         lines.append(f"git clone {shlex.quote(without_credentials(project.location))} checkout && cd checkout")
         lines += [shlex.join(["git", "fetch", "origin", run.revision.ref])] if run.revision.ref else []
         lines.append(f"git checkout {revision}")
+        if run.crossed and run.tests_from:
+            lines.append(shlex.join(["git", "restore", f"--source={run.tests_from.name}", "--", *run.changed_tests]))
         name = f"../{name}"
     if with_secrets:
         lines += [f"export {key}={_expandable(value)}" for key, value in run.environment.variables.items()]

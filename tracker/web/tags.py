@@ -123,6 +123,14 @@ def shorten(sentence: str) -> str:
 
 
 @register.filter
+def diff_lines(diff: str) -> list[tuple[str, str]]:
+    """Each with its tone."""
+    lines = [line for line in diff.splitlines() if not line.startswith(("diff --git ", "index "))]
+    tones = (("+++ ", "muted"), ("--- ", "muted"), ("@@", "muted"), ("+", "good"), ("-", "bad"), ("", ""))
+    return [(line, next(tone for start, tone in tones if line.startswith(start))) for line in lines]
+
+
+@register.filter
 def tone(outcome: str) -> str:
     return "good" if outcome == Outcome.PASS else "bad" if outcome in FAILURES else "muted"
 

@@ -14,13 +14,15 @@ SHOWN, FOLDED = 3, 40  # of each group's blockers
 # What is said of one case, and of several. The most telling first.
 OF_CASES: dict[str, tuple[str, str]] = {
     Status.FAILING: ("fails", "fail"),
+    Reason.TEST_CHANGED: ("still fails its old test", "still fail their old tests"),
+    Reason.REPRODUCER_CHANGED: ("still fails its old reproducer", "still fail their old reproducers"),
     Status.FAILING_DIFFERENTLY: ("fails in another way", "fail in another way"),
     Reason.UNAPPROVED: ("waits for approval", "wait for approval"),
     Reason.NO_REPRODUCER: ("has no reproducer", "have no reproducer"),
     Reason.NO_ENVIRONMENT: ("has nowhere to run", "have nowhere to run"),
     Status.NO_EVIDENCE: ("gave no evidence", "gave no evidence"),
     Reason.TOLERANCE_CHANGED: ("passes under a changed tolerance", "pass under a changed tolerance"),
-    Reason.MAYBE_LOOSENED: ("may only have been loosened", "may only have been loosened"),
+    Status.UNPROVEN: ("may only have been loosened", "may only have been loosened"),
     Status.CONTROL_PASSED: ("no longer fails where it once did", "no longer fail where they once did"),
     Status.NO_CONTROL: ("has no control", "have no control"),
     Status.NEVER_FAILED: ("passes but was never reproduced", "pass but were never reproduced"),

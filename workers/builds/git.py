@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from workers.builds.mirrors import Mirrors
+from workers.builds.packages import packages_of
 from workers.builds.pristine import restore
-from workers.builds.recipe import Build, Recipe
+from workers.builds.recipe import Build, Order, Recipe
 from workers.cache import key, lock, remove
 from workers.errors import BuildError
 from workers.limits import build_seconds
@@ -20,8 +21,16 @@ COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
 
 
 class GitRecipe(Recipe):
+    def __init__(self, order: Order, commit: str = "") -> None:
+        """`commit` takes the revision's place, when it has been given another's tests."""
+        super().__init__(order)
+        self._commit = commit or order.source.revision
+
     def name(self) -> str:
-        return f"git-{key(self._lineage(), self.order.source.revision)}"
+        return f"git-{key(self._lineage(), self._commit)}"
+
+    def packages(self, build: Build) -> Sequence[str]:
+        return packages_of(build.pristine, build.prefix)
 
     def make(self, build: Build) -> str:
         self._check_out(build.checkout)
@@ -74,7 +83,7 @@ class GitRecipe(Recipe):
     def _check_out(self, target: Path) -> None:
         source = self.order.source
         mirrors = Mirrors(self.order.home / "mirrors", self.order.cancelled)
-        mirrors.check_out(source.location, source.revision, source.ref, target)
+        mirrors.check_out(source.location, self._commit, source.ref, target)
 
     def _lineage(self) -> str:
         """All that a build depends on, but for the commit."""

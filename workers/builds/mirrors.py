@@ -32,19 +32,20 @@ class Mirrors:
 
     def check_out(self, url: str, commit: str, ref: str, target: Path) -> None:
         """If `target` holds another commit, only the files that differ are written."""
-        if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
-            raise InconclusiveError(f"{commit!r} is not a full commit id.")
-        url = url if ":" in url.partition("/")[0] else str(Path(url).expanduser().absolute())
-        mirror = self._fetch(url, commit, ref)
+        mirror = self.fetch(url, commit, ref)
         if not (target / ".git").exists():
             self._require(self._folder, "clone", "--quiet", "--shared", "--no-checkout", "--", mirror, target)
         self._require(target, "checkout", "--quiet", "--force", "--detach", commit)
         for path, submodule_url in self._submodules(target):
             mode, _, pinned, *_ = [*self._require(target, "ls-tree", commit, "--", path).split(), "", "", ""]
             if mode == "160000":
-                self.check_out(_resolve(url, submodule_url), pinned, "", target / path)
+                self.check_out(_resolve(_absolute(url), submodule_url), pinned, "", target / path)
 
-    def _fetch(self, url: str, commit: str, ref: str) -> Path:
+    def fetch(self, url: str, commit: str, ref: str) -> Path:
+        """The mirror, once it has the commit."""
+        if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
+            raise InconclusiveError(f"{commit!r} is not a full commit id.")
+        url = _absolute(url)
         mirror = self._folder / key(url)
         with lock(mirror.with_suffix(".lock"), self._cancelled):
             if not mirror.exists():
@@ -91,6 +92,10 @@ class Mirrors:
         variables = {**inherited_variables(), **helpers, **NEVER_PROMPT, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
         git = run_to_end(["git", *settings, *arguments], folder, variables, self._cancelled, GIT_SECONDS)
         return git if git.status == 0 else Finished(git.status, CREDENTIALS.sub("", git.output))
+
+
+def _absolute(url: str) -> str:
+    return url if ":" in url.partition("/")[0] else str(Path(url).expanduser().absolute())
 
 
 def _resolve(parent: str, url: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from importlib.metadata import distributions
 from pathlib import Path
@@ -41,6 +41,9 @@ class PypiRecipe(Recipe):
     def name(self) -> str:
         python = self.order.interpreter
         return f"pypi-{key(str(python.path.resolve()), python.version, *self._requirements)}"
+
+    def packages(self, build: Build) -> Sequence[str]:
+        return _main_module(self._package, build.prefix)
 
     def interpreter(self, entry: Entry) -> Interpreter:
         return Interpreter(entry.folder / "prefix" / "bin" / "python", self.order.interpreter.version)

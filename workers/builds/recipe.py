@@ -4,8 +4,8 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -15,6 +15,8 @@ from workers.errors import BuildError, InconclusiveError
 from workers.faults import machine_fault
 from workers.interpreters import Interpreter
 from workers.protocol import BuildReport, Environment, Source
+
+LOG = "build.log"  # written as the build ends
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,21 @@ class Recipe(ABC):
     def make(self, build: Build) -> str:
         """Fills the checkout, its pristine copy and the prefix, and returns the log."""
 
+    @abstractmethod
+    def packages(self, build: Build) -> Sequence[str]:
+        """The names under which the finished build is imported."""
+
     def interpreter(self, entry: Entry) -> Interpreter:
         return self.order.interpreter
 
     @contextmanager
-    def built(self, control: bool) -> Iterator[tuple[Build, BuildReport]]:
+    def built(self, control: bool = False, since: float | None = None) -> Iterator[tuple[Build, BuildReport]]:
+        """A cached build that was finished before the time `since` is made again."""
         order = self.order
+        if since is not None:
+            self._discard_if_older(since)
         with order.cache.use(self.name(), order.cancelled) as entry:
-            build, log = self._describe(entry), entry.folder / "build.log"
+            build, log = self._describe(entry), entry.folder / LOG
             started = time.monotonic()
             with lock(entry.lock_file("build"), order.cancelled):
                 cached = entry.is_complete()
@@ -81,8 +90,22 @@ class Recipe(ABC):
                     entry.seal(self.counts_linked_files)
                     order.cache.evict()
             entry.touch(favoured=control)
+            build.variables["ALLCLOSE_PACKAGES"] = " ".join(self.packages(build))
             seconds = 0.0 if cached else time.monotonic() - started
             yield build, BuildReport(succeeded=True, cached=cached, log=log.read_text("utf-8"), seconds=seconds)
+
+    def _discard_if_older(self, since: float) -> None:
+        entry = Entry(self.order.cache.folder / self.name())
+
+        def is_stale() -> bool:
+            with suppress(FileNotFoundError):
+                return (entry.folder / LOG).stat().st_mtime < since
+            return False
+
+        if is_stale():
+            with lock(entry.lock_file("use"), self.order.cancelled):
+                if is_stale():
+                    entry.clear()
 
     def _make_or_clear(self, build: Build) -> str:
         try:

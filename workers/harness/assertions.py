@@ -1,49 +1,57 @@
-"""Measures a script's closeness assertions, and puts the pinned tolerance in place of their own."""
+"""Measures a test's closeness assertions, and puts the pinned tolerance in place of their own."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 import threading
 from pathlib import Path
-from typing import Any, Callable
+from types import FrameType
+from typing import Any, Callable, Dict, Sequence
 
-from .channel import Channel
-from .hooks import Action
+from .asserted import is_asserted
+from .hooks import after_import
 
 Function = Callable[..., Any]
 Arguments = inspect.BoundArguments
+Pair = Sequence[Any]  # the actual and the expected value
+Tolerance = Dict[str, float]
 
 
 class Assertions:
-    def __init__(self, channel: Channel, pinned: dict[str, float]) -> None:
-        self._channel = channel
+    def __init__(self, report: Callable[[dict[str, Any]], None], pinned: Tolerance) -> None:
+        self._report = report
         self._pinned = pinned  # rtol, atol, both or neither
         self._local = threading.local()
 
-    def actions(self) -> dict[str, Action]:
-        return {
-            "numpy.testing": self._patch_numpy,
-            "torch.testing": self._patch_torch,
-            "unittest.case": lambda module: self._exempt(module, "_AssertRaisesContext"),
-            "_pytest.raises": lambda module: self._exempt(module, "RaisesExc"),
-            "_pytest.python_api": lambda module: self._exempt(module, "RaisesContext"),  # before pytest 8.4
-        }
+    def install(self) -> None:
+        after_import(
+            {
+                "numpy": self._patch_allclose,
+                "numpy.testing": self._patch_numpy,
+                "torch.testing": self._patch_torch,
+                "pytest": self._patch_approx,
+                "unittest.case": self._patch_unittest,
+                "_pytest.raises": lambda module: self._exempt(module, "RaisesExc"),
+                "_pytest.python_api": lambda module: self._exempt(module, "RaisesContext"),  # before pytest 8.4
+            }
+        )
 
     def _patch_numpy(self, testing: Any) -> None:
         allclose = testing.assert_allclose
 
-        def with_tolerances(original: Function, call: Arguments) -> tuple[Function, dict[str, float]]:
+        def with_tolerances(original: Function, call: Arguments) -> tuple[Function, Tolerance]:
             call.arguments.update(self._pinned)
             return _bind(original, call), {name: call.arguments[name] for name in ("rtol", "atol")}
 
-        def with_decimals(original: Function, call: Arguments) -> tuple[Function, dict[str, float]]:
+        def with_decimals(original: Function, call: Arguments) -> tuple[Function, Tolerance]:
             tolerance = {"rtol": 0.0, "atol": 1.5 * 10.0 ** -call.arguments["decimal"], **self._pinned}
             pinned = functools.partial(allclose, *call.args[:2], err_msg=call.arguments["err_msg"], **tolerance)
             return pinned if self._pinned else _bind(original, call), tolerance
 
-        def exact(original: Function, call: Arguments) -> tuple[Function, dict[str, float]]:
+        def exact(original: Function, call: Arguments) -> tuple[Function, Tolerance]:
             return _bind(original, call), {"rtol": 0.0, "atol": 0.0}  # it has no tolerance to replace
 
         self._wrap(testing, "assert_allclose", with_tolerances)
@@ -52,7 +60,7 @@ class Assertions:
         self._wrap(testing, "assert_array_equal", exact)
 
     def _patch_torch(self, testing: Any) -> None:
-        def with_defaults(original: Function, call: Arguments) -> tuple[Function, dict[str, float]]:
+        def with_defaults(original: Function, call: Arguments) -> tuple[Function, Tolerance]:
             from .measuring import torch_tolerance
 
             own = {name: call.arguments[name] for name in ("rtol", "atol") if call.arguments[name] is not None}
@@ -63,6 +71,77 @@ class Assertions:
 
         self._wrap(testing, "assert_close", with_defaults)
         self._wrap(testing, "assert_allclose", with_defaults)
+
+    def _patch_allclose(self, _: Any) -> None:
+        """Through the isclose that it calls, since array libraries know `np.allclose` itself by its identity."""
+        numeric: Any = sys.modules.get("numpy._core.numeric") or sys.modules["numpy.core.numeric"]
+        isclose = numeric.isclose
+
+        @functools.wraps(isclose)
+        def measured(*args: Any, **kwargs: Any) -> Any:
+            caller = sys._getframe(1)
+            in_allclose = caller.f_code.co_name == "allclose"
+            while in_allclose and caller.f_code.co_name == "allclose" and caller.f_back:
+                caller = caller.f_back
+            if not (in_allclose and self._is_claim(caller, "allclose")):
+                return isclose(*args, **kwargs)
+            close = isclose(*args, **{**kwargs, **self._pinned})
+            tolerance = {"rtol": kwargs["rtol"], "atol": kwargs["atol"], **self._pinned}
+            self._record("allclose", caller, args, tolerance, bool(close.all()))
+            return close
+
+        numeric.isclose = measured
+
+    def _patch_approx(self, pytest: Any) -> None:
+        approx = pytest.approx
+
+        @functools.lru_cache(maxsize=None)
+        def measuring(kind: Any) -> type:
+            def equals(wanted: Any, actual: Any) -> Any:
+                __tracebackhide__ = True
+                equal, caller = kind.__eq__(wanted, actual), sys._getframe(1)
+                if not self._is_claim(caller, "=="):
+                    return equal
+                rtol = wanted.rel if wanted.rel is not None else 1e-6 if wanted.abs is None else 0.0
+                tolerance = {"rtol": rtol, "atol": 1e-12 if wanted.abs is None else wanted.abs, **self._pinned}
+                pair = actual, wanted.expected
+                within = _within(pair, tolerance) if self._pinned else None
+                equal = equal if within is None else within
+                self._record("approx", caller, pair, tolerance, bool(equal))
+                return equal
+
+            return type(kind.__name__, (kind,), {"__eq__": equals})
+
+        @functools.wraps(approx)
+        def measured(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            wanted = approx(*args, **kwargs)
+            wanted.__class__ = measuring(wanted.__class__)
+            return wanted
+
+        pytest.approx = measured
+
+    def _patch_unittest(self, unittest: Any) -> None:
+        self._exempt(unittest, "_AssertRaisesContext")
+        original = unittest.TestCase.assertAlmostEqual
+
+        @functools.wraps(original)
+        def measured(
+            test: Any, first: Any, second: Any, places: Any = None, msg: Any = None, delta: Any = None
+        ) -> None:
+            __tracebackhide__ = True
+            check = functools.partial(original, test, first, second, places, msg, delta)
+            atol = 0.5 * 10.0 ** -(7 if places is None else places) if delta is None else delta
+            tolerance = {"rtol": 0.0, "atol": atol, **self._pinned}
+            within = None if self._is_expecting_failure() else _within((first, second), tolerance)
+            if within is None:  # dates, say
+                check()
+                return
+            if self._pinned:
+                check = functools.partial(test.assertTrue, within, f"{first} != {second} within {tolerance}")
+            self._measure("assertAlmostEqual", sys._getframe(1), check, (first, second), tolerance)
+
+        unittest.TestCase.assertAlmostEqual = measured
 
     def _wrap(self, module: Any, name: str, plan: Function) -> None:
         original = getattr(module, name, None)
@@ -81,25 +160,29 @@ class Assertions:
             call = signature.bind(*args, **kwargs)
             call.apply_defaults()
             check, tolerance = plan(original, call)
-            file = "script" if library == "__main__" else Path(caller.f_code.co_filename).name
-            self._measure(f"{name} at {file}:{caller.f_lineno}", check, call, tolerance)
+            self._measure(name, caller, check, call.args[:2], tolerance)
 
         setattr(module, name, measured)
 
-    def _measure(self, name: str, check: Function, call: Arguments, tolerance: dict[str, float]) -> None:
-        from .measuring import measure
-
+    def _measure(self, name: str, caller: FrameType, check: Function, pair: Pair, tolerance: Tolerance) -> None:
+        """For a check that raises."""
         __tracebackhide__ = True
-        output = {**measure(*call.args[:2], **tolerance), "name": name}
+        output = _output(name, caller, pair, tolerance)
         try:
             check()
         except AssertionError:
-            self._channel.send(assertion={**output, "outcome": output["outcome"].replace("pass", "mismatch")})
+            self._report(_judged(output, passed=False))
             raise
-        if self._pinned and output["outcome"] == "mismatch":  # the library rounded in its favour
-            self._channel.send(assertion=output)
+        rounded_in_its_favour = bool(self._pinned) and output["outcome"] == "mismatch"
+        self._report(_judged(output, passed=not rounded_in_its_favour))
+        if rounded_in_its_favour:
             raise AssertionError(f"Not equal to tolerance {tolerance} when compared in float64")
-        self._channel.send(assertion={**output, "outcome": "pass"})
+
+    def _record(self, name: str, caller: FrameType, pair: Pair, tolerance: Tolerance, passed: bool) -> None:
+        self._report(_judged(_output(name, caller, pair, tolerance), passed))
+
+    def _is_claim(self, caller: FrameType, check: str) -> bool:
+        return not self._is_expecting_failure() and is_asserted(caller, check)
 
     def _is_expecting_failure(self) -> bool:
         return bool(vars(self._local).get("expecting"))
@@ -123,3 +206,23 @@ class Assertions:
 
 def _bind(function: Function, call: Arguments) -> Function:
     return functools.partial(function, *call.args, **call.kwargs)
+
+
+def _output(name: str, caller: FrameType, pair: Pair, tolerance: Tolerance) -> dict[str, Any]:
+    from .measuring import measure
+
+    is_script = caller.f_globals.get("__name__") == "__main__" and "ALLCLOSE_RECORD" not in os.environ
+    file = "script" if is_script else Path(caller.f_code.co_filename).name
+    return {**measure(*pair, **tolerance), "name": f"{name} at {file}:{caller.f_lineno}"}
+
+
+def _judged(output: dict[str, Any], passed: bool) -> dict[str, Any]:
+    return {**output, "outcome": "pass" if passed else output["outcome"].replace("pass", "mismatch")}
+
+
+def _within(pair: Pair, tolerance: Tolerance) -> bool | None:
+    """None for what cannot be measured."""
+    from .measuring import measure
+
+    output = measure(*pair, **tolerance)
+    return output["outcome"] == "pass" if output["figures"] and output["figures"]["max_abs_diff"] is not None else None

@@ -22,7 +22,7 @@ def compare(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, A
     actual, expected = _as_array(actual), _as_array(expected)
     output = {
         "outcome": "shape",
-        "dtype": _type_name(actual),
+        "dtype": type_name(actual),
         "actual_shape": list(actual.shape),
         "expected_shape": list(expected.shape),
         "rtol": rtol,
@@ -61,7 +61,7 @@ def _as_array(value: Any) -> Array:
     return array
 
 
-def _type_name(array: Array) -> str:
+def type_name(array: Array) -> str:
     if array.dtype.kind in "SUT" or (
         array.dtype.kind == "O" and array.size and isinstance(array.flat[0], (str, bytes))
     ):

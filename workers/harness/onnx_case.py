@@ -8,12 +8,11 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from .backends import Backend
-from .compare import compare, summarize
+from .compare import compare, summarize, type_name
 from .diagnosis.explain import Examiner
 from .layout import MANIFEST, MODEL
 from .narrow import NARROW_TYPES
-from .tensors import Tensor, read_value
+from .tensors import NUMPY_TYPES, STRING, Tensor, read_value
 
 
 class Case:
@@ -27,10 +26,6 @@ class Case:
 
             self.data_sets = [(s["name"], dict(read(s["inputs"])), read(s["outputs"])) for s in manifest["data_sets"]]
 
-    def run(self, backend: Backend) -> list[list[Any]]:
-        run = backend.load(self.model)
-        return [run(inputs) for _, inputs, _ in self.data_sets]
-
     def judge(self, results: list[list[Any]], rtol: float, atol: float) -> dict[str, Any]:
         outputs, examiner = [], Examiner()
         for (data_set, _, expected), actual in zip(self.data_sets, results):
@@ -40,7 +35,8 @@ class Case:
             for value, (name, wanted) in zip(actual, expected):
                 outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol, examiner))
         outcome, figures = summarize(outputs)
-        return {"outcome": outcome, "figures": figures, "outputs": outputs}
+        retyped = (f"{o['name']} is {o['dtype']}, not {o['expected_dtype']}." for o in outputs if "expected_dtype" in o)
+        return {"outcome": outcome, "figures": figures, "outputs": outputs, "reason": next(retyped, "")}
 
 
 def _compare_value(
@@ -51,7 +47,7 @@ def _compare_value(
         output = compare(*arrays, rtol, atol)
         if expected.element_type in NARROW_TYPES:
             output["dtype"] = NARROW_TYPES[expected.element_type].name
-        yield {**examiner.explain(output, *arrays), "name": name}
+        yield {**examiner.explain(output, *arrays), **_other_type(actual, expected), "name": name}
     elif isinstance(expected, list) and type(actual) in (list, tuple):
         if len(actual) != len(expected):
             yield _misshapen(f"length of {name}", [len(actual)], [len(expected)])
@@ -59,6 +55,25 @@ def _compare_value(
             yield from _compare_value(f"{name}[{index}]", item, wanted, rtol, atol, examiner)
     elif actual is not None or expected is not None:
         yield _misshapen(name, None, None)
+
+
+def _other_type(actual: Any, expected: Tensor) -> dict[str, str]:
+    """Like a shape, an element type is right or wrong whatever the values."""
+    wanted = _type_of(expected)
+    if isinstance(actual, Tensor):
+        found = _type_of(actual)
+    elif expected.element_type in NARROW_TYPES:  # numpy lacks it, so a backend may hand back its bits or widen it
+        return {}
+    else:
+        found = type_name(np.asarray(actual))
+    is_empty_text = wanted == "string" and found == "object"
+    return {} if found == wanted or is_empty_text else {"outcome": "shape", "dtype": found, "expected_dtype": wanted}
+
+
+def _type_of(tensor: Tensor) -> str:
+    if tensor.element_type in NARROW_TYPES:
+        return NARROW_TYPES[tensor.element_type].name
+    return "string" if tensor.element_type == STRING else np.dtype(NUMPY_TYPES[tensor.element_type]).name
 
 
 def _widen(actual: Any, expected: Tensor) -> Any:

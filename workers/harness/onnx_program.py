@@ -17,6 +17,7 @@ import numpy as np
 from .backends import Backend, NoEvidenceError, find_backend
 from .channel import Channel
 from .onnx_case import Case
+from .origins import loaded_origins
 from .process import describe, import_from_checkout, is_skip, versions, wait_for
 from .tensors import UnreadableError
 
@@ -49,7 +50,7 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
     except Exception as error:
         _give_up(channel, name, error)
         return
-    channel.send(ready=versions(name.partition(".")[0]))
+    channel.send(ready=versions(name.partition(".")[0]), origins=loaded_origins())
     for request in iter(channel.receive, None):
         if "retire" in request:
             return
@@ -58,7 +59,7 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
         except Exception as error:
             traceback.print_exc()
             result = {"outcome": "inconclusive", "reason": f"The harness failed: {describe(error)['reason']}"}
-        channel.send(result=result)
+        channel.send(result=result, origins=loaded_origins(libraries=False))
 
 
 def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optimize: bool = True) -> dict[str, Any]:
@@ -69,14 +70,19 @@ def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optim
     os.environ["ALLCLOSE_SEED"] = str(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
+    run = None
     try:
-        results = case.run(backend)
+        run = backend.load(case.model)
+        results = [run(inputs) for _, inputs, _ in case.data_sets]
     except NoEvidenceError as error:
         return {"outcome": "inconclusive", "reason": str(error)}
     except BaseException as error:
         traceback.print_exc()
         unsupported = isinstance(error, UnreadableError) or is_skip(error) or backend.is_unsupported(error)
-        return {"outcome": "unsupported" if unsupported else "error", **describe(error)}
+        failure = describe(error)
+        if run is None and not unsupported:
+            failure["reason"] = f"The model did not load: {failure['reason']}"
+        return {"outcome": "unsupported" if unsupported else "error", **failure}
     return case.judge(results, rtol, atol)
 
 

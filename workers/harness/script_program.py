@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
-import functools
 import os
-import random
 import sys
 import threading
 import traceback
@@ -14,10 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .assertions import Assertions
 from .channel import Channel
-from .hooks import after_import
-from .process import SKIP_STATUS, describe, import_from_checkout, is_skip, versions, wait_for
+from .process import SKIP_STATUS, describe, import_from_checkout, is_skip, wait_for
+from .watching import watch
 
 GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg")
 
@@ -27,19 +23,9 @@ def main(path: str = "") -> None:
     channel = Channel()
     import_from_checkout()
     path = path or _fork_on_request(channel)
-    seed = int(os.environ["ALLCLOSE_SEED"])
-    given = {name: os.environ.get(f"ALLCLOSE_{name.upper()}") for name in ("rtol", "atol")}
-    assertions = Assertions(channel, {name: float(value) for name, value in given.items() if value})
-    random.seed(seed)
-    after_import(
-        {
-            "numpy.random": lambda module: _seed_numpy(module, seed),
-            "torch": lambda module: module.manual_seed(seed),
-            **assertions.actions(),
-        }
-    )
+    watch(channel.send, lambda output: channel.send(assertion=output))
     _watch_threads(channel)
-    atexit.register(lambda: channel.send(versions=versions()))
+    _watch_files(channel)
     source = Path(path).read_bytes()
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = path
@@ -71,15 +57,18 @@ def _fork_on_request(channel: Channel) -> str:
     os._exit(0)
 
 
-def _seed_numpy(module: Any, seed: int) -> None:
-    module.seed(seed % 2**32)
-    original, seeds = module.default_rng, module.SeedSequence(seed % 2**64)
+def _watch_files(channel: Channel) -> None:
+    """Tells which files of the revision it opens: if none is a test's, there is no test to hold still."""
+    folders, told = (os.environ["ALLCLOSE_CHECKOUT"], os.environ["ALLCLOSE_PREFIX"]), set()
 
-    @functools.wraps(original)
-    def default_rng(seed: Any = None) -> Any:
-        return original(seeds.spawn(1)[0] if seed is None else seed)
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
+            path = os.fsdecode(arguments[0])
+            if path not in told and (path.startswith(folders) or not path.startswith("/")):
+                told.add(path)
+                channel.send(opened=path)
 
-    module.default_rng = default_rng
+    sys.addaudithook(audit)
 
 
 def _watch_threads(channel: Channel) -> None:

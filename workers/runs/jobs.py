@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from workers.builds.crossing import Crossing
 from workers.builds.pristine import clean_checkout
 from workers.errors import CancelledError, InconclusiveError
 from workers.experiments.experimenter import Experimenter
@@ -17,13 +18,21 @@ from workers.protocol import FAILURES, Job, Outcome, ReproducerKind, Result
 from workers.runs.forks import ScriptStarter
 from workers.runs.models import ModelRunner
 from workers.runs.programs import run_command, run_script
+from workers.runs.provenance import about_tests, script_uses_tests, with_origins
 from workers.runs.results import Fields, make_result
 from workers.runs.stage import Stage
 
 logger = logging.getLogger(__name__)
 
 
-def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Callable[[Result], None]) -> None:
+def run_jobs(
+    stage: Stage,
+    jobs: list[Job],
+    paths: dict[int, Path],
+    crossings: dict[int, Crossing],
+    report: Callable[[Result], None],
+) -> None:
+    """`crossings` tells which tests each script or command of a git project has."""
     stage.check_sandbox()
     if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
         # The harness ends, and frees the device, before any script or command starts.
@@ -38,7 +47,7 @@ def run_jobs(stage: Stage, jobs: list[Job], paths: dict[int, Path], report: Call
         }
         for job in jobs:
             if job.kind in programs:
-                report(_run(stage, job, paths[job.id], programs[job.kind]))
+                report(_run(stage, job, paths[job.id], programs[job.kind], crossings.get(job.id)))
     if experiments := [job for job in jobs if job.experiment]:  # last, so that no evidence waits for them
         with clean_checkout(stage.build, stage.cancelled), closing(Experimenter(stage)) as experimenter:
             for job in experiments:
@@ -56,7 +65,9 @@ def no_evidence(error: Exception) -> Fields:
     return {"outcome": Outcome.INCONCLUSIVE, "reason": reason, "log": log}
 
 
-def _run(stage: Stage, job: Job, path: Path, run: Callable[[Job, Path], Fields]) -> Result:
+def _run(
+    stage: Stage, job: Job, path: Path, run: Callable[[Job, Path], Fields], crossing: Crossing | None = None
+) -> Result:
     started = time.monotonic()
     machine = {**machine_fingerprint(), "python": stage.build.interpreter.version}
     try:
@@ -64,7 +75,12 @@ def _run(stage: Stage, job: Job, path: Path, run: Callable[[Job, Path], Fields])
         if fault := _machine_fault(fields["outcome"], fields["log"], stage):
             fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
         fields["fingerprint"] = machine | fields.get("fingerprint", {})
-        return make_result(job, fields | {"seconds": time.monotonic() - started})
+        fields = with_origins(fields, stage.build) | {"seconds": time.monotonic() - started}
+        opened = fields.pop("opened", None)
+        if crossing:
+            used = opened is None or script_uses_tests(path.read_text(errors="replace"), opened, crossing)
+            fields |= about_tests(crossing, used=used)
+        return make_result(job, fields)
     except CancelledError:
         raise
     except Exception as error:

@@ -29,6 +29,7 @@ class ModelRunner:
         self._harness: Child | None = None
         self._worker_runs: int | None = None  # None while there is no worker
         self._versions: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
         self._unavailable: InconclusiveError | None = None
 
     def run(self, job: Job, path: Path, optimize: bool = True) -> Fields:
@@ -42,7 +43,15 @@ class ModelRunner:
         except Exception:
             self.close()  # or a late reply would be taken for the next job's
             raise
-        return fields | {"fresh": job.fresh, "fingerprint": self._versions}
+        return fields | {"fresh": job.fresh} | self._loaded()
+
+    def start(self) -> Fields:
+        """Only loads the backend."""
+        self._ready_harness()
+        return self._loaded()
+
+    def _loaded(self) -> Fields:
+        return {"fingerprint": dict(self._versions), "origins": list(self._origins.items())}
 
     def close(self) -> None:
         if self._harness:
@@ -59,6 +68,7 @@ class ModelRunner:
             reply = harness.receive(time.monotonic() + job.timeout)
         if reply and "result" in reply:
             fields: Fields = reply["result"]
+            self._origins.update(reply["origins"])
         else:
             status = reply["exited"] if reply else harness.status
             fields = read_exit(status, job, harness.out_of_memory)
@@ -90,6 +100,7 @@ class ModelRunner:
                 self._unavailable = InconclusiveError(reason, log)
                 raise self._unavailable
             self._versions, self._worker_runs = reply["ready"], 0
+            self._origins.update(reply["origins"])
         return harness
 
     def _retire_worker(self) -> None:

@@ -44,11 +44,16 @@ def make_result(job: Job, fields: Fields) -> Result:
     telling = telling_output(fields.get("outputs", [])) or {}
     fields["diagnosis"] = telling.get("diagnosis")
     fields["outputs"] = [
-        {**output, "name": _valid(output["name"]), "picture": output.get("picture") if output is telling else None}
+        _each_valid(output) | {"picture": output.get("picture") if output is telling else None}
         for output in worst_outputs(fields.get("outputs", []))
     ]
-    fields["fingerprint"] = {name: _valid(value) for name, value in fields.get("fingerprint", {}).items()}
-    return Result(job=job.id, **{name: _valid(value) for name, value in fields.items()})
+    fields["fingerprint"] = _each_valid(fields.get("fingerprint", {}))
+    fields["changed_tests"] = list(map(_valid, fields.get("changed_tests", [])))
+    return Result(job=job.id, **_each_valid(fields))
+
+
+def _each_valid(fields: Fields) -> Fields:
+    return {name: _valid(value) for name, value in fields.items()}
 
 
 def _valid(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tracker.listing.history import Point, date_of, points_of, reported, revisions_of
 from tracker.models import Case, Standing
+from tracker.policy.terms import Status
 from tracker.web.charts import style
 from tracker.web.charts.scales import log_scale, percent_scale
 from tracker.web.charts.series import Series
@@ -173,8 +174,9 @@ class ErrorChart:
 
 def _turns(case: Case) -> set[tuple[int, str]]:
     """The revisions that broke and fixed it."""
-    pairs = Standing.objects.filter(case=case).values_list("broken_by", "fixed_by")
-    return {turn for pair in pairs for turn in zip(pair, ("broken", "fixed"), strict=True) if turn[0]}
+    rows = Standing.objects.filter(case=case).values_list("broken_by", "fixed_by", "status")
+    pairs = [(broken, fixed if status == Status.FIXED else None) for broken, fixed, status in rows]
+    return {(at, verb) for pair in pairs for at, verb in zip(pair, ("broken", "fixed"), strict=True) if at}
 
 
 def _top_label(lines: list[Series], panel: Panel, levels: list[Level]) -> str:

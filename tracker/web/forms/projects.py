@@ -23,10 +23,11 @@ HELP = {
     "mode": "What is sent to a linked upstream issue. The issue here closes in every mode.",
     "sync_label": "The repository's issues with this label are imported.",
     "webhook_url": "Slack-compatible. It is told of regressions and closes.",
-    "test_paths": "One pattern a line. A fix that only changes these waits for a person.",
+    "test_paths": "Files that are test and not code, besides the usual ones. As in .gitignore: a ! takes one away.",
     "base_streak": "Passes in a row that a fix needs. A flaky case needs more.",
+    "flake_seconds": "For more passes, to rule out that a fix left a rare flake.",
     "extra_run_minutes": "For each case's streaks, controls and bisection.",
-    "builds_per_day": "For bisection.",
+    "builds_per_day": "For bisection, and for one commit's tests with another's code.",
     "backend": "onnxruntime, migraphx, tvm, reference, or a module of yours.",
     "python": "The interpreter on the runner. By default, the runner's own.",
     "variables": "One KEY=VALUE a line. Only maintainers see them.",
@@ -61,7 +62,7 @@ class ProjectForm(RemembersInitial, _ModelForm):
         "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
         "Sweeps": ["sweep_each_revision"],
         "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
-        "Evidence": ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"],
+        "Evidence": ["base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day", "test_paths"],
     }
 
     test_paths = Lines(required=False, help_text=HELP["test_paths"])
@@ -70,7 +71,7 @@ class ProjectForm(RemembersInitial, _ModelForm):
         model = Project
         fields = ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"]
         fields += ["github_repository", "mode", "sync_label", "webhook_url", "sweep_each_revision"]
-        fields += ["base_streak", "extra_run_minutes", "builds_per_day", "test_paths"]
+        fields += ["base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day", "test_paths"]
         labels = LABELS
         help_texts = HELP
         widgets = {"build_command": code_box(2)}

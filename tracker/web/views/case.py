@@ -25,7 +25,7 @@ RUNS_PER_PAGE = 25
 
 def show(request: HttpRequest, case: Case) -> HttpResponse:
     runs = Run.with_reported.filter(case=case).defer(*Run.BULKY)
-    runs = runs.select_related("revision", "environment").order_by("-pk")
+    runs = runs.select_related("revision", "tests_from", "environment").order_by("-pk")
     standings = case.standings.select_related("environment", "run__revision", "fixed_by", "broken_by")
     context = {
         "case": case,

@@ -33,7 +33,11 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
     [summary] = summarise([issue])
     cases = page_of(request, _failing_first(issue), CASES_PER_PAGE, "cases")
     charted = _charted_case(request, issue, summary.lead_case, cases)
-    history = issue.events.select_related("revision", "outgoing").defer("revision__changed_files").order_by("-pk")
+    history = (
+        issue.events.select_related("revision", "outgoing")
+        .defer("revision__changed_files", "revision__changed_lines")
+        .order_by("-pk")
+    )
     leased_for = list(Job.objects.filter(case__issue=issue).order_by("pk").values_list("lease__revision", flat=True))
     reports = issue.reports.defer("text").annotate(excerpt=Substr("text", 1, REPORT_EXCERPT), length=Length("text"))
     context = {

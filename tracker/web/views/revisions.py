@@ -18,7 +18,7 @@ MOST_SUGGESTIONS = 100
 
 
 def index(request: HttpRequest, project: Project) -> HttpResponse:
-    revisions = project.revisions.exclude(position=None).defer("changed_files").order_by("-position")
+    revisions = project.revisions.exclude(position=None).defer(*Revision.BULKY).order_by("-position")
     page = page_of(request, revisions, PAGE_SIZE)
     shown = list(page)
     issues = project.issues.only("project", "number", "title", "fixed_by", "broken_by").order_by("number")

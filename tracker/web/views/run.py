@@ -24,7 +24,8 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
         "pictures": pictures_of(run),
         "verify": verify_command(run),
         "by_hand": run.reproducer and by_hand(run, with_secrets=may(request.user, Ability.CONFIGURE)),
-        "fails_differently": run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
+        "fails_differently": run.may_be_the_bug
+        and run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
     }
     return render(request, "run.html", context)
 

@@ -1,0 +1,54 @@
+"""The packages that a revision provides. If a run gets one from anywhere else, it does not test the revision."""
+
+import re
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+SOURCE_ROOTS = ("", "src", "python", "lib", "build/lib*")
+PACKAGE_ROOTS = ("*/src", "*/python", "*/*/src")  # where a lone module is more likely a tool
+INSTALL_ROOTS = ("", "lib*", "python", "lib*/python*/*-packages")
+NOT_ITS_OWN = re.compile(r"\.|test|doc|example|third|3rd|vendor|extern|deps")
+MODULE = re.compile(r"([A-Za-z]\w*)\.(py|(.*\.)?so)")
+DECLARATIONS = {
+    "pyproject.toml": r"""^\[(?:project|tool\.poetry)\](?:\n(?!\[).*)*?\nname\s*=\s*["']([\w.-]+)""",
+    "CMakeLists.txt": r"^\s*project\s*\(\s*(\w+)",
+}
+
+
+@lru_cache
+def packages_of(checkout: Path, prefix: Path) -> tuple[str, ...]:
+    found = set(_declared(checkout))
+    for root in _roots(checkout, SOURCE_ROOTS):
+        found.update(_packages(root), _modules(root))
+    for root in _roots(checkout, PACKAGE_ROOTS):
+        found.update(_packages(root))
+    for root in _roots(prefix, INSTALL_ROOTS):
+        if not any(root.glob("*.dist-info")):  # pip puts the dependencies there too
+            found.update(_packages(root), _modules(root))
+    return tuple(sorted(name for name in found if name.isidentifier() and name not in sys.stdlib_module_names))
+
+
+def _declared(checkout: Path) -> Iterator[str]:
+    for file, pattern in DECLARATIONS.items():
+        text = (checkout / file).read_text(errors="replace") if (checkout / file).is_file() else ""
+        if match := re.search(pattern, text, re.MULTILINE | re.IGNORECASE):
+            yield re.sub(r"[.-]", "_", match[1]).lower()
+
+
+def _roots(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    for pattern in patterns:
+        for root in folder.glob(f"{pattern}/") if pattern else [folder]:
+            is_a_part = root != folder and (root / "__init__.py").exists()
+            if root.is_dir() and not is_a_part and not any(map(NOT_ITS_OWN.match, root.relative_to(folder).parts)):
+                yield root
+
+
+def _packages(root: Path) -> Iterator[str]:
+    return (file.parent.name for file in root.glob("*/__init__.py"))
+
+
+def _modules(root: Path) -> Iterator[str]:
+    matches = (MODULE.fullmatch(file.name) for file in root.iterdir())
+    return (match[1] for match in matches if match and not (match[1].startswith("lib") and match[2] == "so"))

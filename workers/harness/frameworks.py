@@ -1,0 +1,76 @@
+"""Under pytest or unittest, a failed assertion counts only if its test fails: it may be an expected failure."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable
+
+from .hooks import after_import
+
+
+class Frameworks:
+    """Holds a test's assertions until its framework has judged it. It is a pytest plugin too."""
+
+    def __init__(self, report: Callable[[dict[str, Any]], None]) -> None:
+        self._report = report
+        self._test = ""
+        self._made = 0
+        self._held: list[dict[str, Any]] = []
+
+    def install(self) -> None:
+        after_import({"pytest": self._join_pytest, "unittest.case": self._join_unittest})
+
+    def add(self, output: dict[str, Any]) -> None:
+        if not self._test:
+            self._report(output)
+            return
+        self._made += 1
+        name = f"{output['name']} in {self._test.rpartition('::')[2]}"
+        self._held.append({**output, "name": name, "place": f"{self._test} {self._made}"})
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._test, self._made = nodeid, 0
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._release(failed=not (report.passed or report.skipped))
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._test = ""
+
+    def _release(self, failed: bool) -> None:
+        held, self._held = self._held, []
+        for output in held:
+            if output["outcome"] == "pass":
+                self._report(output)
+            elif failed:
+                self._report(output)
+                break  # what follows may be hypothesis shrinking its example, which no pass would match
+
+    def _join_pytest(self, _: Any) -> None:
+        manager = sys.modules["_pytest.config"].PytestPluginManager  # pytest exports it only since 7.0
+        create = manager.__init__
+
+        @functools.wraps(create)
+        def create_with_us(plugins: Any) -> None:
+            create(plugins)
+            plugins.register(self, "allclose")
+
+        manager.__init__ = create_with_us
+
+    def _join_unittest(self, unittest: Any) -> None:
+        run = unittest.TestCase.run
+
+        @functools.wraps(run)
+        def watched(test: Any, result: Any = None) -> Any:
+            if self._test or not hasattr(result, "failures"):  # pytest is running it
+                return run(test, result)
+            self._test, self._made = test.id(), 0
+            before = len(result.failures) + len(result.errors)
+            try:
+                return run(test, result)
+            finally:
+                self._release(failed=len(result.failures) + len(result.errors) > before)
+                self._test = ""
+
+        unittest.TestCase.run = watched

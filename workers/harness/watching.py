@@ -1,0 +1,40 @@
+"""What scripts and commands both get: a seed, measured assertions, and a note of where their code came from."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+from typing import Any, Callable
+
+from .assertions import Assertions
+from .hooks import after_import
+from .origins import loaded_origins, watch_origins
+from .process import versions
+
+
+def watch(send: Callable[..., None], report: Callable[[dict[str, Any]], None]) -> None:
+    """`send` takes messages for the runner, and `report` each assertion."""
+    seed = int(os.environ.get("ALLCLOSE_SEED", 0))
+    given = {name: os.environ.get(f"ALLCLOSE_{name.upper()}") for name in ("rtol", "atol")}
+    Assertions(report, {name: float(value) for name, value in given.items() if value}).install()
+    after_import(
+        {
+            "random": lambda module: module.seed(seed),
+            "numpy.random": lambda module: _seed_numpy(module, seed),
+            "torch": lambda module: module.manual_seed(seed),
+        }
+    )
+    watch_origins(lambda origins: send(origins=origins))
+    atexit.register(lambda: send(versions=versions(), origins=loaded_origins()))
+
+
+def _seed_numpy(module: Any, seed: int) -> None:
+    module.seed(seed % 2**32)
+    original, seeds = module.default_rng, module.SeedSequence(seed % 2**64)
+
+    @functools.wraps(original)
+    def default_rng(seed: Any = None) -> Any:
+        return original(seeds.spawn(1)[0] if seed is None else seed)
+
+    module.default_rng = default_rng
