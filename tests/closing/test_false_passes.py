@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import BAD, CHECK, GOOD, reasons
+from tests.support import BAD, GOOD, reasons
 from tracker.actions import cases, evidence, issues
 from tracker.errors import UserError
 
@@ -120,26 +120,23 @@ def test_a_changed_machine_is_no_fix_and_a_restored_one_is_tried_again(repositor
     assert tracked.verify().state == "closed"
 
 
-@pytest.mark.parametrize(
-    ("files", "words"),
-    [
-        ({"tests/limits.sh": "exit 0", "README.md": "Fixed"}, "changed only tests, docs or CI files"),
-        ({"tests/check.sh": "true", "src/more.c": ""}, "changed tests/check.sh, which the command names"),
-    ],
-)
-def test_a_loosened_test_is_left_to_a_person(repository, track, files, words):
-    repository.commit(BAD, {"tests/check.sh": ". ./tests/limits.sh; . ./src/kernel.sh", "tests/limits.sh": ""})
-    tracked = track()
-    tracked.add(CHECK)
+def test_the_control_is_built_again_so_that_a_changed_library_is_no_fix(repository, track, tmp_path):
+    (library := tmp_path / "library.sh").write_text(BAD)
+    repository.commit('. "$ALLCLOSE_PREFIX/library.sh"')
+    tracked = track(build_command=f'cp {library} "$ALLCLOSE_PREFIX"')
+    tracked.add()
     tracked.verify()
-    loosened = repository.commit(files=files)
+    library.write_text(GOOD)
     repository.commit()
-    issue = tracked.verify()
-    assert (issue.state, reasons(issue)) == ("open", ["maybe_loosened"])
-    assert words in str(issue.blockers.get())
+    assert reasons(tracked.verify()) == ["control_passed"]
 
-    issues.close(issue, "fixed", "ana")
-    assert (issue.state, issue.fixed_by.name) == ("closed", loosened)
+
+def test_a_loosened_test_cannot_be_closed_as_fixed(repository, failing):
+    repository.commit(files={"tests/check.sh": "true", "src/more.c": ""})
+    issue = failing.verify()
+    assert (issue.state, reasons(issue)) == ("open", ["test_changed"])
+    with pytest.raises(UserError, match="is no fix"):
+        issues.close(issue, "fixed", "ana")
 
 
 def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track):
@@ -158,18 +155,18 @@ def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track
 
 
 def test_the_failing_test_must_be_among_those_that_pass(repository, track):
-    suite = """import unittest
-class T(unittest.TestCase):
-    def {}(self):
-        for size in (1, 2, 3):
-            with self.subTest(size=size):
-                self.assertEqual(open("src/kernel.sh").read(), "new\\n")
+    suite = """import sys, unittest
+sys.path.insert(0, "src")
+import kernel
+class T(unittest.TestCase): pass
+setattr(T, kernel.NAME, lambda self: self.assertTrue(kernel.RIGHT))
 unittest.main(verbosity=2)"""
-    repository.commit("old", {"tests/suite.py": suite.format("test_x"), "tests/check.sh": "python -S tests/suite.py"})
+    tests = {"tests/suite.py": suite, "tests/check.sh": "python -S tests/suite.py"}
+    repository.commit(files={"src/kernel.py": "NAME, RIGHT = 'test_x', False", **tests})
     tracked = track()
     tracked.add()
     tracked.verify()
-    renamed = repository.commit("new", {"tests/suite.py": suite.format("test_y")})
+    renamed = repository.commit(files={"src/kernel.py": "NAME, RIGHT = 'test_y', True"})
     assert "is not among the tests that passed" in str(tracked.verify(renamed).blockers.get())
-    restored = repository.commit(files={"tests/suite.py": suite.format("test_x")})
+    restored = repository.commit(files={"src/kernel.py": "NAME, RIGHT = 'test_x', True"})
     assert reasons(tracked.verify(restored)) == ["checking"]

@@ -68,3 +68,31 @@ def test_one_stray_failure_does_not_reopen(repository, track, tmp_path, monkeypa
     head = repository.commit(f"mkdir {tmp_path}/once 2>/dev/null || exit 0; {BAD}")
     assert tracked.verify().state == "closed"
     assert tracked.runs(revision__name=head, purpose="confirm").count() == 20
+
+
+def test_a_fix_that_leaves_a_rare_flake_is_no_fix(repository, track, flaky):
+    repository.commit(BAD)
+    tracked = track(flake_seconds=60)
+    tracked.add()
+    tracked.verify()
+    repository.commit(flaky(50).replace("n % 50", "(n + 1) % 50"))
+    issue = tracked.verify()
+    assert (issue.state, reasons(issue)) == ("open", ["failing"])
+
+
+def test_a_close_says_what_flake_it_ruled_out(repository, track):
+    repository.commit(BAD)
+    head = repository.commit(GOOD)
+    tracked = track(flake_seconds=60)
+    tracked.add()
+    issue = tracked.verify()
+    assert (issue.state, tracked.runs(revision__name=head).count()) == ("closed", 299)
+    assert issue.flake_text.startswith("299 passes in a row rule out a failure rate of 1% or more")
+
+
+def test_a_slow_case_closes_when_its_time_is_spent_and_never_before_ten_passes(repository, track):
+    repository.commit(BAD)
+    head = repository.commit("sleep 0.2")
+    tracked = track(flake_seconds=1)
+    tracked.add()
+    assert (tracked.verify().state, tracked.runs(revision__name=head).count()) == ("closed", 10)

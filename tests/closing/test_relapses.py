@@ -37,4 +37,4 @@ def test_a_force_push_that_swaps_the_fix_for_a_loosened_test_reopens(repository,
     repository.git("reset", "--hard", "HEAD~1")
     repository.commit(files={"tests/check.sh": "true"})
     issue = closed.verify()
-    assert (issue.state, issue.blockers.get().reason) == ("open", "maybe_loosened")
+    assert (issue.state, issue.blockers.get().reason) == ("open", "test_changed")

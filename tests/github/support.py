@@ -82,7 +82,9 @@ class Linked:
             batch = leases.claim(protocol.Claim(runner="tests", environment=job.environment_id), Token())
             passes = self.tracked.repository.git("show", f"{batch.source.revision}:src/kernel.sh") == GOOD
             outcome = "pass" if passes else "mismatch"
-            results = [protocol.Result(job=job.id, outcome=outcome, fresh=job.fresh) for job in batch.jobs]
+            results = [
+                protocol.Result(job=job.id, outcome=outcome, fresh=job.fresh, tests_digest="") for job in batch.jobs
+            ]
             leases.report(UUID(batch.lease), protocol.Progress(results=results, finished=True))
             review_issue(self.issue.pk)
 

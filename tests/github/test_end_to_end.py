@@ -20,7 +20,8 @@ def test_a_fix_and_a_regression_are_told_as_the_mode_allows(github, linked, repo
     assert linked.tracked.verify().state == "closed"
     assert linked.told() == {"dry-run": (0, "open"), "comment": (1, "open"), "close": (1, "closed")}[mode]
     lines = Outgoing.objects.get().body.splitlines()
-    assert lines[0] == f"**Fixed by** {fix}. Confirmed on `local`."
+    luck = "10 passes in a row rule out a failure rate of 25.9% or more, at 95% confidence."
+    assert lines[0] == f"**Fixed by** {fix}. Confirmed on `local`. {luck}"
     before = f"mismatch at `{bad[:10]}`, 3 of 4 wrong, max abs 0.5"
     assert lines[4] == f"| `dense` | `local` | {before} | pass at `{fix[:10]}` |"
     assert f"(https://allclose.example{linked.issue.get_absolute_url()})" in lines[6]

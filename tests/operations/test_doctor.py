@@ -171,3 +171,13 @@ def test_a_backend_on_other_machines_is_judged_by_its_newest_run(team):
     Run.objects.update(runner_name="gpu-box", outcome="inconclusive", reason="No module named onnxruntime")
     said = told(*backends.check())
     assert said.startswith("broken") and "on gpu-box" in said and f"`allclose run show kernels {run.pk}`" in said
+
+
+def test_a_backend_that_shadows_the_checkout_is_named(repository, track, tmp_path):
+    backend = "def prepare(model, device): pass"
+    repository.commit(files={"src/kernels/__init__.py": backend})
+    (tmp_path / "kernels.py").write_text(backend)
+    track(environment=Environment(backend="kernels", variables={"PYTHONPATH": str(tmp_path)}))
+    assert f"kernels came from {tmp_path}/kernels.py" in " ".join(CliRunner().invoke(app, ["doctor"]).stdout.split())
+    Environment.objects.update(variables={"PYTHONPATH": "$ALLCLOSE_CHECKOUT/src"})
+    assert CliRunner().invoke(app, ["doctor"]).exit_code == 0

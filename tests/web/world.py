@@ -31,7 +31,8 @@ def wrong(percent=25.0, diff=0.5):
 
 class World:
     def __init__(self, name="kernels", revisions=6, environments=("local",)):
-        self.project = Project.objects.create(name=name, kind="pypi", location="kernels", polled_at=timezone.now())
+        source = {"kind": "pypi", "location": "kernels", "polled_at": timezone.now()}
+        self.project = Project.objects.create(name=name, flake_seconds=0, **source)
         self.environments = [Environment.objects.create(project=self.project, name=each) for each in environments]
         start = timezone.now() - timedelta(days=revisions)
         self.revisions = Revision.objects.bulk_create(

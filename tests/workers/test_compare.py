@@ -159,7 +159,7 @@ def test_shapes_must_match_except_a_scalar_against_one_element(actual, expected,
 
 def test_an_output_fits_the_protocol():
     output = compare(np.float32([[1, 0.1]]), np.float32([[1, 0.3]]), 1e-3, 0)
-    assert Output(name="y", **output).model_dump(exclude={"diagnosis", "picture"}) == {"name": "y", **output}
+    assert Output(name="y", **output).model_dump(exclude_unset=True) == {"name": "y", **output}
     assert output["worst"] == [{"index": [0, 1], "actual": "0.1", "expected": "0.3"}]
 
 

@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.workers.support import floats, write_case, write_data_set
+from tracker.policy.reading import why_never_the_bug
 from workers.bundles import pack_onnx
 from workers.harness.narrow import NARROW_TYPES
 from workers.harness.tensors import read_value
@@ -150,3 +151,22 @@ def test_real_bugs_give_their_recorded_outcomes(bench):
         pytest.skip(f"onnxruntime {release} has no record")
     seen = [(result.outcome, result.figures and result.figures.mismatched) for result in results]
     assert seen == [(result["outcome"], result.get("mismatched")) for result in wanted]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected", "reason"),
+    [
+        ("int32", "int64", "y0 is int32, not int64."),
+        ("float16", "float32", "y0 is float16, not float32."),
+        ("float32", "float64", "y0 is float32, not float64."),
+        ("bool", "uint8", "y0 is bool, not uint8."),
+    ],
+)
+def test_an_output_of_another_element_type_fails(bench, job, given, expected, reason):
+    [result] = bench.run(job("Identity", [np.ones(2, given)], [np.ones(2, expected)]), backend="reference")
+    assert (result.outcome, result.reason) == ("shape", reason)
+
+
+def test_a_model_that_does_not_load_cannot_be_the_bug(bench, job):
+    [result] = bench.run(job("NoSuchOperator", [floats(1)], [floats(1)]))
+    assert (result.outcome, why_never_the_bug(result.reason)) == ("error", "the model did not load")

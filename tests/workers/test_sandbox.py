@@ -16,11 +16,12 @@ def test_bubblewrap_wraps_every_kind_of_reproducer(bench, tmp_path):
     case = write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])
     results = bench.run(
         bench.job("onnx", pack_onnx(case).content),
-        bench.job("command", "touch inside"),
+        bench.job("command", "touch inside && python -c 'import numpy.testing as t; t.assert_allclose(1, 1)'"),
         bench.job("command", f"touch {outside}"),
         bench.job("script", f"open({str(outside)!r}, 'w')"),
         bench.job("script", "import os; os.abort()"),
         sandbox=" ".join([BUBBLEWRAP, f"--tmpfs {bench.home}", *folders]),
     )
     assert [result.outcome for result in results] == ["pass", "pass", "error", "error", "crash"]
+    assert results[1].assertions == 1
     assert not outside.exists()

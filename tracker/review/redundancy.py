@@ -42,9 +42,10 @@ def find_redundant(sightings: Sequence[Sighting], streak_needed: int) -> Iterato
     """Those that are alone on their revision, in a stretch of like results, and at neither of its ends."""
     position = attrgetter("position")
     revisions = [list(there) for _, there in groupby(sorted(sightings, key=position), key=position)]
-    kept, alike = max(KEPT_OF_A_STRETCH, streak_needed), 0
+    alike = 0
     for index, there in enumerate(revisions):
         alike = alike + 1 if index and _repeats(revisions[index - 1], there) else 0
+        kept = max(KEPT_OF_A_STRETCH, streak_needed if there[0].outcome == Outcome.PASS else 0)
         is_last = index == len(revisions) - 1
         if alike >= kept and (is_last or _repeats(there, revisions[index + 1])):
             yield there[0].id

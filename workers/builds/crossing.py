@@ -119,7 +119,7 @@ def _split(mirror: Path, commit: str, patterns: Sequence[str]) -> Sides:
     with TemporaryDirectory() as folder:
         git = _Git(mirror, folder)
         git("read-tree", commit)
-        tests = git.entries("--ignored", *(f"--exclude={pattern}" for pattern in patterns))
+        tests = git.entries("--ignored", *(f"--exclude={pattern}" for pattern in patterns)) if patterns else {}
         code = {path: entry for path, entry in git.entries().items() if path not in tests}
         sections = {name: b"".join(PYTEST_SECTION.findall(git.content(code.get(name)))) for name in SHARED_SETTINGS}
     return Sides(code, tests, {name: section.strip() for name, section in sections.items() if section})

@@ -74,8 +74,10 @@ class Assertions:
 
     def _patch_allclose(self, _: Any) -> None:
         """Through the isclose that it calls, since array libraries know `np.allclose` itself by its identity."""
-        numeric: Any = sys.modules.get("numpy._core.numeric") or sys.modules["numpy.core.numeric"]
-        isclose = numeric.isclose
+        numeric: Any = sys.modules.get("numpy._core.numeric") or sys.modules.get("numpy.core.numeric")
+        isclose: Any = getattr(numeric, "isclose", None)
+        if isclose is None:
+            return
 
         @functools.wraps(isclose)
         def measured(*args: Any, **kwargs: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any, Callable
 
 from .hooks import after_import
@@ -19,7 +18,7 @@ class Frameworks:
         self._held: list[dict[str, Any]] = []
 
     def install(self) -> None:
-        after_import({"pytest": self._join_pytest, "unittest.case": self._join_unittest})
+        after_import({"_pytest.config": self._join_pytest, "unittest.case": self._join_unittest})
 
     def add(self, output: dict[str, Any]) -> None:
         if not self._test:
@@ -47,8 +46,8 @@ class Frameworks:
                 self._report(output)
                 break  # what follows may be hypothesis shrinking its example, which no pass would match
 
-    def _join_pytest(self, _: Any) -> None:
-        manager = sys.modules["_pytest.config"].PytestPluginManager  # pytest exports it only since 7.0
+    def _join_pytest(self, config: Any) -> None:
+        manager = config.PytestPluginManager  # the `pytest` program makes one before it imports pytest itself
         create = manager.__init__
 
         @functools.wraps(create)

@@ -12,7 +12,7 @@ from .compare import compare, summarize, type_name
 from .diagnosis.explain import Examiner
 from .layout import MANIFEST, MODEL
 from .narrow import NARROW_TYPES
-from .tensors import NUMPY_TYPES, STRING, Tensor, read_value
+from .tensors import DOUBLE, NUMPY_TYPES, STRING, Tensor, declared_types, read_value
 
 
 class Case:
@@ -27,27 +27,27 @@ class Case:
             self.data_sets = [(s["name"], dict(read(s["inputs"])), read(s["outputs"])) for s in manifest["data_sets"]]
 
     def judge(self, results: list[list[Any]], rtol: float, atol: float) -> dict[str, Any]:
-        outputs, examiner = [], Examiner()
+        outputs, examiner, declared = [], Examiner(), declared_types(self.model)
         for (data_set, _, expected), actual in zip(self.data_sets, results):
             prefix = f"{data_set}/" if len(results) > 1 else ""
             if len(actual) != len(expected):
                 outputs.append(_misshapen(f"{prefix}number of outputs", [len(actual)], [len(expected)]))
             for value, (name, wanted) in zip(actual, expected):
-                outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol, examiner))
+                outputs.extend(_compare_value(prefix + name, value, wanted, rtol, atol, examiner, declared.get(name)))
         outcome, figures = summarize(outputs)
         retyped = (f"{o['name']} is {o['dtype']}, not {o['expected_dtype']}." for o in outputs if "expected_dtype" in o)
         return {"outcome": outcome, "figures": figures, "outputs": outputs, "reason": next(retyped, "")}
 
 
 def _compare_value(
-    name: str, actual: Any, expected: Any, rtol: float, atol: float, examiner: Examiner
+    name: str, actual: Any, expected: Any, rtol: float, atol: float, examiner: Examiner, declared: int | None = None
 ) -> Iterator[dict[str, Any]]:
     if isinstance(expected, Tensor) and actual is not None:
         arrays = _widen(actual, expected), expected.array()
         output = compare(*arrays, rtol, atol)
         if expected.element_type in NARROW_TYPES:
             output["dtype"] = NARROW_TYPES[expected.element_type].name
-        yield {**examiner.explain(output, *arrays), **_other_type(actual, expected), "name": name}
+        yield {**examiner.explain(output, *arrays), **_other_type(actual, expected, declared), "name": name}
     elif isinstance(expected, list) and type(actual) in (list, tuple):
         if len(actual) != len(expected):
             yield _misshapen(f"length of {name}", [len(actual)], [len(expected)])
@@ -57,23 +57,26 @@ def _compare_value(
         yield _misshapen(name, None, None)
 
 
-def _other_type(actual: Any, expected: Tensor) -> dict[str, str]:
+def _other_type(actual: Any, expected: Tensor, declared: int | None) -> dict[str, str]:
     """Like a shape, an element type is right or wrong whatever the values."""
-    wanted = _type_of(expected)
+    element_type = expected.element_type
+    if element_type == DOUBLE and declared and "float" in _type_name(declared):
+        element_type = declared  # a reference that was computed with more precision than the model has
     if isinstance(actual, Tensor):
-        found = _type_of(actual)
-    elif expected.element_type in NARROW_TYPES:  # numpy lacks it, so a backend may hand back its bits or widen it
+        found = _type_name(actual.element_type)
+    elif element_type in NARROW_TYPES:  # numpy lacks it, so a backend may hand back its bits or widen it
         return {}
     else:
         found = type_name(np.asarray(actual))
+    wanted = _type_name(element_type)
     is_empty_text = wanted == "string" and found == "object"
     return {} if found == wanted or is_empty_text else {"outcome": "shape", "dtype": found, "expected_dtype": wanted}
 
 
-def _type_of(tensor: Tensor) -> str:
-    if tensor.element_type in NARROW_TYPES:
-        return NARROW_TYPES[tensor.element_type].name
-    return "string" if tensor.element_type == STRING else np.dtype(NUMPY_TYPES[tensor.element_type]).name
+def _type_name(element_type: int) -> str:
+    if element_type in NARROW_TYPES:
+        return NARROW_TYPES[element_type].name
+    return "string" if element_type == STRING else np.dtype(NUMPY_TYPES.get(element_type, "V")).name
 
 
 def _widen(actual: Any, expected: Tensor) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .narrow import NARROW_TYPES
 
-STRING = 8
+STRING, DOUBLE = 8, 11
 NUMPY_TYPES = {
     1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8",
     9: "?", 10: "<f2", 11: "<f8", 12: "<u4", 13: "<u8", 14: "<c8", 15: "<c16",
@@ -49,6 +49,23 @@ def read_value(data: memoryview, kind: str) -> Any:
     kinds = {3: "tensor", 5: "sequence", 7: "optional"}  # the same fields in SequenceProto and OptionalProto
     items = [read_value(field, kinds[number]) for number, field in _fields(data) if number in kinds]
     return items if kind == "sequence" else next(iter(items), None)
+
+
+def declared_types(model: bytes) -> dict[str, int]:
+    """The element type of each output that is a tensor, by its name."""
+
+    def within(data: Any, *path: int) -> list[Any]:
+        found = [data]
+        for wanted in path:
+            found = [field for message in found for number, field in _fields(message) if number == wanted]
+        return found
+
+    return {
+        bytes(name).decode(): element_type
+        for output in within(memoryview(model), 7, 12)  # graph.output
+        for name in within(output, 1)
+        for element_type in within(output, 2, 1, 1)  # type.tensor_type.elem_type
+    }
 
 
 def convert(value: Any, to_backend: Callable[[Tensor], Any]) -> Any:
