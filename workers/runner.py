@@ -145,11 +145,13 @@ class Runner:
 
 def _cross(order: Order, jobs: list[Job], paths: dict[int, Path]) -> dict[int, Crossing]:
     """By job. A model brings its own test, and a release has none."""
-    return {
-        job.id: cross(order, paths[job.id].read_text("utf-8") if job.kind == ReproducerKind.COMMAND else "")
+    commands = {
+        job.id: paths[job.id].read_text("utf-8") if job.kind == ReproducerKind.COMMAND else ""
         for job in jobs
         if order.source.kind == "git" and job.kind != ReproducerKind.ONNX
     }
+    crossings = cross(order, set(commands.values())) if commands else {}
+    return {job: crossings[command] for job, command in commands.items()}
 
 
 def _plan(

@@ -35,7 +35,8 @@ def dump(allclose):
 def test_a_pasted_log_becomes_a_closed_issue(allclose, repository, tmp_path):
     bad = repository.commit(BAD)
     (log := tmp_path / "report.txt").write_text(LOG)
-    allclose("project", "add", "p", "--git", repository.path, "--flake-seconds", 0)
+    allclose("project", "add", "p", "--git", repository.path)
+    allclose("project", "set", "p", "--flake-seconds", 0)
     assert "1 case added" in allclose("import", "p", log)
     log.write_bytes(LOG.replace("\n", "\r\n").encode("utf-16"))
     assert "0 cases added, 1 already there" in allclose("import", "p", log)

@@ -64,7 +64,7 @@ def test_the_tolerance_the_report_and_the_turning_revisions_are_marked(db, by_da
     case = world.case("dense", PASS, wrong(), wrong(), PASS)
     world.record(case, wrong(), environment=1)
     Case.objects.update(reported={"kind": "mismatch", "mismatch_percent": 42.0, "max_abs_diff": "inf"})
-    Standing.objects.update(broken_by=world.revisions[3], fixed_by=world.revisions[5])
+    Standing.objects.update(status="fixed", broken_by=world.revisions[3], fixed_by=world.revisions[5])
     figure = valid(chart_of(Case.objects.get(), by_date))
     words = " ".join(note["text"] for note in figure["layout"]["annotations"])
     assert all(mark in words for mark in ("reported 42%", "reported ∞", "atol 1e-5", "broken by 1.3", "fixed by 1.5"))

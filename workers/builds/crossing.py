@@ -3,7 +3,7 @@
 import hashlib
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -56,20 +56,16 @@ class Crossing:
     diff: str = ""
 
 
-def cross(order: Order, command: str) -> Crossing:
-    """`command` is empty for a script."""
+def cross(order: Order, commands: Set[str]) -> dict[str, Crossing]:
+    """By command. That of a script is empty."""
     source = order.source
-    mirrors = Mirrors(order.home / "mirrors", order.cancelled)
-    mirror = mirrors.fetch(source.location, source.revision, source.ref)
-    if source.tests_from:
-        mirrors.fetch(source.location, source.tests_from, source.ref)
-    named = sorted(named_files(command))
-    # A word may name a file, never a folder. The project's own patterns come last, and so have the last word.
-    patterns = (*(pattern for name in named for pattern in (f"**/{name}", f"!**/{name}/")), *source.test_paths)
-    return _cross(mirror, source.revision, source.tests_from or source.revision, patterns, command)
+    mirrors, tests_from = Mirrors(order.home / "mirrors", order.cancelled), source.tests_from or source.revision
+    for commit in {source.revision, tests_from}:
+        mirror = mirrors.fetch(source.location, commit, source.ref)
+    return {line: _cross(mirror, source.revision, tests_from, tuple(source.test_paths), line) for line in commands}
 
 
-def named_files(command: str) -> set[str]:
+def _named_files(command: str) -> set[str]:
     """The files that a command's words may stand for, as the test that it runs."""
     names = set(_names(command))
     compiled = set(filter(COMPILED.search, names))
@@ -93,7 +89,10 @@ def _names(command: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=8)
-def _cross(mirror: Path, revision: str, tests_from: str, patterns: tuple[str, ...], command: str) -> Crossing:
+def _cross(mirror: Path, revision: str, tests_from: str, test_paths: tuple[str, ...], command: str) -> Crossing:
+    # A word may name a file, never a folder. The project's own patterns come last, and so have the last word.
+    patterns = [pattern for name in sorted(_named_files(command)) for pattern in (f"**/{name}", f"!**/{name}/")]
+    patterns += test_paths
     own = _split(mirror, revision, patterns)
     other = own if tests_from == revision else _split(mirror, tests_from, patterns)
     if own.digest == other.digest:
