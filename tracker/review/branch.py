@@ -73,7 +73,7 @@ class Branch:
         """The untested commits after a fix that change the same lines. A routine review knows only the newest gap."""
         start = fix.last if self.probing else max([fix.last, *tested[-2:-1]])
         untested = set(range(start + 1, min(tested[-1], fix.last + REVERT_REACH))).difference(tested)
-        if not untested or self.project.kind != Project.Kind.GIT:
+        if self.project.kind != Project.Kind.GIT or not (untested or self.probing):  # a fix's page lists its files
             return []
         fixing = range(max(fix.first, fix.last - REVERT_REACH), fix.last + 1)
         positions = [*fixing, *untested]
