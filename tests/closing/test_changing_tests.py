@@ -5,6 +5,7 @@ from django.test import RequestFactory
 
 from tests.support import reasons
 from tracker.actions import issues, projects
+from tracker.listing.history import evidence_of, points_of
 from tracker.web.views.issue import chart_context
 
 pytestmark = pytest.mark.slow
@@ -68,6 +69,8 @@ def assert_hidden(issue, file, line):
     assert blocker.text.startswith("The test changed; the bug is still there.")
     assert file in blocker.text
     assert line in blocker.run.test_diff
+    newest = points_of(evidence_of(issue, issue.cases.all()))[-1]
+    assert (newest.failed, newest.is_flaky) == (True, False)
 
 
 def assert_fixed(issue, commit):

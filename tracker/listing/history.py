@@ -8,7 +8,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.models.bulk import fetch_all
@@ -19,6 +19,12 @@ from workers.protocol import FAILURES, Outcome
 
 MOST_RUNS = 100_000  # the newest ones, for any one page
 TALLIES = {Outcome.PASS.value: (1, 0)} | {outcome.value: (0, 1) for outcome in FAILURES}  # passes and failures of a run
+# A test that does not fit the code that it was crossed with says nothing of that code.
+OWN_OR_FITTING = (
+    Q(crossed=False)
+    | Q(outcome__in=[Outcome.PASS, Outcome.MISMATCH, Outcome.SHAPE, Outcome.CRASH])
+    | Q(outcome=Outcome.ERROR, error_type__in=["", "AssertionError"], exit_status=1)
+)
 
 
 @dataclass(slots=True)
@@ -39,6 +45,7 @@ class Point:
     tolerance_used: float | None
     passes: int = 0
     failures: int = 0
+    crossed: bool = False
 
     @property
     def failed(self) -> bool:
@@ -72,9 +79,10 @@ def order_of(position: int | None, revision_id: int) -> tuple[bool, int]:
     return position is None, revision_id if position is None else position
 
 
-def evidence() -> QuerySet[Run]:
-    """The runs that count, each with its revision's own tests. Off the branch only a pull request's do."""
-    runs = Run.objects.filter(epoch=F("case__epoch"), voided=False, crossed=False, environment__retired=False)
+def evidence(*, with_crossings: bool = False) -> QuerySet[Run]:
+    """The runs that count. Off the branch only a pull request's do."""
+    runs = Run.objects.filter(OWN_OR_FITTING if with_crossings else Q(crossed=False))
+    runs = runs.filter(epoch=F("case__epoch"), voided=False, environment__retired=False)
     return runs.exclude(revision__position=None, case__issue__is_pull_request=False)
 
 
@@ -84,19 +92,17 @@ def evidence_on(*revisions: Revision) -> QuerySet[Run]:
         return evidence().filter(revision__in=revisions)
     # Epochs only go up, so a case that is still in its first has no superseded runs.
     restarted = Case.objects.filter(pk=OuterRef("case"), epoch__gt=0).exclude(epoch=OuterRef("epoch"))
-    return _unspoiled().filter(~Exists(restarted), revision__in=revisions)
+    return _unspoiled().filter(~Exists(restarted), revision__in=revisions, crossed=False)
 
 
 def evidence_of(issue: Issue, cases: Sequence[Case]) -> QuerySet[Run]:
-    """The same of some of an issue's cases, without the joins that take longer to plan than to run."""
-    runs = _unspoiled().filter(case__in=[case.pk for case in cases], epoch=F("case__epoch"))
+    """The same of some of an issue's cases, with crossings, and without the joins that take long to plan."""
+    runs = _unspoiled().filter(OWN_OR_FITTING, case__in=[case.pk for case in cases], epoch=F("case__epoch"))
     return runs if issue.is_pull_request else runs.filter(revision__position__isnull=False)
 
 
 def _unspoiled() -> QuerySet[Run]:
-    return Run.objects.filter(voided=False, crossed=False).exclude(
-        environment__in=Environment.objects.filter(retired=True)
-    )
+    return Run.objects.filter(voided=False).exclude(environment__in=Environment.objects.filter(retired=True))
 
 
 def reported() -> QuerySet[Run]:
@@ -109,7 +115,7 @@ def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
     """Oldest revision first."""
     rows = runs.order_by("-pk").values_list(
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
-        *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used"),
+        *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used", "crossed"),
     )
     by_place = defaultdict(list)
     for row in fetch_all(rows[:most_runs]):
@@ -121,6 +127,9 @@ def _worst(rows: list[tuple[Any, ...]]) -> Point:
     """Of the runs at one place, newest first."""
     if len(rows) == 1:
         return _point(rows[0])
+    own, crossed = ([row for row in rows if bool(row[-1]) is side] for side in (False, True))
+    if own and crossed:  # two tests that disagree are no flake
+        return max(_worst(own), _worst(crossed), key=Point.severity)
     newest_of_each_result = {row[5:]: row for row in reversed(rows)}.values()  # a confirmed fix has dozens alike
     worst = max(map(_point, sorted(newest_of_each_result, reverse=True)), key=Point.severity)
     tallies = [TALLIES.get(row[5], (0, 0)) for row in rows]
@@ -131,7 +140,7 @@ def _worst(rows: list[tuple[Any, ...]]) -> Point:
 def _point(row: tuple[Any, ...]) -> Point:
     if STORED_NAN in row:
         row = tuple(math.nan if value == STORED_NAN else value for value in row)
-    return Point(*row, *TALLIES.get(row[5], ()))
+    return Point(*row[:-1], *TALLIES.get(row[5], (0, 0)), crossed=bool(row[-1]))
 
 
 def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:

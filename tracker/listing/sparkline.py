@@ -11,7 +11,7 @@ NEWEST_RUNS = 120
 def trend_of(case: int) -> list[float | None]:
     """Oldest first: None for no evidence, -1 for a pass, and for a failure its mismatch as a share of the largest."""
     worst: dict[int, Point] = {}
-    for point in points_of(evidence().filter(case=case), most_runs=NEWEST_RUNS):
+    for point in points_of(evidence(with_crossings=True).filter(case=case), most_runs=NEWEST_RUNS):
         worst[point.revision] = max(point, worst.get(point.revision, point), key=Point.severity)
     points = list(worst.values())[-REVISIONS:]
     sizes = [point.mismatch_percent or math.inf for point in points]

@@ -10,6 +10,7 @@ SOURCE_ROOTS = ("", "src", "python", "lib", "build/lib*")
 PACKAGE_ROOTS = ("*/src", "*/python", "*/*/src")  # where a lone module is more likely a tool
 INSTALL_ROOTS = ("", "lib*", "python", "lib*/python*/*-packages")
 NOT_ITS_OWN = re.compile(r"\.|test|doc|example|third|3rd|vendor|extern|deps")
+CHORES = frozenset({"conftest", "setup", "test", "tests", "docs", "examples"})  # any project may have these
 MODULE = re.compile(r"([A-Za-z]\w*)\.(py|(.*\.)?so)")
 DECLARATIONS = {
     "pyproject.toml": r"""^\[(?:project|tool\.poetry)\](?:\n(?!\[).*)*?\nname\s*=\s*["']([\w.-]+)""",
@@ -27,7 +28,7 @@ def packages_of(checkout: Path, prefix: Path) -> tuple[str, ...]:
     for root in _roots(prefix, INSTALL_ROOTS):
         if not any(root.glob("*.dist-info")):  # pip puts the dependencies there too
             found.update(_packages(root), _modules(root))
-    return tuple(sorted(name for name in found if name.isidentifier() and name not in sys.stdlib_module_names))
+    return tuple(sorted(filter(str.isidentifier, found - CHORES - sys.stdlib_module_names)))
 
 
 def _declared(checkout: Path) -> Iterator[str]:

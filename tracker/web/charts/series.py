@@ -82,6 +82,5 @@ def _symbol(point: Point, unmeasured: bool) -> str:
 
 
 def _told(point: Point) -> str:
-    if point.is_flaky:
-        return f"{point.outcome}, {point.failures} of {point.failures + point.passes} runs"
-    return point.outcome
+    outcome = f"{point.outcome} with another revision's tests" if point.crossed else point.outcome
+    return f"{outcome}, {point.failures} of {point.failures + point.passes} runs" if point.is_flaky else outcome
