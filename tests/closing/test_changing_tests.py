@@ -142,12 +142,57 @@ def test_the_old_test_has_the_last_word_over_a_new_one_that_saw_a_fix(repository
     assert_fixed(tracked.verify(), fix)
 
 
-def test_a_revert_that_loosens_the_test_reopens(repository, start):
+@pytest.mark.parametrize("how", ["a tolerance in a helper", "a shrunk shape"])
+def test_a_relapse_that_a_changed_test_hides_reopens(repository, start, how):
+    files, line = FALSE_FIXES[how]
     tracked = start()
     fix = repository.commit(files=FIX)
     assert_fixed(tracked.verify(), fix)
-    repository.commit(files=HARMLESS | LOOSE)
-    assert_hidden(tracked.verify(), "tests/helpers.py", "+RTOL = 1e-2")
+    repository.commit(files=files)
+    assert_hidden(tracked.verify(), list(files)[-1], line)
+
+
+def test_an_old_test_that_no_longer_fits_is_heard_where_it_last_did(repository, start):
+    tracked = start()
+    repository.commit(files=FIX)
+    repository.commit(files=HARMLESS | edited(", 16]", "]"))
+    renamed = TEST.replace(", 16]", "]").replace("import total", "import sums as total")
+    repository.commit(files={"kernels/__init__.py": WRONG.replace("total", "sums"), "tests/test_total.py": renamed})
+    assert reasons(tracked.verify()) == ["unproven"]
+
+
+def test_a_new_golden_file_that_fails_on_the_old_code_in_another_way_proves_nothing(repository, start):
+    test = """import numpy as np, kernels
+def test_total():
+    np.testing.assert_allclose(kernels.{}(np.ones((1, 16))), np.loadtxt("golden/total.txt"))"""
+    old = {"kernels/__init__.py": WRONG + "sums = total", "tests/test_total.py": test.format("sums")}
+    tracked = start({**old, "golden/total.txt": "16"})
+    new = {"kernels/__init__.py": WRONG.replace("1.0005", "1.5"), "tests/test_total.py": test.format("total")}
+    repository.commit(files={**new, "golden/total.txt": "24"})
+    assert reasons(tracked.verify()) == ["unproven"]
+
+
+def test_the_fix_of_another_test_closes_nothing_while_the_suite_still_expects_a_failure(repository, start):
+    marked = TEST.replace("def test_total", "@pytest.mark.xfail\ndef test_total") + ANOTHER_TEST
+    tracked = start({"kernels/__init__.py": WRONG + "HALF = 0", "tests/test_total.py": marked})
+    half = "def test_half():\n    import kernels\n    np.testing.assert_allclose(kernels.HALF, 0.5)"
+    repository.commit(files={"kernels/__init__.py": WRONG + "HALF = 0.5", "tests/test_total.py": marked + half})
+    assert "it still skips one, which may be the bug's" in tracked.verify().blockers.get().text
+
+
+def test_another_parameter_that_changes_on_purpose_is_not_the_bug(repository, start):
+    def files(kernel, gelu):
+        test = f"""import numpy as np, pytest, kernels
+@pytest.mark.parametrize(("name", "wanted"), [("total", 16), ("gelu", {gelu})], ids=["total", "gelu"])
+def test_operator(name, wanted):
+    np.testing.assert_allclose(getattr(kernels, name)(np.ones((1, 16))), wanted)"""
+        return {"kernels/__init__.py": f"{kernel}def gelu(x): return {gelu}", "tests/test_total.py": test}
+
+    tracked = start(files(WRONG, 1))
+    repository.commit(files=files(WRONG, 2))
+    assert reasons(tracked.verify()) == ["failing"]
+    fix = repository.commit(files=files(RIGHT, 2))
+    assert_fixed(tracked.verify(), fix)
 
 
 REAL_FIXES = {
@@ -190,6 +235,17 @@ def test_a_test_that_arrives_with_the_fix_finds_both_the_fix_and_the_break(repos
     issue = tracked.verify()
     assert_fixed(issue, fix)
     assert issue.broken_by.name == broken
+
+
+@pytest.mark.parametrize("target", ["tests/test_total.py::test_total", "tests"])
+def test_an_older_version_of_a_test_is_found_when_the_newest_fits_no_code_before_the_fix(repository, track, target):
+    repository.commit(files=HARMLESS | {"tests/test_other.py": "def test_other(): pass"})
+    fix = repository.commit(files=FIX | SUITE)
+    repository.commit()
+    repository.commit(files={"kernels/__init__.py": RIGHT + "mean = 0", **edited("import total", "import total, mean")})
+    tracked = track()
+    tracked.add(f"{PYTEST} {target}")
+    assert_fixed(tracked.verify(), fix)
 
 
 def test_a_break_is_sought_past_the_commit_that_added_the_test(repository, track):
@@ -263,4 +319,15 @@ def test_googletest_under_ctest_is_crossed_by_building_a_mixed_tree(repository, 
 
     more = SUM_TEST + "TEST(Sum, Zero) { EXPECT_EQ(sum(0, 0), 0); }"
     fix = repository.commit(files={"src/sum.cpp": SUM.replace(" + 0.001", ""), "src/sum_test.cpp": more})
+    assert_fixed(tracked.verify(), fix)
+
+
+def test_a_test_that_the_fix_registers_with_ctest_is_built_on_the_code_before_it(repository, track):
+    cmake = "cmake_minimum_required(VERSION 3.16)\nproject(sums C)\nenable_testing()\nadd_library(sums sum.c)\n"
+    repository.commit(files={"CMakeLists.txt": cmake, "sum.c": SUM})
+    cmake += "add_executable(sum_test sum_test.c)\ntarget_link_libraries(sum_test sums)\nadd_test(sum sum_test)"
+    test = "double sum(double, double);\nint main() { return sum(1, 2) != 3; }"
+    fix = repository.commit(files={"CMakeLists.txt": cmake, "sum.c": SUM.replace(" + 0.001", ""), "sum_test.c": test})
+    tracked = track(build_command="cmake -B build && cmake --build build")
+    tracked.add("ctest --test-dir build")
     assert_fixed(tracked.verify(), fix)

@@ -115,6 +115,8 @@ def test_only_an_environment_with_a_runner_is_waited_for():
         ({"tests_skipped": 1}, {"failed": ["test_x"]}, True),
         ({"tolerances": [(0, 9.1234e-6)]}, {"tolerances": [(0, 6.5432e-6)]}, False),
         ({"tolerances": [(0, 9.1234e-4)]}, {"tolerances": [(0, 6.5432e-6)]}, True),
+        ({"tolerances": [(0, 1)], "types": ["float16"]}, {"tolerances": [(0, 1)], "types": ["float32"]}, True),
+        ({"tolerances": [(0, 1)], "types": ["float32"]}, {"tolerances": [(0, 1)], "types": ["float64"]}, False),
         ({"tolerances": [(1.1e-5, 0)]}, {"tolerances": [(1e-5, 0)]}, True),
     ],
 )

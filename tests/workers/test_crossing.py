@@ -4,8 +4,6 @@ import pytest
 
 from tracker.models.project import USUAL_TEST_PATHS
 
-PYPROJECT = '[project]\nversion = "{}"\n[tool.pytest.ini_options]\naddopts = "{}"\n[tool.ruff]\nfix = true\n'
-
 
 @pytest.fixture
 def crossed(bench, repository):
@@ -49,6 +47,8 @@ def test_the_usual_places_of_tests_are_known(crossed):
         ("src/softmax.py", "PYTHONPATH=src pytest", False),
         ("src/kernel.sh", "sh $ALLCLOSE_PREFIX/kernel.sh", False),
         ("kernel.c", "cc kernel.c test_kernel.c", False),
+        ("src/kernel.c", "cc src/kernel.c main.c", False),
+        ("main.c", "cc src/kernel.c main.c", True),
         ("src/recheck.py", "python check.py --gtest_filter=*", False),
     ],
 )
@@ -62,10 +62,19 @@ def test_the_mixed_tree_has_all_of_one_sides_tests_and_none_of_the_others(crosse
     assert crossed(old, new, "cat built", build="cat a.c tests/* > built").log == "4 2 3 "
 
 
-def test_only_pytests_part_of_pyproject_is_a_test(crossed):
-    old, new = ({"pyproject.toml": PYPROJECT.format(*words)} for words in [(1, "-q"), (2, "--deselect x")])
-    log = crossed(old, new, "find . -maxdepth 1 -type f | xargs cat").log
-    assert ('version = "2"' in log, 'addopts = "-q"' in log, "deselect" in log) == (True, True, False)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", '[project]\nversion = "{code}"\n[tool.pytest.ini_options]\naddopts = "-k {test}"\n[x]\n'),
+        ("setup.cfg", "[metadata]\nversion = {code}\n[tool:pytest]\naddopts = -k {test}\n"),
+        ("Makefile", "all:\n\tcc -O{code} a.c\n\ntest: all\n\tRTOL={test} ./a.out\n"),
+        ("CMakeLists.txt", "add_executable(a_test a{code}.c)\nif(X)\n  add_test(a\n    a_test {test})\nendif()\n"),
+        ("src/CMakeLists.txt", "add_library(a a{code}.c)\nadd_executable(tests a_test.c b{test}_test.c)\n"),
+    ],
+)
+def test_a_file_that_configures_both_sides_is_mixed(crossed, name, text):
+    old, new = ({name: text.format(code=version, test=version)} for version in (1, 2))
+    assert crossed(old, new, "cat mixed", build=f"cp {name} mixed").log == text.format(code=2, test=1)
 
 
 def test_a_mixed_tree_that_does_not_build_says_so(crossed, bench):

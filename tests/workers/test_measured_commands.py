@@ -90,3 +90,19 @@ def test_the_users_own_sitecustomize_still_runs(bench, repository):
 def test_python_is_found_when_the_path_names_our_folder_twice(bench):
     line = 'PATH="$(dirname "$(command -v python)")/.:$PATH" python -c "print(1)"'
     assert bench.run(bench.job("command", line, timeout=20))[0].log == "1\n"
+
+
+def test_a_failure_outside_any_test_is_left_to_the_suite(bench, repository):
+    suite = """import subprocess
+def test_the_tool_refuses():
+    assert subprocess.call(["python", "-c", "import numpy.testing as t; t.assert_allclose(1, 2)"]) == 1"""
+    assert bench.command("python -m pytest", source=repository.commit({"test_tool.py": suite})).outcome == "pass"
+
+
+def test_forked_workers_draw_different_numbers_that_follow_the_seed(bench):
+    code = """import os, numpy.random
+for _ in range(2):
+    if not os.fork(): print(numpy.random.default_rng().random(), flush=True); os._exit(0)
+    os.wait()"""
+    first, again = (bench.command(f"python -c '{code}'").log.split() for _ in range(2))
+    assert (len(set(first)), again) == (2, first)

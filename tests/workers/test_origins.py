@@ -87,3 +87,13 @@ def test_a_project_may_name_its_packages_itself(bench, source, python):
     (site_packages(python) / "kernels.py").touch()
     results = bench.run(*importers(bench), source=source, python=str(python), variables={"ALLCLOSE_PACKAGES": "other"})
     assert [result.outcome for result in results] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(("folder", "module"), [("src/acme/kernels", "acme.kernels"), ("sdk/kernels", "kernels")])
+def test_a_package_in_a_namespace_or_a_project_of_its_own_is_known(bench, repository, tmp_path, folder, module):
+    copy = tmp_path / "site" / module.replace(".", "/") / "__init__.py"
+    for file in (copy, repository.folder / folder / "__init__.py", repository.folder / "sdk/setup.py"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    line = f"PYTHONPATH={tmp_path}/site python -c 'import {module}'"
+    assert_shadowed([bench.command(line, source=repository.commit({}))], copy)

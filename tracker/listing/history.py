@@ -23,7 +23,7 @@ TALLIES = {Outcome.PASS.value: (1, 0)} | {outcome.value: (0, 1) for outcome in F
 OWN_OR_FITTING = (
     Q(crossed=False)
     | Q(outcome__in=[Outcome.PASS, Outcome.MISMATCH, Outcome.SHAPE, Outcome.CRASH])
-    | Q(outcome=Outcome.ERROR, error_type__in=["", "AssertionError"], exit_status=1)
+    | Q(outcome=Outcome.ERROR, error_type__in=["", "AssertionError"], exit_status__in=[1, 8])
 )
 
 
@@ -43,9 +43,9 @@ class Point:
     max_abs_diff: float | None
     max_rel_diff: float | None
     tolerance_used: float | None
+    crossed: bool
     passes: int = 0
     failures: int = 0
-    crossed: bool = False
 
     @property
     def failed(self) -> bool:
@@ -140,7 +140,7 @@ def _worst(rows: list[tuple[Any, ...]]) -> Point:
 def _point(row: tuple[Any, ...]) -> Point:
     if STORED_NAN in row:
         row = tuple(math.nan if value == STORED_NAN else value for value in row)
-    return Point(*row[:-1], *TALLIES.get(row[5], (0, 0)), crossed=bool(row[-1]))
+    return Point(*row, *TALLIES.get(row[5], ()))
 
 
 def revisions_of(ids: Iterable[int], *, with_dates: bool = True) -> list[Revision]:

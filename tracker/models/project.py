@@ -17,7 +17,8 @@ USUAL_TEST_PATHS = (
     *("test*", "Test*/", "*_test", "*_tests", "*_test.*", "*_tests.*", "*_unittest.*", "*Test.*", "*Tests.*"),
     *("unittest*/", "gtest/", "_testing*", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini"),
     *("golden*", "*.golden", "*_golden*", "reference", "references/", "reference.*", "reference_*/", "ref_data/"),
-    *("expected/", "expected_*/", "baseline*/", "fixtures/", "snapshots/", "__snapshots__/"),
+    *("expected*", "*_expected*", "baseline*/", "fixtures/", "snapshots/", "__snapshots__/", "*.npy", "*.npz"),
+    "tolerance*",
     *("docs/", "doc/", ".github/", "*.md", "*.rst", "[Cc]hange[Ll]og*", "CHANGE*", "NEWS*", "HISTORY*"),
     *("RELEASE*", "[Rr]elease[-_][Nn]otes*", "[Rr]elease[Nn]otes*"),
 )

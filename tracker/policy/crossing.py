@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from tracker.policy import bisection, luck
 from tracker.policy.assessment import conclude, judge, streak_run
 from tracker.policy.evidence import Evidence, Seen
+from tracker.policy.searching import search
 from tracker.policy.terms import PASSING, Assessment, Purpose, Setting, Span, Status, Test, Want
 
 
@@ -22,7 +23,8 @@ class Runs:
     shown_by: int | None = None  # a revision whose tests have shown the bug on other code
     earlier: Sequence[Test] = ()  # versions of the test that showed the bug before the newest one that did
     probes: int = 0  # crossings made in search of a failure
-    settled: bool = False  # the fix is proven, and the head's own test passes and is no weaker than it was then
+    may_rest: Callable[[Evidence], bool] = lambda evidence: False  # that test need not run on the head
+    is_ambiguous: bool = False  # what a newer test shows on older code may not be the bug
 
 
 def assess(runs: Runs, setting: Setting) -> Assessment:
@@ -76,8 +78,9 @@ class _Crossing:
 
     def _is_due(self, evidence: Evidence) -> bool:
         """Whether the test has yet to run on the head. Its last word may do, unless that was the bug."""
-        may_lag = (self.runs.settled or self.setting.outrun) and evidence.head not in (None, *evidence.bad[-1:])
-        return self.head not in evidence.tallies and not may_lag
+        if self.head in evidence.tallies:
+            return False
+        return evidence.head in (None, *evidence.bad[-1:]) or not (self.setting.outrun or self.runs.may_rest(evidence))
 
     def _at_the_fix(self, old: Test, evidence: Evidence) -> Assessment:
         """The old test no longer fits the code. It may have at the fix, or else the new one may fit the old code."""
@@ -90,52 +93,40 @@ class _Crossing:
         if evidence.bad[-1] >= fix or evidence.tallies[fix].latest is Seen.INCONCLUSIVE:
             return unproven
         if evidence.tallies[fix].latest is Seen.PASS:
-            return self._as_of(fix, old, evidence) or unproven
+            return self._while_it_ran(old, evidence) or unproven
         new = Test(fix)
         evidence = self.runs.of(new) or Evidence()
         if evidence.bad:
-            return self._as_of(fix, new, evidence) or unproven
+            return self._at_the_head(new, evidence) or self._while_it_ran(new, evidence) or unproven
         tally, tries = evidence.at(own.control), luck.passes_to_probe(self.runs.own) * 2 - 1
         if own.control not in evidence.tallies or (tally.latest is Seen.PASS and tally.passes < tries):
             return self._cross(new, own.control)
         return unproven
 
-    def _as_of(self, position: int, test: Test, evidence: Evidence) -> Assessment | None:
-        if evidence.bad[-1] >= position:
+    def _while_it_ran(self, test: Test, evidence: Evidence) -> Assessment | None:
+        """The test does not fit the head, so the newest revision that it fits decides."""
+        if (want := judge(evidence, self.setting).wanted) and want.purpose is Purpose.BISECT:
+            return Assessment(Status.CHECKING, self.head, wanted=want._replace(test=test))
+        since = evidence.above(evidence.bad[-1]) if evidence.bad else []
+        if (last := max((at for at in since if evidence.tallies[at].latest is Seen.PASS), default=None)) is None:
             return None
-        verdict = _by(test, judge(evidence, self.setting, head=position))
+        verdict = _by(test, judge(evidence, self.setting, head=last))
         return replace(verdict, head=self.head) if verdict.status in PASSING else None
 
     def _by_a_newer_test(self) -> Assessment:
         """No revision fails its own tests, as when the regression test came with the fix."""
-        if self.runs.shown_by is not None:
-            test = Test(self.runs.shown_by)
-            if (evidence := self.runs.of(test)) and (verdict := self._at_the_head(test, evidence)):
-                # The revision before the fix may have a test of its own that fails, which would then decide.
-                if verdict.fixed and verdict.control is not None and verdict.control not in self.runs.own.tallies:
-                    return Assessment(Status.CHECKING, self.head, wanted=Want(Purpose.CONFIRM, verdict.control))
+        runs, passes = self.runs, self.own.status in PASSING
+        if runs.shown_by is not None and (evidence := runs.of(test := Test(runs.shown_by))):
+            verdict = self._at_the_head(test, evidence) or (self._while_it_ran(test, evidence) if passes else None)
+            # The revision before the fix may have a test of its own that fails, which would then decide.
+            if verdict and verdict.fixed and verdict.control is not None and verdict.control not in runs.own.tallies:
+                return Assessment(Status.CHECKING, self.head, wanted=Want(Purpose.CONFIRM, verdict.control))
+            if verdict and verdict.fixed and runs.is_ambiguous:
+                return replace(verdict, status=Status.UNPROVEN, closing_run=None)
+            if verdict:
                 return verdict
-        want = self._search() if self.own.status in PASSING else None
+        want = search(runs.own, runs.of, self.setting, runs.probes) if passes else None
         return Assessment(Status.CHECKING, self.head, wanted=want) if want else self.own
-
-    def _search(self) -> Want | None:
-        """With the head's tests. Once the probes are spent, each change to them is tried on the code before it."""
-        own, known_bad, test = self.runs.own, self.setting.known_bad, Test(self.head)
-        evidence = self.runs.of(test)
-        if evidence is None or not self.setting.search_probes:
-            return None
-        if known_bad is not None and known_bad not in own.tallies and known_bad not in self.setting.unbuildable:
-            return None
-        if (
-            (before := own.below(self.head)[-1:])
-            and before[0] not in evidence.tallies
-            and not evidence.below(self.head)
-        ):
-            return Want(Purpose.SEARCH, before[0], test=test)
-        want = (
-            _by(test, judge(evidence, self.setting)).wanted if self.runs.probes < self.setting.search_probes else None
-        )
-        return want if want and want.purpose is Purpose.SEARCH else None
 
     def _last_word(self, test: Test, verdict: Assessment) -> Assessment:
         """An earlier version of the test must pass too, if it still runs. The fix is where both begin to."""

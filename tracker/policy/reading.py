@@ -19,8 +19,8 @@ SETUP_ERRORS = frozenset(
 NUMERICAL = frozenset({Outcome.MISMATCH.value, Outcome.SHAPE.value})
 # The code under test is at fault, whatever the machine or the test's age.
 GRAVE = NUMERICAL | {Outcome.CRASH.value}
-# How a test says that it ran and disagrees.
-VERDICTS = GRAVE | {"error:AssertionError", "error:exit 1"}
+# How a test says that it ran and disagrees. ctest says it with 8.
+VERDICTS = GRAVE | {"error:AssertionError", "error:exit 1", "error:exit 8"}
 
 # The reasons of runs that ended before any test did.
 NO_SUCH_TEST = re.compile(r"ERROR: (file or directory )?not found")

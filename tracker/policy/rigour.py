@@ -1,5 +1,6 @@
 """Whether a pass checked as much as the failure before it. The code can weaken a test that has not changed."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,10 +47,12 @@ def weakness(passing: Rigour, failing: Rigour) -> str:
 def leniency(passing: Rigour, failing: Rigour) -> str:
     """How an assertion that both made has come to allow more."""
     for now, then in _in_both(passing, failing):
-        narrowed = passing.types and failing.types and 0 < _bits(passing.types[now]) < _bits(failing.types[then])
-        if narrowed:
+        looser = any(map(_is_looser, passing.tolerances[now], failing.tolerances[then]))
+        bits = _bits(passing.types[now]) if passing.types and failing.types else 0
+        # Under 32 bits, rounding alone can hide the error.
+        if bits and bits < _bits(failing.types[then]) and (looser or bits < 32):
             return f"an assertion compares {passing.types[now]}, and compared {failing.types[then]} when it failed"
-        if any(map(_is_looser, passing.tolerances[now], failing.tolerances[then])):
+        if looser:
             return "an assertion has a looser tolerance than when it failed"
     return ""
 
@@ -65,11 +68,18 @@ def shrinkage(passing: Rigour, failures: Sequence[Rigour]) -> str:
 
 
 def is_another_test(failed: Sequence[str], known: Sequence[str]) -> bool:
-    """Whether none of the tests that failed is one that showed the bug, whatever their parameters."""
-    bare, known_bare = (
-        {re.split(r"[\[ /]", name.rpartition("::")[2])[0] for name in names} for names in (failed, known)
-    )
-    return bool(bare and known_bare) and bare.isdisjoint(known_bare)
+    """Whether none of the tests that failed is one that showed the bug, whichever file it is in."""
+    names, known_names = ({name.rpartition("::")[2] for name in each} for each in (failed, known))
+    return bool(names and known_names) and names.isdisjoint(known_names)
+
+
+def is_another_error(diff: float | None, known: Sequence[float | None]) -> bool:
+    """Whether a max diff is unlike those that the bug gave on the same code, as with a golden file made anew."""
+    diffs = [math.inf if math.isnan(each) else each for each in known if each is not None]
+    if diff is None or not diffs:
+        return False
+    margin = 1.01 if len(diffs) > 1 and min(diffs) == max(diffs) else 4  # unless the inputs may follow the seed
+    return not min(diffs) / margin <= (math.inf if math.isnan(diff) else diff) <= max(diffs) * margin
 
 
 def passes_at(first: Tolerance, now: Tolerance, tolerance_used: float | None, max_abs_diff: float | None) -> bool:

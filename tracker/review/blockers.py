@@ -98,7 +98,7 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
             return text, "Mend its build and run it again, or close the issue yourself."
         case Status.NEVER_FAILED:
             text = f"{case} passes now on {where}, and was never reproduced here."
-            failures = Run.objects.filter(pk__in=[s.id for s in track.sightings if s.failure][-MOST_CONSIDERED:])
+            failures = Run.objects.filter(pk__in=[s.id for s in track.versions.current if s.failure][-MOST_CONSIDERED:])
             other = next((run for run in failures.defer(*Run.BULKY).order_by("-pk") if run.may_be_the_bug), None)
             accept = f"Accept the failure of run {other.pk} as the bug, name" if other else "Name"
             return text, f"{accept} a revision where it fails, or close the issue as not reproducible."
@@ -126,6 +126,9 @@ def _about_track(reason: Reason | Status, track: Track) -> tuple[str, str]:
 
 
 def _unproven(track: Track, passes: str, fix: str) -> tuple[str, str]:
+    if track.versions.is_ambiguous:
+        text = f"{passes}, and {fix} fixed a test that it runs, but it still skips one, which may be the bug's."
+        return text, "Name the bug's test in the command, or close the issue yourself."
     crossings = _crossings(track)
     tried = "".join(
         f" The test of {run.tests_from or run.revision} on the code of {run.revision}: {run.summary.rstrip('.')}."

@@ -109,16 +109,22 @@ class Branch:
         """Those about to be built count too, so that bisections share them."""
         return sorted(self._finished | self._queued)
 
-    @cached_property
+    @property
     def _may_build(self) -> bool:
-        if not self.project.compiles:
-            return True
+        return not self.project.compiles or self._builds_today < self.project.builds_per_day
+
+    @property
+    def is_short_of_builds(self) -> bool:
+        """The second half of the day's builds is kept for bisections and for proving fixes."""
+        return self.project.compiles and self._builds_today >= self.project.builds_per_day / 2
+
+    @cached_property
+    def _builds_today(self) -> int:
         yesterday, ours = timezone.now() - timedelta(days=1), {"environment__project": self.project}
         today = Build.objects.filter(**ours, for_probe=True, finished_at__gt=yesterday)
         mixed = Run.objects.filter(**ours, crossed=True, created_at__gt=yesterday).values("revision", "tests_digest")
         spent = today.values("revision").distinct().count() + len(self._queued - self._finished)
-        spent += mixed.distinct().count()
-        return spent < self.project.builds_per_day
+        return spent + mixed.distinct().count()
 
     @cached_property
     def _reported(self) -> int | None:

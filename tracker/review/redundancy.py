@@ -30,6 +30,8 @@ def store_redundancy(tracks: Iterable[Track]) -> None:
             newest = max(series, key=attrgetter("position"), default=None)
             if newest and not (track.telling and track.telling.id == newest.id):
                 redundant.discard(newest.id)
+        last_crossed = max((sighting.position for sighting in versions.crossed), default=None)
+        redundant -= {sighting.id for sighting in versions.own if sighting.position == last_crossed}
         for sighting in (*versions.current, *originals):
             if sighting.redundant != (sighting.id in redundant):
                 changed[not sighting.redundant].append(sighting.id)

@@ -1,7 +1,7 @@
 """An issue's runs, read as evidence."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import itemgetter
@@ -11,7 +11,7 @@ from tracker.models import Case, Issue, Run, Standing
 from tracker.models.run import worst_diff
 from tracker.policy import reading
 from tracker.policy.evidence import Evidence, Observation, Seen
-from tracker.policy.rigour import Rigour, is_another_test, leniency, shrinkage, weakness
+from tracker.policy.rigour import Rigour, leniency, shrinkage, weakness
 from tracker.policy.terms import PROBES, ROUTINE, UNBUDGETED, Purpose
 from tracker.policy.trend import Error
 from tracker.review.branch import Branch
@@ -48,6 +48,10 @@ class Sighting:
     tests_digest: str | None
     seen: Seen = Seen.INCONCLUSIVE
     weakness: str = ""
+
+    @property
+    def checked(self) -> Rigour:
+        return Rigour(**self.rigour or {})
 
 
 def read_sightings(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Sighting]]:
@@ -90,11 +94,16 @@ def bug_of(case: Case, sightings: Sequence[Sighting]) -> frozenset[str]:
     return bug.union(case.accepted_failures)
 
 
-def weigh(case: Case, sightings: Sequence[Sighting], bug: frozenset[str], tests: Sequence[str] = ()) -> Evidence:
-    """Mark what each run of one environment saw, and add them up. `tests` are those known to show the bug."""
+def weigh(
+    case: Case,
+    sightings: Sequence[Sighting],
+    bug: frozenset[str],
+    is_another: Callable[[Sighting], bool] = lambda failure: False,
+) -> Evidence:
+    """Mark what each run of one environment saw, and add them up. `is_another` failure only looks like the bug."""
     for sighting in sightings:
         sighting.seen = reading.seen(sighting.outcome, sighting.failure, bug)
-        if sighting.crossed and sighting.failure and is_another_test((sighting.rigour or {}).get("failed", ()), tests):
+        if sighting.seen is Seen.BUG and sighting.crossed and is_another(sighting):
             sighting.seen = Seen.OTHER_FAILURE
     _discount_weak_passes(sightings)
     last_failures = {sighting.position: sighting.id for sighting in sightings if sighting.seen is Seen.BUG}
@@ -132,11 +141,11 @@ def _discount_weak_passes(sightings: Sequence[Sighting]) -> None:
         return
     last_bad = max(failure.position for failure in failures)
     newest = [failure for failure in failures if failure.position == last_bad]
-    rigours = [Rigour(**failure.rigour or {}) for failure in newest]
+    rigours = [failure.checked for failure in newest]
     standards = list({repr(rigour): rigour for rigour in rigours}.values())
     for sighting in sightings:
         if sighting.seen is Seen.PASS and sighting.position > last_bad:
-            rigour, digests = Rigour(**sighting.rigour or {}), {sighting.tests_digest, newest[-1].tests_digest}
+            rigour, digests = sighting.checked, {sighting.tests_digest, newest[-1].tests_digest}
             if len(digests) > 1 and all(digests):  # other tests may well check other things: a crossing decides
                 faults = [leniency(rigour, then) for then in standards]
             else:

@@ -108,7 +108,7 @@ def tracks_of(
         return []
     bug = bug_of(case, [sighting for sighting in sightings if sighting.epoch == case.epoch])
     versions = {
-        environment: Versions(branch.issue, case, [s for s in sightings if s.environment == environment.pk], bug)
+        environment: Versions(branch, case, [s for s in sightings if s.environment == environment.pk], bug)
         for environment in environments
     }
     counted = [environment for environment in environments if not chosen or environment.pk in chosen]

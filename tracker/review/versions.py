@@ -1,23 +1,25 @@
 """The runs of one case on one environment, told apart by the version of the test that made them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from tracker.models import Case, Issue, Project, Run
 from tracker.policy import reading
 from tracker.policy.crossing import Runs
 from tracker.policy.evidence import Evidence, Seen
-from tracker.policy.rigour import Rigour, weakness
+from tracker.policy.rigour import is_another_error, is_another_test, weakness
 from tracker.policy.terms import Purpose, Test
+from tracker.review.branch import Branch
 from tracker.review.runs import Sighting, bug_of, weigh
 from workers.protocol import Outcome, ReproducerKind
 
 
 class Versions:
-    def __init__(self, issue: Issue, case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> None:
+    def __init__(self, branch: Branch, case: Case, sightings: Sequence[Sighting], bug: frozenset[str]) -> None:
         """`sightings` are of every epoch."""
-        self.issue, self.case, self.sightings, self.bug = issue, case, sightings, bug
+        self.branch, self.issue, self.case, self.sightings, self.bug = branch, branch.issue, case, sightings, bug
         self.current = self._of_epoch(case.epoch)
         self.own = [sighting for sighting in self.current if not sighting.crossed]
         self.crossed = [sighting for sighting in self.current if sighting.crossed]
@@ -38,7 +40,8 @@ class Versions:
             shown_by=shown[0].tests_from if shown else None,
             earlier=[*self._first_to_fail(), *self._originals()] if may_be_fixed else (),
             probes=len({sighting.position for sighting in self.crossed if sighting.purpose == Purpose.SEARCH}),
-            settled=may_be_fixed and self._is_settled(head[-1]),
+            may_rest=lambda evidence: may_be_fixed and self._may_rest(evidence, head[-1]),
+            is_ambiguous=self.is_ambiguous,
         )
 
     def evidence_of(self, test: Test) -> Evidence | None:
@@ -78,7 +81,7 @@ class Versions:
             for sighting in found
             if sighting.outcome != Outcome.INCONCLUSIVE or sighting.id >= retried.get(sighting.position, 0)
         ]
-        return found, weigh(self.case, found, self._bug_of(test.epoch), self._failing_tests)
+        return found, weigh(self.case, found, self._bug_of(test.epoch), partial(self._is_another, test))
 
     def _of_epoch(self, epoch: int | None) -> list[Sighting]:
         wanted = self.case.epoch if epoch is None else epoch
@@ -98,12 +101,35 @@ class Versions:
             return self.bug
         return bug_of(self.case, self._of_epoch(epoch)) & reading.VERDICTS
 
+    def _is_another(self, test: Test, failure: Sighting) -> bool:
+        """A suite's other tests may fail on other code with reason, when that changes what is right."""
+        if is_another_test(failure.checked.failed, self._failing_tests):
+            return True
+        if test.epoch is not None or test.revision in self.own_evidence.bad:
+            return False
+        there = (s for s in self.own if s.position == failure.position and s.seen is Seen.BUG)
+        return is_another_error(failure.error.max_abs_diff, [sighting.error.max_abs_diff for sighting in there])
+
     @cached_property
     def _failing_tests(self) -> list[str]:
-        """By name. A suite's other tests may fail on newer code with reason, when that changes what is right."""
-        own = [sighting for sighting in self.own if sighting.seen is Seen.BUG]
-        failures = own or [s for s in self.crossed if reading.is_the_bug(s.failure, self.bug)][:1]
-        return sorted({name for failure in failures for name in (failure.rigour or {}).get("failed", ())})
+        """Those that show the bug, by name."""
+        if own := [sighting for sighting in self.own if sighting.seen is Seen.BUG]:
+            return sorted({name for failure in own for name in failure.checked.failed})
+        found = [s.checked.failed for s in self.crossed if reading.is_the_bug(s.failure, self.bug)]
+        return [name for names in found for name in names if self._is_named(name)] or list(next(iter(found), ()))
+
+    def _is_named(self, test: str) -> bool:
+        return bool(re.search(rf"(?<!\w){re.escape(self.case.name)}(?!\w)", test.rpartition("::")[2]))
+
+    @cached_property
+    def is_ambiguous(self) -> bool:
+        """Only a later test has failed, and the suite skips no fewer than before. One of those may be the bug's."""
+        if self.own_evidence.bad or any(map(self._is_named, self._failing_tests)):
+            return False
+        failed_at = {sighting.position for sighting in self.crossed if reading.is_the_bug(sighting.failure, self.bug)}
+        skipped = {sighting.position: sighting.checked.tests_skipped for sighting in self.own}
+        before = [skipped[position] for position in failed_at if position in skipped]
+        return 0 < max(before, default=0) <= skipped.get(self.own_evidence.head or 0, 0)
 
     def _first_to_fail(self) -> Iterator[Test]:
         """A test may be loosened by steps, and fail after each. One that has since seen a fix is done with."""
@@ -146,15 +172,16 @@ class Versions:
             or (not self.issue.is_open and (run.rtol, run.atol) != (case.rtol, case.atol))
         }
 
-    def _is_settled(self, head: Sighting) -> bool:
-        """An old test cannot follow the code for ever. It is called back only if its successor gives way."""
-        fix = None if self.issue.is_open or not self.issue.fixed_by else self.issue.fixed_by.position
-        if fix is None or head.outcome != Outcome.PASS:
+    def _may_rest(self, evidence: Evidence, head: Sighting) -> bool:
+        """Once the fix is proven, the head's own test stands in for an old one until it changes."""
+        if self.issue.is_open or evidence.head is None:
             return False
-        since = max([fix, *(sighting.position for sighting in self.crossed)])
-        passes = [s for s in self.own if s.outcome == Outcome.PASS and s.position >= since]
-        then = min(passes, key=lambda sighting: sighting.position, default=None)
-        return then is not None and not weakness(Rigour(**head.rigour or {}), Rigour(**then.rigour or {}))
+        if evidence.tallies[evidence.head].latest is not Seen.PASS:
+            return True  # the code has left it behind
+        then = next((s for s in self.own if s.position == evidence.head and s.outcome == Outcome.PASS), None)
+        if then is None or head.outcome != Outcome.PASS or weakness(head.checked, then.checked):
+            return False
+        return head.tests_digest == then.tests_digest or self.branch.is_short_of_builds
 
 
 def _has_tests_of(sighting: Sighting, test: Test) -> bool:

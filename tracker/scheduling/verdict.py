@@ -62,10 +62,11 @@ def _corrections(result: Result, reading: Reading, expects: bool) -> dict[str, A
 
 def _from_failure(result: Result, failure: Failure) -> dict[str, Any]:
     numerical = failure.kind in NUMERICAL
+    missing = "CommandNotFound" if failure.message == "ctest: Not Run" else ""
     return {
         "outcome": Outcome(failure.kind),
         "reason": failure.message or result.reason,
-        "error_type": result.error_type or failure.error_type,
+        "error_type": result.error_type or failure.error_type or missing,
         "figures": _figures(failure) if numerical else result.figures,
     }
 

@@ -14,14 +14,12 @@ from tempfile import TemporaryDirectory
 
 from workers.builds.mirrors import Mirrors
 from workers.builds.recipe import Order
+from workers.builds.shared_files import Part, is_shared, mix, parts_of
 from workers.errors import InconclusiveError
 from workers.variables import inherited_variables
 
 MODULE_RUNNERS = frozenset({"unittest", "nose", "nose2", "nosetests", "--pyargs"})
 COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|hip)$")
-# These configure the build as well, so only pytest's part of them belongs to the tests.
-SHARED_SETTINGS = ("pyproject.toml", "setup.cfg")
-PYTEST_SECTION = re.compile(rb"^\[tool[.:]pytest.*\n(?:(?!\[[\w\[]).*\n?)*", re.MULTILINE)
 PROSE = re.compile(r"\.(md|rst)$|^(docs?|\.github)/|(^|/)(change|release|news|history)[^/]*$", re.IGNORECASE)
 MOST_FILES, MOST_DIFF_CHARACTERS = 20, 30_000
 # With these, the same two commits always give the same mixed one.
@@ -38,12 +36,16 @@ Entries = dict[str, str]  # each path's mode and object, as git's index lists th
 class Sides:
     code: Entries
     tests: Entries
-    pytest_settings: dict[str, bytes]  # by the shared file that holds them
+    shared: dict[str, list[Part]]  # those files of the code that may have parts for the tests
+
+    def settings(self, path: str) -> list[bytes]:
+        return [part.test for part in self.shared.get(path, ()) if part.test]
 
     @property
     def digest(self) -> str:
         """Of the tests."""
-        return hashlib.sha256(ascii((self.tests, self.pytest_settings)).encode()).hexdigest()[:16]
+        settings = list(filter(None, map(self.settings, self.shared)))
+        return hashlib.sha256(ascii((self.tests, settings)).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,9 @@ def _named_files(command: str) -> set[str]:
     """The files that a command's words may stand for, as the test that it runs."""
     names = set(_names(command))
     compiled = set(filter(COMPILED.search, names))
-    # In `cc kernel.c test_kernel.c`, only one is the test.
-    return names - {name for name in compiled if "test" not in name and any("test" in other for other in compiled)}
+    # In `cc kernel.c test_kernel.c` or `cc src/kernel.c main.c`, only one is the test.
+    tests = {name for name in compiled if "test" in name} or {name for name in compiled if not name.startswith("src/")}
+    return names - compiled | (tests or compiled)
 
 
 def _names(command: str) -> Iterator[str]:
@@ -99,11 +102,10 @@ def _cross(mirror: Path, revision: str, tests_from: str, test_paths: tuple[str, 
         return Crossing(revision, own)
     with TemporaryDirectory() as folder:
         git, entries = _Git(mirror, folder), own.code | other.tests
-        for name in SHARED_SETTINGS:
-            if name not in other.tests and own.pytest_settings.get(name) != other.pytest_settings.get(name):
-                rest = PYTEST_SECTION.sub(b"", git.content(own.code.get(name)))
-                mixed = rest + b"\n" + other.pytest_settings.get(name, b"")
-                entries[name] = f"100644 {git('hash-object', '-w', '--stdin', stdin=mixed).strip()} 0"
+        for path in own.shared.keys() | other.shared.keys():
+            if own.settings(path) != other.settings(path):
+                mixed = b"".join(mix(own.shared.get(path, []), other.shared.get(path, [])))
+                entries[path] = f"100644 {git('hash-object', '-w', '--stdin', stdin=mixed).strip()} 0"
         listing = "".join(f"{entry}\t{path}\0" for path, entry in entries.items())
         git("update-index", "-z", "--index-info", stdin=fsencode(listing))
         tree = git("write-tree").strip()
@@ -120,8 +122,8 @@ def _split(mirror: Path, commit: str, patterns: Sequence[str]) -> Sides:
         git("read-tree", commit)
         tests = git.entries("--ignored", *(f"--exclude={pattern}" for pattern in patterns)) if patterns else {}
         code = {path: entry for path, entry in git.entries().items() if path not in tests}
-        sections = {name: b"".join(PYTEST_SECTION.findall(git.content(code.get(name)))) for name in SHARED_SETTINGS}
-    return Sides(code, tests, {name: section.strip() for name, section in sections.items() if section})
+        shared = {path: parts_of(path, git.content(entry)) for path, entry in code.items() if is_shared(path)}
+    return Sides(code, tests, shared)
 
 
 def _remoteness(path: str, command: str) -> tuple[bool, ...]:
@@ -148,5 +150,5 @@ class _Git:
         lines = self("ls-files", "-z", "--cached", "--stage", *options).split("\0")[:-1]
         return {path: entry for entry, _, path in (line.partition("\t") for line in lines)}
 
-    def content(self, entry: str | None) -> bytes:
-        return fsencode(self("cat-file", "blob", entry.split()[1])) if entry else b""
+    def content(self, entry: str) -> bytes:
+        return fsencode(self("cat-file", "blob", entry.split()[1]))

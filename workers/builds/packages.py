@@ -10,7 +10,9 @@ SOURCE_ROOTS = ("", "src", "python", "lib", "build/lib*")
 PACKAGE_ROOTS = ("*/src", "*/python", "*/*/src")  # where a lone module is more likely a tool
 INSTALL_ROOTS = ("", "lib*", "python", "lib*/python*/*-packages")
 NOT_ITS_OWN = re.compile(r"\.|test|doc|example|third|3rd|vendor|extern|deps")
-CHORES = frozenset({"conftest", "setup", "test", "tests", "docs", "examples"})  # any project may have these
+# Any project may have these.
+CHORES = frozenset({"conftest", "setup", "noxfile", "test", "tests", "docs", "examples"})
+DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
 MODULE = re.compile(r"([A-Za-z]\w*)\.(py|(.*\.)?so)")
 DECLARATIONS = {
     "pyproject.toml": r"""^\[(?:project|tool\.poetry)\](?:\n(?!\[).*)*?\nname\s*=\s*["']([\w.-]+)""",
@@ -22,13 +24,16 @@ DECLARATIONS = {
 def packages_of(checkout: Path, prefix: Path) -> tuple[str, ...]:
     found = set(_declared(checkout))
     for root in _roots(checkout, SOURCE_ROOTS):
-        found.update(_packages(root), _modules(root))
+        found.update(_packages(root), _modules(root), _in_namespaces(root))
+    for root in _roots(checkout, ("*",)):
+        if (root / "pyproject.toml").exists() or (root / "setup.py").exists():
+            found.update(_packages(root))
     for root in _roots(checkout, PACKAGE_ROOTS):
         found.update(_packages(root))
     for root in _roots(prefix, INSTALL_ROOTS):
         if not any(root.glob("*.dist-info")):  # pip puts the dependencies there too
             found.update(_packages(root), _modules(root))
-    return tuple(sorted(filter(str.isidentifier, found - CHORES - sys.stdlib_module_names)))
+    return tuple(sorted(filter(DOTTED_NAME.fullmatch, found - CHORES - sys.stdlib_module_names)))
 
 
 def _declared(checkout: Path) -> Iterator[str]:
@@ -48,6 +53,10 @@ def _roots(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
 
 def _packages(root: Path) -> Iterator[str]:
     return (file.parent.name for file in root.glob("*/__init__.py"))
+
+
+def _in_namespaces(root: Path) -> Iterator[str]:
+    return (f"{folder.name}.{name}" for folder in _roots(root, ("*",)) for name in _packages(folder))
 
 
 def _modules(root: Path) -> Iterator[str]:

@@ -22,6 +22,6 @@ def main() -> None:
             write(record, encode(message))
             close(record)
 
-    frameworks = Frameworks(lambda output: send(assertion=output))
+    frameworks = Frameworks(send)
     frameworks.install()
     watch(send, frameworks.add)

@@ -11,8 +11,8 @@ from .hooks import after_import
 class Frameworks:
     """Holds a test's assertions until its framework has judged it. It is a pytest plugin too."""
 
-    def __init__(self, report: Callable[[dict[str, Any]], None]) -> None:
-        self._report = report
+    def __init__(self, send: Callable[..., None]) -> None:
+        self._send = send
         self._test = ""
         self._made = 0
         self._held: list[dict[str, Any]] = []
@@ -22,7 +22,7 @@ class Frameworks:
 
     def add(self, output: dict[str, Any]) -> None:
         if not self._test:
-            self._report(output)
+            self._send(assertion=output)
             return
         self._made += 1
         name = f"{output['name']} in {self._test.rpartition('::')[2]}"
@@ -39,11 +39,12 @@ class Frameworks:
 
     def _release(self, failed: bool) -> None:
         held, self._held = self._held, []
+        self._send(has_tests=True)
         for output in held:
             if output["outcome"] == "pass":
-                self._report(output)
+                self._send(assertion=output)
             elif failed:
-                self._report(output)
+                self._send(assertion=output)
                 break  # what follows may be hypothesis shrinking its example, which no pass would match
 
     def _join_pytest(self, config: Any) -> None:

@@ -31,10 +31,11 @@ def watch(send: Callable[..., None], report: Callable[[dict[str, Any]], None]) -
 
 def _seed_numpy(module: Any, seed: int) -> None:
     module.seed(seed % 2**32)
-    original, seeds = module.default_rng, module.SeedSequence(seed % 2**64)
+    original, seeds = module.default_rng, [module.SeedSequence(seed % 2**64)]  # the last is this process's
+    os.register_at_fork(before=lambda: seeds.extend(seeds[-1].spawn(1)), after_in_parent=seeds.pop)
 
     @functools.wraps(original)
     def default_rng(seed: Any = None) -> Any:
-        return original(seeds.spawn(1)[0] if seed is None else seed)
+        return original(seeds[-1].spawn(1)[0] if seed is None else seed)
 
     module.default_rng = default_rng
