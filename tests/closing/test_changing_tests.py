@@ -152,6 +152,19 @@ def test_a_relapse_that_a_changed_test_hides_reopens(repository, start, how):
     assert_hidden(tracked.verify(), list(files)[-1], line)
 
 
+def test_a_test_that_replaced_one_that_no_longer_fits_keeps_the_watch(repository, start):
+    tracked = start()
+    fix = repository.commit(files=FIX)
+    tracked.verify()
+    renamed = {"kernels/__init__.py": RIGHT.replace("total", "sums"), **edited("import total", "import sums as total")}
+    repository.commit(files=renamed)
+    assert_fixed(tracked.verify(), fix)
+    repository.commit(files={"kernels/__init__.py": WRONG.replace("total", "sums"), **LOOSE})
+    assert_hidden(tracked.verify(), "tests/helpers.py", "+RTOL = 1e-2")
+    fix = repository.commit(files=renamed)
+    assert_fixed(tracked.verify(), fix)
+
+
 def test_an_old_test_that_no_longer_fits_is_heard_where_it_last_did(repository, start):
     tracked = start()
     repository.commit(files=FIX)

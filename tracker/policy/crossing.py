@@ -61,7 +61,7 @@ class _Crossing:
         return self._at_the_head(old, evidence) or self._at_the_fix(old, evidence)
 
     def _at_the_head(self, test: Test, evidence: Evidence) -> Assessment | None:
-        """None if the test does not run on the head's code."""
+        """None if the test does not run on the head's code, and no later version of it has more to say."""
         verdict = _by(test, judge(evidence, self.setting))
         if self._is_due(evidence):
             # A bug that a changed test hides is taken to be there until the old test says otherwise.
@@ -74,7 +74,7 @@ class _Crossing:
             return replace(verdict, head=self.head)
         if verdict.wanted and verdict.wanted.position == self.head and self.own.status in PASSING:
             return Assessment(Status.CHECKING, self.head, wanted=verdict.wanted)  # one odd failure may be the machine's
-        return None
+        return self._by_an_heir(_last_pass(evidence))
 
     def _is_due(self, evidence: Evidence) -> bool:
         """Whether the test has yet to run on the head. Its last word may do, unless that was the bug."""
@@ -107,11 +107,25 @@ class _Crossing:
         """The test does not fit the head, so the newest revision that it fits decides."""
         if (want := judge(evidence, self.setting).wanted) and want.purpose is Purpose.BISECT:
             return Assessment(Status.CHECKING, self.head, wanted=want._replace(test=test))
-        since = evidence.above(evidence.bad[-1]) if evidence.bad else []
-        if (last := max((at for at in since if evidence.tallies[at].latest is Seen.PASS), default=None)) is None:
+        if (last := _last_pass(evidence)) is None:
             return None
         verdict = _by(test, judge(evidence, self.setting, head=last))
         return replace(verdict, head=self.head) if verdict.status in PASSING else None
+
+    def _by_an_heir(self, last: int | None) -> Assessment | None:
+        """When the code leaves a test behind after its `last` pass, the version that took its place keeps the watch."""
+        if last is None:
+            return None
+        for position in self.runs.own.above(last):
+            heir = Test(position)
+            if position <= last or not self.runs.own.tallies[position].passes or not (evidence := self.runs.of(heir)):
+                continue
+            if evidence.bad and evidence.bad[-1] > last:
+                return self._at_the_head(heir, evidence) or self._while_it_ran(heir, evidence)
+            if self._is_due(evidence):
+                return self._cross(heir, self.head)
+            last = max((at for at, tally in evidence.tallies.items() if tally.passes), default=position)
+        return None
 
     def _by_a_newer_test(self) -> Assessment:
         """No revision fails its own tests, as when the regression test came with the fix."""
@@ -170,6 +184,12 @@ class _Crossing:
             return found
         further = bisection.find_break(evidence, replace(self.setting, known_bad=None))
         return _sought_by(test, further) if further or evidence.bad[0] < test.revision else found
+
+
+def _last_pass(evidence: Evidence) -> int | None:
+    """Since the bug was last seen."""
+    since = evidence.above(evidence.bad[-1]) if evidence.bad else []
+    return max((at for at in since if evidence.tallies[at].latest is Seen.PASS), default=None)
 
 
 def _by(test: Test, assessment: Assessment) -> Assessment:
