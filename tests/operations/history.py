@@ -33,6 +33,7 @@ def live_through(work, location):
     allclose(
         "project", "add", "kernels", "--git", location, "--backend", "planted", "--onnx-version", RELEASE, *upstream
     )
+    allclose("project", "set", "kernels", "--flake-seconds", 0)
     _report(work, github.add(body=log()))
     allclose("verify", "kernels")
     _fix(repository)
