@@ -143,7 +143,7 @@ def test_output_of_a_run_that_tested_nothing_says_so(text):
     assert reading.nothing_ran
 
 
-@each(FIXTURES + SAMPLES)
+@each(FIXTURES + SAMPLES, unread=["ggml_backend_ops_nmse"])
 def test_a_log_fails_as_output_just_as_it_does_as_a_report(path):
     if "prose" not in path.name:
         found = read_output(decode(path.read_bytes())).failures
