@@ -160,8 +160,9 @@ def _tell(story: Story, case: Case, branch: Sequence[Revision]) -> None:
 def _sighting(key: int, position: int, run: Run) -> Sighting:
     failure = reading.signatures(run.outcome, "", run.mismatched)
     error, seen = Error(run.mismatch_percent, run.max_abs_diff), reading.seen(run.outcome, failure, failure)
-    rest = (run.environment_id, run.purpose, run.fresh, run.seconds, run.created_at, None, run.seed, False, seen)
-    return Sighting(key, position, run.outcome, failure, error, *rest)
+    rest = (run.environment_id, run.purpose, run.fresh, run.seconds, run.created_at, None, run.seed, False)
+    own_tests = {"epoch": run.epoch, "crossed": False, "tests_from": None, "tests_digest": run.tests_digest}
+    return Sighting(key, position, run.outcome, failure, error, *rest, **own_tests, seen=seen)
 
 
 def _copy_runs(copies: Sequence[tuple[int, int]]) -> None:

@@ -58,13 +58,13 @@ def test_code_runs_only_once_the_very_text_is_approved(fixed, tmp_path):
     assert (tmp_path / "ran").exists()
 
 
-def test_a_new_reproducer_starts_the_evidence_again(repository, track):
+def test_a_new_reproducer_that_passes_where_the_old_one_fails_is_no_fix(repository, track):
     repository.commit(BAD)
     tracked = track()
     tracked.add()
     tracked.verify()
     tracked.add("true")
-    assert (tracked.verify().state, reasons(tracked.issue())) == ("open", ["never_failed"])
+    assert (tracked.verify().state, reasons(tracked.issue())) == ("open", ["reproducer_changed"])
 
 
 def test_an_issue_closed_while_failing_stays_closed(repository, track):

@@ -113,8 +113,9 @@ def test_a_hold_upstream_stops_the_close_until_it_is_released(github, fixed):
 
 def test_a_new_failure_reported_meanwhile_stops_the_close(github, fixed):
     fixed.upstream.comment("stranger", log("test_pool"))
-    assert "has no reproducer" in fixed.send()
-    assert github.writes() == []
+    fixed.send()
+    assert (github.writes(), fixed.states()) == ([], ["dropped"])
+    assert (fixed.issue.state, reasons(fixed.issue)) == ("open", ["no_reproducer"])
 
 
 @pytest.mark.parametrize("change", ["mode", "link", "deleted", "pull request", "reopened here"])

@@ -166,7 +166,7 @@ def test_no_label_of_a_crowded_chart_covers_another(page, visit):
         revision.save()
     case = world.case("dense", PASS, wrong(), wrong(), *[PASS] * 37)
     world.record(case, PASS, environment=1)
-    Standing.objects.update(broken_by=world.revisions[1], fixed_by=world.revisions[3])
+    Standing.objects.update(status="fixed", broken_by=world.revisions[1], fixed_by=world.revisions[3])
     visit(ISSUE)
     labels = page.locator("#chart .annotation-text")
     expect(labels).to_have_count(6)
