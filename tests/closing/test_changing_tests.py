@@ -174,6 +174,14 @@ def test_an_old_test_that_no_longer_fits_is_heard_where_it_last_did(repository, 
     assert reasons(tracked.verify()) == ["unproven"]
 
 
+def test_a_fix_is_unproven_if_only_a_test_that_misses_the_bug_fits_the_head(repository, start):
+    tracked = start()
+    repository.commit(files=FIX | edited(", 16]", "]"))
+    renamed = TEST.replace(", 16]", "]").replace("import total", "import sums as total")
+    repository.commit(files={"kernels/__init__.py": WRONG.replace("total", "sums"), "tests/test_total.py": renamed})
+    assert reasons(tracked.verify()) == ["unproven"]
+
+
 def test_a_new_golden_file_that_fails_on_the_old_code_in_another_way_proves_nothing(repository, start):
     test = """import numpy as np, kernels
 def test_total():

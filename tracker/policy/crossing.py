@@ -93,15 +93,26 @@ class _Crossing:
         if evidence.bad[-1] >= fix or evidence.tallies[fix].latest is Seen.INCONCLUSIVE:
             return unproven
         if evidence.tallies[fix].latest is Seen.PASS:
-            return self._while_it_ran(old, evidence) or unproven
+            verdict = self._while_it_ran(old, evidence) or unproven
+            if verdict.status is not Status.FIXED:
+                return verdict
+            # Only a later version has seen the head, and its word is worth nothing if it misses the bug.
+            later = Test(self.runs.own.below((_last_pass(evidence) or fix) + 1)[-1])
+            if (seen := self.runs.of(later)) is None or seen.bad:
+                return verdict
+            is_blind = seen.at(own.control).latest is Seen.PASS
+            return self._try_on(own.control, later, seen) or (unproven if is_blind else verdict)
         new = Test(fix)
         evidence = self.runs.of(new) or Evidence()
         if evidence.bad:
             return self._at_the_head(new, evidence) or self._while_it_ran(new, evidence) or unproven
-        tally, tries = evidence.at(own.control), luck.passes_to_probe(self.runs.own) * 2 - 1
-        if own.control not in evidence.tallies or (tally.latest is Seen.PASS and tally.passes < tries):
-            return self._cross(new, own.control)
-        return unproven
+        return self._try_on(own.control, new, evidence) or unproven
+
+    def _try_on(self, bad: int, test: Test, evidence: Evidence) -> Assessment | None:
+        """None once the test has had its chance to show the bug on that revision."""
+        tally, tries = evidence.at(bad), luck.passes_to_probe(self.runs.own) * 2 - 1
+        is_due = bad not in evidence.tallies or (tally.latest is Seen.PASS and tally.passes < tries)
+        return self._cross(test, bad) if is_due else None
 
     def _while_it_ran(self, test: Test, evidence: Evidence) -> Assessment | None:
         """The test does not fit the head, so the newest revision that it fits decides."""
