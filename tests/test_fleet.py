@@ -1,8 +1,12 @@
+import socket
+import time
 from contextlib import closing
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from waitress.trigger import trigger
 
 from tests.support import BAD, GOOD, reasons
 from tracker.actions.people import first_maintainer
@@ -105,3 +109,18 @@ def test_an_answer_to_head_leaves_the_connection_usable(transactional_db):
         for method, body in (("HEAD", b""), ("GET", b'{"database": "up", "broker": "up"}')):
             connection.request(method, "/healthz")
             assert connection.getresponse().read() == body
+
+
+def test_the_server_stops_cleanly_when_its_loop_wakes_early(monkeypatch):
+    pull = trigger._physical_pull
+
+    def after_another_pull(self):
+        pull(self)  # as a finished request does
+        time.sleep(0.1)
+        pull(self)
+
+    monkeypatch.setattr(trigger, "_physical_pull", after_another_pull)
+    with http_server() as url:
+        address = urlsplit(url)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((address.hostname, address.port))

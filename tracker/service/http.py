@@ -52,14 +52,22 @@ def http_server(
 def _in_threads(application: WSGIApplication, listener: socket.socket, threads: int) -> Iterator[None]:
     channels: dict[int, Any] = {}
     server: Any = create_server(application, map=channels, sockets=[listener], threads=threads, ident="", **_proxy())
-    thread = threading.Thread(target=server.run, name="http", daemon=True)
+    stopping = threading.Event()
+
+    def serve() -> None:
+        while not stopping.is_set():
+            wasyncore.loop(timeout=server.adj.asyncore_loop_timeout, map=channels, count=1)
+
+    thread = threading.Thread(target=serve, name="http", daemon=True)
     thread.start()
     try:
         yield
     finally:
         server.task_dispatcher.shutdown(timeout=2)
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        stopping.set()
+        server.pull_trigger()
         thread.join(timeout=2)
+        wasyncore.close_all(channels)  # last, as the trigger is one of them
 
 
 @contextmanager
