@@ -94,25 +94,31 @@ class _Crossing:
             return unproven
         if evidence.tallies[fix].latest is Seen.PASS:
             verdict = self._while_it_ran(old, evidence) or unproven
-            if verdict.status is not Status.FIXED:
-                return verdict
-            # Only a later version has seen the head, and its word is worth nothing if it misses the bug.
-            later = Test(self.runs.own.below((_last_pass(evidence) or fix) + 1)[-1])
-            if (seen := self.runs.of(later)) is None or seen.bad:
-                return verdict
-            is_blind = seen.at(own.control).latest is Seen.PASS
-            return self._try_on(own.control, later, seen) or (unproven if is_blind else verdict)
+            if verdict.status is Status.FIXED and (last := _last_pass(evidence)) is not None:
+                return self._doubt_the_successor(last, own.control, unproven) or verdict
+            return verdict
         new = Test(fix)
         evidence = self.runs.of(new) or Evidence()
         if evidence.bad:
-            return self._at_the_head(new, evidence) or self._while_it_ran(new, evidence) or unproven
+            return self._on_the_newest_code(new, evidence) or unproven
         return self._try_on(own.control, new, evidence) or unproven
+
+    def _doubt_the_successor(self, last: int, control: int, unproven: Assessment) -> Assessment | None:
+        """After the old test's `last` pass only a later version ran, which proves nothing if it misses the bug."""
+        later = Test(self.runs.own.below(last + 1)[-1])
+        if (evidence := self.runs.of(later)) is None or evidence.bad:
+            return None
+        is_blind = evidence.at(control).latest is Seen.PASS
+        return self._try_on(control, later, evidence) or (unproven if is_blind else None)
 
     def _try_on(self, bad: int, test: Test, evidence: Evidence) -> Assessment | None:
         """None once the test has had its chance to show the bug on that revision."""
         tally, tries = evidence.at(bad), luck.passes_to_probe(self.runs.own) * 2 - 1
         is_due = bad not in evidence.tallies or (tally.latest is Seen.PASS and tally.passes < tries)
         return self._cross(test, bad) if is_due else None
+
+    def _on_the_newest_code(self, test: Test, evidence: Evidence) -> Assessment | None:
+        return self._at_the_head(test, evidence) or self._while_it_ran(test, evidence)
 
     def _while_it_ran(self, test: Test, evidence: Evidence) -> Assessment | None:
         """The test does not fit the head, so the newest revision that it fits decides."""
@@ -132,7 +138,7 @@ class _Crossing:
             if position <= last or not self.runs.own.tallies[position].passes or not (evidence := self.runs.of(heir)):
                 continue
             if evidence.bad and evidence.bad[-1] > last:
-                return self._at_the_head(heir, evidence) or self._while_it_ran(heir, evidence)
+                return self._on_the_newest_code(heir, evidence)
             if self._is_due(evidence):
                 return self._cross(heir, self.head)
             last = max((at for at, tally in evidence.tallies.items() if tally.passes), default=position)
