@@ -83,13 +83,18 @@ class Source(Message):
     tests_from: str = ""  # a commit whose tests take the place of the revision's own
 
 
+NO_SANDBOX = "none"
+
+
 class Environment(Message):
     name: str
     backend: str
     device: str = ""
     python: str = ""  # the runner's own interpreter when empty
     variables: dict[str, str] = {}
-    sandbox: str = ""  # a command line that wraps every reproducer
+    secrets: dict[str, str] = {}  # more variables, taken as they are, and masked in all that the runner sends
+    allowed_paths: list[str] = []  # each starts with / or ~/, and may be written to unless it ends in :ro
+    sandbox: str = ""  # empty for the runner's own confinement, NO_SANDBOX, or a command line that wraps reproducers
 
 
 class Job(Message):

@@ -17,6 +17,8 @@ class Environment(models.Model):
     device = models.CharField(max_length=200, blank=True)
     python = models.CharField(max_length=1000, blank=True)
     variables = models.JSONField(default=dict, blank=True)
+    secrets = models.JSONField(default=dict, blank=True)  # variables whose values go to runners and nowhere else
+    allowed_paths = models.JSONField(default=list, blank=True)  # as in protocol.Environment
     sandbox = models.TextField(blank=True)
     retired = models.BooleanField(default=False)
 

@@ -18,6 +18,8 @@ class Reproducer(models.Model):
     command = models.TextField(blank=True)  # the content, when it is a command
     operators = models.TextField(blank=True)  # of a model, as " Add Relu ", so that one can be searched for
     origin = models.CharField(max_length=300, blank=True)  # where the expected outputs came from
+    needs_reference = models.BooleanField(default=False)  # a model whose expected outputs a runner has yet to make
+    by_maintainer = models.BooleanField(default=False)  # any other, approved or not, runs with no network
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["kind", "blob"], name="one_reproducer_per_content")]

@@ -1,0 +1,54 @@
+from django.db import migrations, models
+
+APPROVED = "Approved the reproducer of "
+
+
+def mark_what_maintainers_added(apps, schema_editor):
+    """What needed approval came from a report or a triager, and so did a command that its report holds."""
+    Case, Event, Reproducer = (apps.get_model("tracker", name) for name in ("Case", "Event", "Reproducer"))
+    approvals = set(Event.objects.filter(kind="changed", text__startswith=APPROVED).values_list("text", flat=True))
+    cases = Case.objects.exclude(reproducer=None)
+    own, others = set(), set()
+    for reproducer, name, approved, command, reported in cases.values_list(
+        "reproducer", "name", "approved", "reproducer__command", "reported__command"
+    ):
+        is_own = approved and APPROVED + name not in approvals and command != reported
+        (own if is_own else others).add(reproducer)
+    for reproducer in own - others:
+        Reproducer.objects.filter(pk=reproducer).update(by_maintainer=True)
+
+
+class Migration(migrations.Migration):
+
+    dependencies = [
+        ('tracker', '0004_crossings'),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name='environment',
+            name='allowed_paths',
+            field=models.JSONField(blank=True, default=list),
+        ),
+        migrations.AddField(
+            model_name='environment',
+            name='secrets',
+            field=models.JSONField(blank=True, default=dict),
+        ),
+        migrations.AddField(
+            model_name='reproducer',
+            name='by_maintainer',
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name='reproducer',
+            name='needs_reference',
+            field=models.BooleanField(default=False),
+        ),
+        migrations.AddField(
+            model_name='runner',
+            name='confinement',
+            field=models.CharField(blank=True, max_length=300),
+        ),
+        migrations.RunPython(mark_what_maintainers_added, migrations.RunPython.noop),
+    ]
