@@ -11,6 +11,7 @@ from django.db.models.signals import post_migrate
 from tests.servers import Postgres
 from tests.support import Repository, Tracked
 from tracker.cli import YOUNG_OBJECTS
+from tracker.models import Environment
 
 
 def pytest_sessionstart():
@@ -38,8 +39,13 @@ def repository(tmp_path):
 
 @pytest.fixture
 def track(transactional_db, repository):
-    """Call it once the repository has a commit."""
-    return lambda **settings: Tracked(repository, **settings)
+    """Call it once the repository has a commit. Its programs are confined, and may also use the test's own folder."""
+
+    def track(environment=None, **settings):
+        environment = environment or Environment(allowed_paths=[str(repository.path.parent)])
+        return Tracked(repository, environment=environment, **settings)
+
+    return track
 
 
 class CommandLine:

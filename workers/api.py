@@ -61,11 +61,15 @@ class Api:
         response = self._post(f"leases/{quote(lease, safe='')}/progress", progress, cancelled, PATIENCE_SECONDS)
         return response.status_code != HTTPStatus.GONE
 
+    def send_reference(self, lease: str, job: int, bundle: bytes, origin: str, cancelled: Event) -> None:
+        route = f"leases/{quote(lease, safe='')}/references/{job}?origin={quote(origin)}"
+        self._post(route, bundle, cancelled, PATIENCE_SECONDS)
+
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, route: str, message: Message, cancelled: Event, patience: float) -> httpx.Response:
-        content = message.model_dump_json()
+    def _post(self, route: str, message: Message | bytes, cancelled: Event, patience: float) -> httpx.Response:
+        content = message if isinstance(message, bytes) else message.model_dump_json()
         deadline, pause = time.monotonic() + patience, 0.05
         while True:
             try:

@@ -5,29 +5,28 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 
 from workers import device_probe
 from workers.cache import RESERVE_BYTES, Cache
+from workers.confinement.launcher import secrets_mask
 from workers.errors import InconclusiveError
 from workers.faults import DEVICE_FAULT, DISK_IS_FULL, NO_DEVICE
 from workers.logs import last_line
 from workers.pool import Ailment
-from workers.processes import run_to_end
+from workers.processes import run_trusted
 from workers.protocol import Environment, Outcome, Result
 from workers.slots import Slot
-from workers.variables import with_settings
+from workers.variables import settings_of, trusted_variables
 
 PROBE_SECONDS = 60
 GPU_DEVICE = re.compile("gpu|cuda|rocm|hip|gfx|migraphx|tensorrt", re.IGNORECASE)
 
 
 class DeviceProbe:
-    def __init__(self, environment: Environment, inherited: Mapping[str, str], stopping: Event) -> None:
+    def __init__(self, environment: Environment, stopping: Event) -> None:
         self._environment = environment
-        self._inherited = inherited
         self._stopping = stopping
         self._command = os.environ.get("ALLCLOSE_PROBE", "")
 
@@ -40,24 +39,25 @@ class DeviceProbe:
     def run(self, slot: Slot, needs_driver: bool) -> str:
         """What is wrong with the slot's device, if anything is."""
         argv = ["/bin/sh", "-c", self._command] if self._command else [sys.executable, "-IS", device_probe.__file__]
-        variables = with_settings(self._inherited, self._environment.variables) | slot.pin(self._environment)
+        variables = trusted_variables() | settings_of(self._environment, {}) | slot.pin(self._environment)
         variables["ALLCLOSE_DEVICE"] = self._environment.device
         try:
-            probe = run_to_end(argv, Path("/"), variables, self._stopping, PROBE_SECONDS)
+            probe = run_trusted(argv, Path("/"), variables, self._stopping, PROBE_SECONDS)
         except (InconclusiveError, OSError) as error:
             problem = str(error)
         else:
             if probe.status == 0 or (probe.status == device_probe.NO_DRIVER and not (needs_driver or self._command)):
                 return ""
             problem = "it hangs" if probe.status is None else last_line(probe.output) or f"exit status {probe.status}"
+        problem = secrets_mask(self._environment).text(problem)
         return f"The runner's {f'GPU {slot.gpu}' if slot.gpu else 'device'} fails its probe: {problem[:200]}"
 
 
 class Checkup:
     """For one batch."""
 
-    def __init__(self, environment: Environment, inherited: Mapping[str, str], cache: Cache, stopping: Event) -> None:
-        self._device = DeviceProbe(environment, inherited, stopping)
+    def __init__(self, environment: Environment, cache: Cache, stopping: Event) -> None:
+        self._device = DeviceProbe(environment, stopping)
         self._cache = cache
         self._cleared_of_no_evidence = False
 

@@ -1,10 +1,12 @@
 """Stands between the runner and every program that it starts: `python -I -S guard.py SOCKET_FD`.
 
-It kills the program and all its descendants, daemons included, when the program ends, when they use too much memory,
-or when the socket closes, which also happens if the runner is killed. It starts often, so it imports little.
+It confines the program as the runner's plan says. It kills the program and all its descendants, daemons included, when
+the program ends, when they use too much memory, or when the socket closes, which also happens if the runner is killed.
+It starts often, so it imports little.
 """
-# ruff: noqa: PTH123, PTH208
+# ruff: noqa: PTH103, PTH120, PTH123, PTH208, PTH211
 
+import ctypes
 import marshal
 import os
 import resource
@@ -12,7 +14,13 @@ import select
 import signal
 import sys
 
-PR_SET_CHILD_SUBREAPER = 36
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
+CAPABILITIES_V3 = 0x20080522
+NOT_CONFINED = b"!"  # followed by a line that says why
 MEMORY_CHECK_SECONDS = 0.2
 OUT_OF_MEMORY = b"memory"
 
@@ -21,14 +29,12 @@ def main() -> None:
     runner = int(sys.argv[1])
     os.set_inheritable(runner, False)
     with open(runner, "rb", closefd=False) as stream:
-        argv, variables, talks, memory_bytes, file_bytes = marshal.load(stream)
+        argv, variables, talks, memory_bytes, file_bytes, plan = marshal.load(stream)
     if not talks:
         os.dup2(2, 1)
     if sys.platform == "linux":
-        import ctypes
-
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
-    child = os.fork()
+    child = fork_confined(runner, variables, **plan) if plan else fork()
     if child == 0:
         become(argv, variables, file_bytes)
     os.close(0)
@@ -41,6 +47,54 @@ def main() -> None:
     os._exit(0)
 
 
+def fork() -> int:
+    if (child := os.fork()) == 0:
+        access_proc("self/oom_score_adj", b"1000")  # the kernel takes the program before the runner
+    return child
+
+
+def fork_confined(
+    runner: int, variables: dict[str, str], method: str, terms: "Any", links_in_home: dict[str, str], path: list[str]
+) -> int:
+    """No program starts unless every step has worked."""
+    try:
+        sys.path += path
+        kernel = __import__(f"workers.confinement.{method}", fromlist=["confine"])
+        folder = os.getcwd()  # noqa: PTH109
+        kernel.prepare()
+        if child := fork():
+            return child
+        temporary = kernel.confine(**terms)
+        libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(CAPABILITIES_V3, 0)
+        if libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.capset(header, (ctypes.c_uint32 * 6)()):
+            raise OSError("its capabilities cannot be dropped")
+        os.chdir(folder)
+    except Exception as error:
+        give_up(runner, error)
+    variables.setdefault("TMPDIR", temporary)
+    furnish(variables.setdefault("HOME", temporary), links_in_home)
+    return 0
+
+
+def give_up(runner: int, error: Exception) -> "NoReturn":
+    os.write(runner, NOT_CONFINED + os.fsencode(f"{getattr(error, 'strerror', None) or error}\n"))
+    os._exit(127)
+
+
+def furnish(home: str, links: dict[str, str]) -> None:
+    """Only once confined, since earlier programs may have left anything there."""
+    for name, target in {**links, "intel/openvino_telemetry": ""}.items():
+        try:
+            os.makedirs(os.path.dirname(path := f"{home}/{name}"), exist_ok=True)
+            if target:
+                os.symlink(target, path)
+            else:
+                with open(path, "x") as consent:  # OpenVINO has no variable for it
+                    consent.write("0")
+        except OSError:
+            continue
+
+
 def become(argv: list[str], variables: dict[str, str], file_bytes: int) -> None:
     try:
         os.setsid()
@@ -51,7 +105,6 @@ def become(argv: list[str], variables: dict[str, str], file_bytes: int) -> None:
             ceiling = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
             limit = file_bytes if ceiling == resource.RLIM_INFINITY else min(file_bytes, ceiling)
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-        access_proc("self/oom_score_adj", b"1000")  # the kernel takes the program before the runner
         os.execvpe(argv[0], argv, variables)
     except (OSError, ValueError) as error:
         os.write(2, f"Cannot start {argv[0]}: {error}\n".encode(errors="replace"))

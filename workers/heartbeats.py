@@ -6,6 +6,7 @@ from threading import Event, Thread
 from typing import Self
 
 from workers.api import ApiError, RefusedError
+from workers.confinement.launcher import kernel_confinement
 from workers.protocol import HEARTBEAT_SECONDS, Heartbeat
 from workers.runner import Runner
 
@@ -52,6 +53,7 @@ class Heartbeats:
             slots=len(pool.slots),
             devices=[slot.gpu for slot in pool.slots if slot.gpu],
             out_of_service=pool.out_of_service(),
+            confinement=kernel_confinement(),
         )
         try:
             assignment = self._runner.api.heartbeat(heartbeat)

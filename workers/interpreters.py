@@ -1,9 +1,11 @@
 """Finds an environment's Python."""
 
+import json
 import os
 import shlex
 import shutil
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,15 +14,31 @@ from subprocess import DEVNULL, SubprocessError, check_output
 
 from workers.cache import key
 from workers.errors import InconclusiveError
-from workers.variables import inherited_variables
+from workers.variables import trusted_variables
 
-QUESTION = "import sys; assert sys.version_info >= (3, 8); print(sys.executable); print(sys.version.split()[0])"
+REMEMBER_SECONDS = 60
+QUESTION = """
+import sys
+assert sys.version_info >= (3, 8)
+sys.path[:] = filter(None, sys.path)
+import glob, json, site, urllib.parse
+folders = [sys.executable, sys.prefix, sys.base_prefix, sys.base_exec_prefix, *sys.path]
+for record in [file for each in sys.path for file in glob.glob(glob.escape(each) + "/*.dist-info/direct_url.json")]:
+    with open(record) as file:
+        origin = json.load(file)
+    if origin.get("dir_info", {}).get("editable"):
+        folders.append(urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path))
+user_base = site.USER_BASE if site.USER_SITE in sys.path else ""
+print("\\n" + json.dumps([sys.version.split()[0], user_base, folders]))
+"""
 
 
 @dataclass(frozen=True)
 class Interpreter:
     path: Path
     version: str
+    user_base: str = ""  # if it has packages in the user's home
+    folders: tuple[str, ...] = ()  # all that it and its packages are made of
 
     def search_path(self, shims: Path) -> list[str]:
         """Folders for the front of PATH, so that `python` and `python3` are this one, whatever its file is called."""
@@ -38,22 +56,21 @@ class Interpreter:
 
 
 def find_interpreter(name: str) -> Interpreter:
-    if not name:
-        return Interpreter(Path(sys.executable), sys.version.split()[0])
-    found = shutil.which(Path(name).expanduser())
+    found = shutil.which(Path(name or sys.executable).expanduser())
     if found is None:
         raise InconclusiveError(f"The runner has no interpreter {name}.")
-    return _ask(Path(found).absolute(), Path(found).stat().st_mtime_ns)
+    return _ask(Path(found).absolute(), Path(found).stat().st_mtime_ns, time.monotonic() // REMEMBER_SECONDS)
 
 
 @lru_cache
-def _ask(program: Path, _changed: int) -> Interpreter:
+def _ask(program: Path, _changed: int, _period: float) -> Interpreter:
     try:
         answer = check_output(
-            [program, "-E", "-c", QUESTION], stdin=DEVNULL, stderr=DEVNULL, env=inherited_variables(), timeout=30
+            [program, "-E", "-c", QUESTION], stdin=DEVNULL, stderr=DEVNULL, env=trusted_variables(), timeout=30
         )
-        *_, executable, version = os.fsdecode(answer).splitlines()
-    except (OSError, SubprocessError, ValueError):
+        version, user_base, folders = json.loads(answer.splitlines()[-1])
+    except (OSError, SubprocessError, ValueError, IndexError):
         raise InconclusiveError(f"{program} does not start as Python 3.8 or newer.") from None
     # A pyenv shim picks its Python by folder, so it is resolved here; any other wrapper may set up what Python needs.
-    return Interpreter(Path(executable) if program.parent.name == "shims" else program, version)
+    path = Path(folders[0]) if program.parent.name == "shims" else program
+    return Interpreter(path, version, user_base, tuple(folders))

@@ -7,6 +7,7 @@ from threading import Event, Thread
 from typing import Self
 
 from workers.api import Api, ApiError
+from workers.confinement.launcher import secrets_mask
 from workers.errors import CancelledError
 from workers.protocol import Batch, BuildReport, Outcome, Progress, Result
 
@@ -24,6 +25,7 @@ class Lease:
         self._api = api
         self._batch = batch
         self._cancelled = cancelled
+        self._mask = secrets_mask(batch.environment)
         self._pending: deque[BuildReport | Result] = deque()
         self._ended = Event()
         self._thread = Thread(target=self._hold, name="allclose-lease", daemon=True)
@@ -41,7 +43,7 @@ class Lease:
             raise CancelledError
         if isinstance(news, Result):
             self.answered[news.job] = news.outcome
-        self._pending.append(news)
+        self._pending.append(type(news)(**self._mask.data(news.model_dump())) if self._mask else news)
 
     def summary(self) -> str:
         batch, tally = self._batch, Counter[str](self.answered.values())

@@ -22,6 +22,9 @@ class Mask:
         self._names = list(names.values())
         self._finder = AhoCorasick(list(names)) if names else None
 
+    def __bool__(self) -> bool:
+        return self._finder is not None
+
     def text(self, text: str) -> str:
         if self._finder is None:
             return text

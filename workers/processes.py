@@ -13,18 +13,35 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 from threading import Event
 from typing import Any, Self
 
 from workers import guard
+from workers.cache import remove
 from workers.errors import CancelledError, InconclusiveError
 from workers.harness.channel import MARK, encode
 from workers.limits import NO_LIMITS, Limits
 from workers.logs import Log
-from workers.variables import inherited_variables
 
 POLL_SECONDS = 0.05
 KILLED = 128 + 9
+FOR_THE_GUARD = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # which a confined program may be able to read
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the guard is to confine a program."""
+
+    method: str  # a module of workers.confinement
+    terms: dict[str, Any]  # for its `confine`
+    links_in_home: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int | None  # None after a time-out
+    output: str
 
 
 class Child:
@@ -38,6 +55,7 @@ class Child:
         cancelled: Event,
         limits: Limits = NO_LIMITS,
         talks: bool = False,
+        plan: Plan | None = None,
     ) -> None:
         self.log = Log()
         self.status: int | None = None  # 128+N for signal N
@@ -45,12 +63,13 @@ class Child:
         self._cancelled = cancelled
         self._messages: deque[dict[str, Any]] = deque()
         self._partial = bytearray()
+        self._scratch: Path | None = None
         self._guard, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", guard.__file__, str(theirs.fileno())],
                 cwd=folder,
-                env=inherited_variables(),
+                env={name: os.environ[name] for name in FOR_THE_GUARD if name in os.environ},
                 stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if talks else subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -64,7 +83,7 @@ class Child:
             if pipe:
                 self._selector.register(pipe, selectors.EVENT_READ, take)
         order = ([str(part) for part in argv], dict(variables), talks, limits.memory_bytes, limits.file_bytes)
-        self._guard.sendall(marshal.dumps(order))
+        self._guard.sendall(marshal.dumps((*order, self._with_scratch(plan) if plan else None)))
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +106,11 @@ class Child:
                 raise TimeoutError
         return self._messages.popleft() if self._messages else None
 
+    def finish(self, seconds: float) -> Finished:
+        with self, suppress(TimeoutError):
+            self.receive(time.monotonic() + seconds)
+        return Finished(self.status, self.log.text())
+
     def family_size(self) -> int:
         """The program and all its descendants. 0 where /proc does not tell."""
         return len(guard.descendants(self._process.pid))
@@ -99,6 +123,14 @@ class Child:
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
                 pipe.close()
+        if self._scratch:
+            remove(self._scratch)
+
+    def _with_scratch(self, plan: Plan) -> dict[str, Any]:
+        self._scratch = Path(mkdtemp(prefix="allclose-")).resolve()
+        (self._scratch / "tmp").mkdir()
+        path = [str(Path(guard.__file__).parents[1]), *filter(os.path.isabs, sys.path)]
+        return vars(plan) | {"terms": plan.terms | {"scratch": str(self._scratch)}, "path": path}
 
     def _read(self, seconds: float) -> None:
         ready = [key for key, _ in self._selector.select(seconds)]
@@ -110,9 +142,12 @@ class Child:
             else:
                 self._selector.unregister(key.fileobj)
         if any(key.data is None for key in ready):
-            verdict = self._guard.recv(64)
+            verdict = self._guard.recv(4096)
             if not verdict:
                 raise InconclusiveError("The process was stopped from outside.", self.log.text())
+            if verdict.startswith(guard.NOT_CONFINED):
+                why = verdict[1:].partition(b"\n")[0].decode(errors="replace")
+                raise InconclusiveError(f"The runner could not confine the program: {why}", self.log.text())
             self._selector.unregister(self._guard)
             self._read(0)
             self.out_of_memory = verdict == guard.OUT_OF_MEMORY
@@ -133,15 +168,8 @@ class Child:
                     self._messages.append(json.loads(message))
 
 
-@dataclass(frozen=True)
-class Finished:
-    status: int | None  # None after a time-out
-    output: str
-
-
-def run_to_end(
+def run_trusted(
     argv: Sequence[str | Path], folder: Path, variables: Mapping[str, str], cancelled: Event, seconds: float
 ) -> Finished:
-    with Child(argv, folder, variables, cancelled) as child, suppress(TimeoutError):
-        child.receive(time.monotonic() + seconds)
-    return Finished(child.status, child.log.text())
+    """Unconfined, and so only for the runner's own tools. All else goes through confinement.launcher."""
+    return Child(argv, folder, variables, cancelled).finish(seconds)

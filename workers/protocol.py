@@ -7,6 +7,7 @@ with `Authorization: Bearer <runner token>`:
     POST claim                     Claim            -> Batch, or 204 when nothing is due
     POST reproducers               ReproducerQuery  -> a zip with one entry per digest
     POST leases/<lease>/progress   Progress         -> 204, or 410 once the lease is lost
+    POST leases/<lease>/references/<job>?origin=    the bundle that a job was to complete -> the same
 
 Every Progress renews the lease, an empty one too. Sending one twice is harmless.
 """
@@ -51,6 +52,20 @@ class Message(BaseModel):
 HEARTBEAT_SECONDS = 10
 
 
+class Confinement(Message):
+    """How a runner's kernel confines programs, or else why it cannot."""
+
+    method: str = ""
+    problem: str = ""
+
+    @property
+    def refusal(self) -> str:
+        return (
+            f"The runner's kernel cannot confine programs ({self.problem}). "
+            "To run them there with all of its user's rights, give the environment `--sandbox none`."
+        )
+
+
 class Heartbeat(Message):
     """A runner says that it is alive, and what it offers."""
 
@@ -59,6 +74,7 @@ class Heartbeat(Message):
     slots: int
     devices: list[str] = []  # the GPU of each slot
     out_of_service: dict[int, str] = {}  # why, by environment id
+    confinement: Confinement | None = None  # None from a runner that is too old to confine
 
 
 class Assignment(Message):
@@ -68,6 +84,7 @@ class Assignment(Message):
 class Claim(Message):
     runner: str
     environment: int
+    unconfined_only: bool = False  # it cannot confine, and leaves to others the environments that want that
 
 
 class Source(Message):
@@ -108,6 +125,8 @@ class Job(Message):
     fresh: bool  # must not share a process with another job
     expect: str = ""  # a regular expression that the output of a pass holds
     experiment: bool = False  # if the model fails, find out why, all within the time-out
+    reference: bool = False  # the model has no expected outputs: only make them, with no build
+    network: bool = False
 
 
 class Batch(Message):

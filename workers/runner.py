@@ -1,5 +1,6 @@
 """Claims batches from the tracker, builds their revisions and runs their jobs."""
 
+import compileall
 import logging
 import re
 import time
@@ -16,7 +17,10 @@ from workers.builds.pypi import PypiRecipe
 from workers.builds.recipe import Order, Recipe
 from workers.cache import Cache
 from workers.checkup import Checkup
+from workers.confinement.launcher import Launcher, kernel_confinement
+from workers.confinement.view import WORKERS
 from workers.errors import BuildError, CancelledError, InconclusiveError
+from workers.experiments.completion import NoReferenceError, complete
 from workers.interpreters import find_interpreter
 from workers.lease import Lease
 from workers.limits import Limits, build_seconds, cache_budget
@@ -26,9 +30,8 @@ from workers.reproducers import fetch_reproducers
 from workers.runs.jobs import no_evidence, run_jobs
 from workers.runs.provenance import about_tests
 from workers.runs.results import make_result
-from workers.runs.stage import Stage
+from workers.runs.stage import set_stage
 from workers.slots import Slot
-from workers.variables import inherited_variables
 
 logger = logging.getLogger(__name__)
 
@@ -56,13 +59,13 @@ class Runner:
         self.name = name
         self.pool = Pool(slots or [Slot()])
         self._leaves_service = leaves_service
-        self._token = token
         self._home = home.resolve()
         self._limits = Limits.for_reproducers()
         build_seconds()  # refuses a bad setting now, rather than at the first build
         budget = cache_budget() if cache_bytes is None else cache_bytes
         self._cache = Cache(self._home / "cache", budget)
         self._unmerged = Cache(self._home / "unmerged", int(budget * UNMERGED_SHARE))
+        compileall.compile_dir(WORKERS, quiet=2)  # confined programs cannot keep its bytecode
         self.api = Api(api_url, token)
         self._changed = Condition()
         self._turns: set[Event] = set()  # each cancels one call of `work`
@@ -71,10 +74,12 @@ class Runner:
     def work(self, environment_id: int) -> None:
         """Runs batches until none is due or the turn is over. Any number of threads may call it."""
         deadline = time.monotonic() + TURN_SECONDS
+        picky = self._leaves_service and bool(kernel_confinement().problem)
+        claim = Claim(runner=self.name, environment=environment_id, unconfined_only=picky)
         try:
             while time.monotonic() < deadline and self.pool.serves(environment_id):
                 with self._turn() as cancelled:
-                    batch = self.api.claim(Claim(runner=self.name, environment=environment_id), cancelled)
+                    batch = self.api.claim(claim, cancelled)
                     if batch is None:
                         return
                     with Lease(self.api, batch, cancelled) as lease, suppress(CancelledError):
@@ -110,8 +115,7 @@ class Runner:
 
     def _run_batch(self, environment_id: int, batch: Batch, lease: Lease, cancelled: Event) -> None:
         since = None if batch.max_build_age is None else time.time() - batch.max_build_age
-        inherited = inherited_variables(self._token)
-        checkup = Checkup(batch.environment, inherited, self._cache, self._stopped)
+        checkup = Checkup(batch.environment, self._cache, self._stopped)
 
         def answer(result: Result, slot: Slot | None = None) -> None:
             ailment = checkup.examine(result, slot)
@@ -125,10 +129,11 @@ class Runner:
 
         with _answering(batch.jobs, lease, answer), self._cache.use("reproducers", cancelled) as store:
             paths = fetch_reproducers(batch.jobs, store, self.api, cancelled)
-            interpreter = find_interpreter(batch.environment.python)
-            builds = self._unmerged if batch.source.unmerged else self._cache
-            order = Order(batch.source, batch.environment, interpreter, inherited, self._home, builds, cancelled)
-            known = [job for job in batch.jobs if job.id in paths]
+            launcher = Launcher(batch.environment, find_interpreter(batch.environment.python), self._home, cancelled)
+            order = Order(batch.source, launcher, self._unmerged if batch.source.unmerged else self._cache)
+            for job in (job for job in batch.jobs if job.id in paths and job.reference):
+                answer(self._make_reference(batch, job, paths[job.id], launcher))
+            known = [job for job in batch.jobs if job.id in paths and not job.reference]
             crossings = _cross(order, known, paths)
             for recipe, jobs in _plan(order, known, paths, crossings):
                 crossing = crossings.get(jobs[0].id)
@@ -137,10 +142,20 @@ class Runner:
                     if not mixed:  # how that fares says nothing of the revision's own build
                         lease.add(report)
                     with self.pool.take(environment_id, cancelled) as slot:
-                        stage = Stage(build, batch.environment, store.folder, self._limits, slot, cancelled)
-                        run_jobs(stage, jobs, paths, crossings, partial(answer, slot=slot))
+                        for network in dict.fromkeys(job.network for job in jobs):
+                            alike = [job for job in jobs if job.network == network]
+                            with set_stage(order, build, store.folder, self._limits, slot, network) as stage:
+                                run_jobs(stage, alike, paths, crossings, partial(answer, slot=slot))
             if len(paths) < len(batch.jobs):
                 raise InconclusiveError("The tracker sent no reproducer that fits the digest.")
+
+    def _make_reference(self, batch: Batch, job: Job, model: Path, launcher: Launcher) -> Result:
+        try:
+            bundle, origin = complete(model, launcher)
+        except NoReferenceError as error:
+            return make_result(job, {"outcome": Outcome.UNSUPPORTED, "reason": str(error)})
+        self.api.send_reference(batch.lease, job.id, bundle, origin, launcher.cancelled)
+        return Result(job=job.id, outcome=Outcome.PASS)
 
 
 def _cross(order: Order, jobs: list[Job], paths: dict[int, Path]) -> dict[int, Crossing]:
@@ -167,7 +182,7 @@ def _plan(
     groups: dict[bool, list[Job]] = {}
     for job in jobs:
         if job.kind == ReproducerKind.ONNX:
-            needs_onnx = order.environment.backend != "onnxruntime"
+            needs_onnx = order.launcher.environment.backend != "onnxruntime"
         else:
             needs_onnx = job.kind == ReproducerKind.SCRIPT and bool(IMPORTS_ONNX.search(paths[job.id].read_bytes()))
         groups.setdefault(needs_onnx, []).append(job)

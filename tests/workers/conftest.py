@@ -8,7 +8,8 @@ from tests.workers.support import Bench, Repository, wait_until
 
 @pytest.fixture
 def bench(tmp_path, shared_repository):
-    with Bench(tmp_path / "home", shared_repository.source()) as bench:
+    """Its programs are confined, and may also use the test's own folder."""
+    with Bench(tmp_path / "home", shared_repository.source(), allowed_paths=[str(tmp_path)]) as bench:
         yield bench
 
 

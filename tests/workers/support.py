@@ -4,6 +4,7 @@ import hashlib
 import io
 import itertools
 import json
+import secrets
 import subprocess
 import time
 import zipfile
@@ -13,6 +14,7 @@ from threading import Thread
 
 import numpy as np
 import onnx
+import psutil
 from onnx import helper, numpy_helper
 
 from workers.protocol import Batch, Environment, Heartbeat, Job, Progress, ReproducerQuery, Source
@@ -22,8 +24,8 @@ TOKEN = "a-runner-token-for-tests"
 
 
 class Bench:
-    def __init__(self, home, source):
-        self.home, self.source = home, source
+    def __init__(self, home, source, **environment):
+        self.home, self.source, self.environment = home, source, environment
         self.batches, self.contents, self.progress, self.fetched = deque(), {}, [], []
         self.refusals = deque()  # statuses for the next progress calls; None drops the connection
         self.heartbeats, self.environments = [], {"p/local": 1}
@@ -58,7 +60,7 @@ class Bench:
             lease=str(next(self._ids)),
             lease_seconds=lease_seconds,
             source=source or self.source,
-            environment=Environment(**{"name": "local", "backend": "onnxruntime"} | environment),
+            environment=Environment(**{"name": "local", "backend": "onnxruntime"} | self.environment | environment),
             jobs=jobs,
             control=control,
         )
@@ -119,6 +121,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Sleeper:
+    """A command that waits, and is found by its words, since process ids differ inside a namespace."""
+
+    def __init__(self):
+        self.argv = ["sleep", f"600.{secrets.randbits(40)}"]
+
+    def __str__(self):
+        return " ".join(self.argv)
+
+    def count(self):
+        return sum(process.info["cmdline"] == self.argv for process in psutil.process_iter(["cmdline"]))
 
 
 class Repository:

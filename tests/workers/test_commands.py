@@ -1,23 +1,19 @@
-import os
 import shutil
 import subprocess
 import sys
 
-import psutil
 import pytest
 
-from tests.workers.support import TOKEN, wait_until
+from tests.workers.support import TOKEN, Sleeper, wait_until
 
 # Leaves a child in the process group, and a daemon that has left it; both hold the output pipe open.
-STRAYS = """sleep 600 & echo $! >> {0}
-python -S -c 'import subprocess as s; print(s.Popen(["sleep", "600"], start_new_session=True, stdout=2).pid)' >> {0}
+STRAYS = """{0} & python -S -c 'import subprocess as s, sys; s.Popen(sys.argv[1:], start_new_session=True, stdout=2)' {0}
 """
+ANY_SANDBOX = pytest.mark.parametrize("sandbox", ["", "none"])
 
 
-def survivors(file):
-    pids = [int(pid) for pid in file.read_text().split()]
-    assert len(pids) == 2
-    return [pid for pid in pids if psutil.pid_exists(pid)]
+def until_there(file):
+    return f"until [ -e {file} ]; do sleep 0.01; done"
 
 
 def test_the_exit_status_gives_the_outcome(bench):
@@ -48,7 +44,7 @@ def test_a_command_gets_its_variables_and_none_of_our_secrets(bench, monkeypatch
     job = bench.job("command", "env; python -S -c 'import sys; print(\"VERSION=\" + sys.version)'", rtol=0.5, seed=7)
     [result] = bench.run(job, variables={"LIB": "$ALLCLOSE_PREFIX/lib:${MINE}$$", "ALLCLOSE_ATOL": "9"})
     seen = dict(line.split("=", 1) for line in result.log.splitlines() if "=" in line)
-    assert not seen.keys() & {*secrets, "COPY", "ALLCLOSE_ATOL"}
+    assert not seen.keys() & {*secrets, "COPY", "MINE", "ALLCLOSE_ATOL"}
     assert seen["LIB"] == seen["ALLCLOSE_PREFIX"] + "/lib:kept$"
     assert (seen["ALLCLOSE_REVISION"], seen["ALLCLOSE_SEED"]) == (bench.source.revision, "7")
     assert (seen["ALLCLOSE_RTOL"], seen["VERSION"]) == ("0.5", sys.version)
@@ -63,29 +59,33 @@ def test_python_is_the_environments_interpreter_whatever_its_name(bench, tmp_pat
     assert (missing.outcome, missing.reason) == ("inconclusive", "The runner has no interpreter /no/such/python.")
 
 
-def test_stray_children_die_with_the_command(bench, tmp_path):
-    assert bench.command(STRAYS.format(tmp_path / "pids")).outcome == "pass"
-    assert survivors(tmp_path / "pids") == []
+@ANY_SANDBOX
+def test_stray_children_die_with_the_command(bench, tmp_path, sandbox):
+    sleeper = Sleeper()
+    bench.queue(bench.job("command", STRAYS.format(sleeper) + until_there(tmp_path / "seen")), sandbox=sandbox)
+    thread = bench.work_in_thread()
+    wait_until(lambda: sleeper.count() == 2)
+    (tmp_path / "seen").touch()
+    thread.join()
+    assert (bench.results[1].outcome, sleeper.count()) == ("pass", 0)
 
 
-def test_a_hang_is_killed_with_its_children(bench, tmp_path):
-    line = "trap '' TERM; for i in 1 2; do sleep 600 & echo $! >> {}; done; echo waiting; wait"
-    [result] = bench.run(bench.job("command", line.format(tmp_path / "pids"), timeout=1))
-    assert (result.outcome, result.exit_status, result.log) == ("timeout", None, "waiting\n")
-    assert survivors(tmp_path / "pids") == []
+@ANY_SANDBOX
+def test_a_hang_is_killed_with_its_children(bench, sandbox):
+    line = f"trap '' TERM; for i in 1 2; do {(sleeper := Sleeper())} & done; echo waiting; wait"
+    [result] = bench.run(bench.job("command", line, timeout=1), sandbox=sandbox)
+    assert (result.outcome, result.exit_status, result.log, sleeper.count()) == ("timeout", None, "waiting\n", 0)
 
 
-def test_children_die_when_the_runner_is_killed(tmp_path):
-    pids = tmp_path / "pids"
-    line = STRAYS.format(pids) + "touch ready; wait"
-    code = "import os, sys, threading; from workers.processes import run_to_end\n"
-    code += "run_to_end(['sh', '-c', sys.argv[1]], sys.argv[2], os.environ, threading.Event(), 600)"
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-    with subprocess.Popen([sys.executable, "-c", code, line, tmp_path], env=os.environ | {"PATH": path}) as runner:
-        wait_until((tmp_path / "ready").exists)
-        assert len(survivors(pids)) == 2
+@ANY_SANDBOX
+def test_children_die_when_the_runner_is_killed(bench, sandbox):
+    bench.queue(bench.job("command", STRAYS.format(sleeper := Sleeper()) + "wait"), sandbox=sandbox)
+    code = "import pathlib, sys; from workers.runner import Runner\n"
+    code += "Runner(sys.argv[1], sys.argv[2], pathlib.Path(sys.argv[3]), 'doomed').work(1)"
+    with subprocess.Popen([sys.executable, "-c", code, bench.url, TOKEN, bench.home]) as runner:
+        wait_until(lambda: sleeper.count() == 2)
         runner.kill()
-    wait_until(lambda: not survivors(pids))
+    wait_until(lambda: not sleeper.count())
 
 
 def test_a_flood_is_capped_but_its_failures_and_the_expected_pattern_are_seen(bench):

@@ -1,8 +1,8 @@
 """The project under test is itself called torch here, which shows whose import a script gets."""
 
-import psutil
 import pytest
 
+from tests.workers.support import Sleeper
 from workers.runs.forks import begins_with_torch
 
 TORCH = "import os\nIMPORTED_BY, VERSION = os.getpid(), {}\ndef manual_seed(seed): global SEED; SEED = seed\n"
@@ -33,14 +33,14 @@ def test_each_fork_gets_its_own_seed_and_its_own_revision(bench, repository):
 
 
 def test_however_a_fork_ends_it_costs_that_case_alone_and_leaves_nothing_running(bench, repository):
-    daemon = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
+    daemon = f"import subprocess; subprocess.Popen({(sleeper := Sleeper()).argv}, start_new_session=True)"
     wanted = {daemon: "pass", "os.abort()": "crash", "os._exit(3)": "error", "1 / 0": "error", "pass": "pass"}
     jobs = [bench.job("script", f"import os, torch\n{body}") for body in wanted]
     hang = bench.job("script", "import time, torch\ntime.sleep(600)", timeout=0.1)
     results = bench.run(hang, *jobs, source=repository.commit({"torch.py": TORCH.format(1)}))
     assert [result.outcome for result in results] == ["timeout", *wanted.values()]
     assert [result.exit_status for result in results] == [None, 0, 134, 3, 1, 0]
-    assert not psutil.pid_exists(int(results[1].log))
+    assert sleeper.count() == 0
 
 
 def test_an_import_that_fails_is_each_scripts_own_error(bench, repository):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.db import transaction
 
@@ -67,6 +67,8 @@ def add_cases(
 
 def edit_case(case: Case, draft: Draft | None, options: CaseOptions, actor: str, *, approved: bool = True) -> None:
     with editing_case(case) as current:
+        if draft and (old := current.reproducer) and old.kind == draft.kind and not old.by_maintainer:
+            draft = replace(draft, is_a_strangers=True)
         _apply(current, draft, options, actor, approved)
 
 
@@ -90,8 +92,8 @@ def change_tolerance(case: Case, rtol: float, atol: float, reason: str, actor: s
 
 def _apply(case: Case, draft: Draft | None, options: CaseOptions, actor: str, approved: bool) -> bool:
     before = dict(vars(case))
-    if draft:
-        _set_reproducer(case, draft, actor, approved)
+    draft = draft and draft.completed()
+    adopted = bool(draft and _set_reproducer(case, draft, actor, approved))
     rtol = _first(options.rtol, case.rtol, draft.rtol if draft else None)
     atol = _first(options.atol, case.atol, draft.atol if draft else None)
     _set_tolerance(case, rtol, atol, actor)
@@ -105,23 +107,29 @@ def _apply(case: Case, draft: Draft | None, options: CaseOptions, actor: str, ap
     if options.known_bad and options.known_bad.pk != case.known_bad_id:
         _note(case, actor, f"Named {options.known_bad} as a revision where {case} fails")
         case.known_bad = options.known_bad
-    if case.pk and vars(case) == before:
+    if case.pk and vars(case) == before and not adopted:
         return False
     save_valid(case)
     return True
 
 
-def _set_reproducer(case: Case, draft: Draft, actor: str, approved: bool) -> None:
-    reproducer = draft.store()
+def _set_reproducer(case: Case, draft: Draft, actor: str, approved: bool) -> bool:
+    """Whether the one that it had is now a maintainer's own."""
+    was_own = case.reproducer is not None and case.reproducer.by_maintainer
+    reproducer = draft.store(by_maintainer=approved)
     if reproducer.pk == case.reproducer_id:
         if approved and not case.approved:
             case.approved = True
             log_change(case.issue, actor, f"Approved the reproducer of {case}")
-        return
+        if adopted := reproducer.by_maintainer and not was_own:
+            case.reproducer = reproducer
+            _note(case, actor, f"Added the reproducer of {case} as their own, so it has the network")
+        return adopted
     replaced = f"Replaced the reproducer of {case}; its evidence starts again"
     _note(case, actor, replaced if case.reproducer_id else f"Gave {case} a reproducer")
     case.reproducer, case.approved, case.accepted_failures = reproducer, approved, []
     _restart_evidence(case)
+    return False
 
 
 def _set_tolerance(case: Case, rtol: float | None, atol: float | None, actor: str, reason: str = "") -> None:

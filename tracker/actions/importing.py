@@ -95,8 +95,8 @@ def _add_case(
     case.rtol = _usable(failure.rtol, draft.rtol if draft else None)
     case.atol = _usable(failure.atol, draft.atol if draft else None)
     if draft:
-        case.reproducer = draft.store()
         case.approved = bool(draft.origin)  # ONNX's own data; a command from a report waits for a maintainer
+        case.reproducer = draft.store(by_maintainer=case.approved)
     save_valid(case)
     return case
 

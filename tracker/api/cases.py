@@ -32,6 +32,8 @@ class ReproducerOut(Schema):
     command: Redacted
     operators: list[str]
     origin: str
+    needs_reference: bool = Field(description="A model whose expected outputs a runner has yet to make.")
+    network: bool = Field(alias="by_maintainer", description="Only what a maintainer added has it.")
 
     @staticmethod
     def resolve_operators(reproducer: Reproducer) -> list[str]:

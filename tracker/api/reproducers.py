@@ -47,7 +47,7 @@ def set_reproducer(request: Request, case: int, body: Code) -> Case:
 def upload_reproducer(request: Request, case: int, kind: Literal["onnx", "script"], file: File[UploadedFile]) -> Case:
     """A zip in ONNX's test-data layout, a bare model, or a Python script. A triager's waits for approval.
 
-    A model with no expected outputs gets those of onnx's reference, and the reproducer's `origin` says so.
+    A model with no expected outputs gets those of onnx's reference from a runner, and `origin` then says so.
     """
     found = case_at(case)
     read = reproducers.from_onnx if kind == "onnx" else reproducers.from_script

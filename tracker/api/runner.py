@@ -10,6 +10,7 @@ from django.urls import path
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
 
+from tracker.actions.reproducers import store_reference
 from tracker.errors import UserError
 from tracker.models import Blob, Job, Token
 from tracker.scheduling import fleet, leases
@@ -64,6 +65,18 @@ def progress(request: RunnerRequest, lease: UUID, progress: protocol.Progress) -
     if progress.finished:
         news.set()
     return HttpResponse(status=204 if held else 410)
+
+
+@api.post("leases/{uuid:lease}/references/{int:job}")
+def reference(request: RunnerRequest, lease: UUID, job: int, origin: str) -> HttpResponse:
+    held = Job.objects.filter(pk=job, lease=lease, errand__reproducer__needs_reference=True).first()
+    if held is None or held.errand is None:
+        return HttpResponse(status=410)
+    try:
+        store_reference(held.errand.reproducer, request.read(), origin)  # `body` has a limit below a model's
+    except UserError as error:
+        return JsonResponse({"detail": str(error)}, status=422)
+    return HttpResponse(status=204)
 
 
 urlpatterns = [path("api/runner/", api.urls)]

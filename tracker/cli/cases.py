@@ -82,6 +82,7 @@ def add(
     options = CaseOptions(rtol, atol, timeout, expect, find_revision(project, known_bad) if known_bad else None)
     if models := onnx or conformance:
         drafts = _models(project, [*models, *(more or [])], name, from_folders=bool(onnx))
+        _make_references(project, drafts)
     elif not name or not name.strip():
         raise UserError("A script or command needs a --name.")
     else:
@@ -92,7 +93,9 @@ def add(
     unchanged = f", {len(drafts) - len(changed)} already there" if len(changed) < len(drafts) else ""
     say(f"Issue {stored.number}: {count(len(changed), 'case')} stored{unchanged}.")
     for case in changed if onnx else []:
-        if case.reproducer and case.reproducer.origin:
+        if case.reproducer and case.reproducer.needs_reference:
+            say(f"    {case}: a runner will make its expected outputs.")
+        elif case.reproducer and case.reproducer.origin:
             tolerance = f"rtol {figure(case.rtol)}, atol {figure(case.atol)}"
             say(f"    {case}: its expected outputs are {case.reproducer.origin}; {tolerance}.")
 
@@ -112,6 +115,16 @@ def _models(project: "Project", sources: list[str], name: str | None, from_folde
     if twins := [twin for twin, times in Counter(own_name for own_name, _ in named).items() if times > 1]:
         raise UserError(f"Two of the folders are named {twins[0]}. Add one of them by itself, with --name.")
     return {name or own_name: draft for own_name, draft in named}
+
+
+def _make_references(project: "Project", drafts: dict[str, "Draft"]) -> None:
+    """At once where this machine is the runner, so that a model that can have none is refused."""
+    from django.conf import settings
+
+    if not settings.REDIS_URL and any(draft.needs_reference for draft in drafts.values()):
+        from tracker.service.errands import make_references
+
+        make_references(project, drafts)
 
 
 def _name_of(path: Path) -> str:

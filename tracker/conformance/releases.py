@@ -1,7 +1,6 @@
 """Gets the conformance tests out of an onnx release."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from tracker.errors import UserError
+from workers.variables import trusted_variables
 
 DEFAULT_TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}  # those of ONNX's own runner
 TIMEOUT_SECONDS = 600
@@ -59,7 +59,7 @@ def _run(command: list[str], folder: Path, failure: str, variables: dict[str, st
         done = subprocess.run(
             command,
             cwd=folder,
-            env=os.environ | variables,
+            env=trusted_variables() | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -15,7 +15,6 @@ from workers.checkup import DeviceProbe
 from workers.errors import InconclusiveError
 from workers.interpreters import find_interpreter
 from workers.slots import local_slots
-from workers.variables import inherited_variables
 
 
 def check() -> Iterator[Finding]:
@@ -34,7 +33,7 @@ def _try_here(environment: Environment, subject: str) -> Finding:
         interpreter = find_interpreter(order.python)
     except InconclusiveError as error:
         return Finding(Level.BROKEN, subject, quoted(error), f"Install it, or run {change} --python PATH`.")
-    probe = DeviceProbe(order, inherited_variables(), Event())
+    probe = DeviceProbe(order, Event())
     for slot in filter(probe.is_needed, local_slots()):
         if problem := probe.run(slot, needs_driver=True):
             return Finding(Level.BROKEN, subject, quoted(problem), f"Mend the driver, or run {change} --device D`.")

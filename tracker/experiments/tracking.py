@@ -21,7 +21,8 @@ def track_minimal(experiment: Experiment, actor: str) -> Case:
         raise UserError("This experiment left no minimal model.")
     original, run = experiment.case, experiment.run
     name = f"{clean(original.name, 480)} (minimal)"
-    draft = Draft(ReproducerKind.ONNX, bytes(experiment.minimal.blob.content))
+    is_own = run.reproducer is not None and run.reproducer.by_maintainer
+    draft = Draft(ReproducerKind.ONNX, bytes(experiment.minimal.blob.content), is_a_strangers=not is_own)
     known_bad = run.revision if run.revision.position is not None else None
     options = CaseOptions(run.rtol, run.atol, original.timeout, known_bad=known_bad)
     issue, [case] = add_cases(original.issue.project, None, {name: draft}, options, actor)

@@ -15,7 +15,7 @@ from tracker.review.blockers import FOR_A_PERSON
 STALE_AFTER = timedelta(days=3)
 FAILING = (Status.FAILING, Status.FAILING_DIFFERENTLY)
 TURNS = (Event.Kind.REGRESSED, Event.Kind.REOPENED, Event.Kind.WORSE, Event.Kind.BETTER, Event.Kind.CLOSED)
-CANNOT_RUN = frozenset({Reason.NO_CASES, Reason.NO_REPRODUCER, Reason.NO_ENVIRONMENT})
+CANNOT_RUN = frozenset({Reason.NO_CASES, Reason.NO_REPRODUCER, Reason.NO_REFERENCE, Reason.NO_ENVIRONMENT})
 # With only these left, every case passes and the last word is a person's.
 LAST_WORD = (FOR_A_PERSON | {Reason.HELD}) - CANNOT_RUN - {Reason.UNAPPROVED}
 

@@ -1,14 +1,17 @@
+from typing import Any
+
+import django.db.models.deletion
 from django.db import migrations, models
 
 APPROVED = "Approved the reproducer of "
 
 
-def mark_what_maintainers_added(apps, schema_editor):
+def mark_what_maintainers_added(apps: Any, schema_editor: Any) -> None:
     """What needed approval came from a report or a triager, and so did a command that its report holds."""
     Case, Event, Reproducer = (apps.get_model("tracker", name) for name in ("Case", "Event", "Reproducer"))
     approvals = set(Event.objects.filter(kind="changed", text__startswith=APPROVED).values_list("text", flat=True))
     cases = Case.objects.exclude(reproducer=None)
-    own, others = set(), set()
+    own, others = set[int](), set[int]()
     for reproducer, name, approved, command, reported in cases.values_list(
         "reproducer", "name", "approved", "reproducer__command", "reported__command"
     ):
@@ -48,7 +51,22 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name='runner',
             name='confinement',
-            field=models.CharField(blank=True, max_length=300),
+            field=models.JSONField(default=dict),
+        ),
+        migrations.AddField(
+            model_name='reproducer',
+            name='completed',
+            field=models.ForeignKey(blank=True, null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='tracker.reproducer'),
+        ),
+        migrations.AddField(
+            model_name='reproducer',
+            name='rtol',
+            field=models.FloatField(blank=True, null=True),
+        ),
+        migrations.AddField(
+            model_name='reproducer',
+            name='atol',
+            field=models.FloatField(blank=True, null=True),
         ),
         migrations.RunPython(mark_what_maintainers_added, migrations.RunPython.noop),
     ]

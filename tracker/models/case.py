@@ -48,4 +48,4 @@ class Case(models.Model):
 
     @property
     def is_runnable(self) -> bool:
-        return self.reproducer_id is not None and self.approved
+        return self.approved and self.reproducer is not None and not self.reproducer.needs_reference

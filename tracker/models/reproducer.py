@@ -18,8 +18,13 @@ class Reproducer(models.Model):
     command = models.TextField(blank=True)  # the content, when it is a command
     operators = models.TextField(blank=True)  # of a model, as " Add Relu ", so that one can be searched for
     origin = models.CharField(max_length=300, blank=True)  # where the expected outputs came from
-    needs_reference = models.BooleanField(default=False)  # a model whose expected outputs a runner has yet to make
     by_maintainer = models.BooleanField(default=False)  # any other, approved or not, runs with no network
+
+    # A model with no expected outputs never runs. A runner makes it whole, and that one comes with tolerances.
+    needs_reference = models.BooleanField(default=False)
+    completed = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
+    rtol = models.FloatField(null=True, blank=True)
+    atol = models.FloatField(null=True, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["kind", "blob"], name="one_reproducer_per_content")]

@@ -14,7 +14,7 @@ class Runner(models.Model):
     name = models.CharField(max_length=200, unique=True)
     slots = models.PositiveIntegerField(default=1)
     devices = models.JSONField(default=list)
-    confinement = models.CharField(max_length=300, blank=True)  # as in protocol.Heartbeat
+    confinement = models.JSONField(default=dict)  # as protocol.Confinement; empty if it has not said
     seen_at = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     REOPENED_BY_PERSON = "reopened_by_person"
     NO_REPRODUCER = "no_reproducer"
     UNAPPROVED = "unapproved"
+    NO_REFERENCE = "no_reference"
     NO_ENVIRONMENT = "no_environment"
     BEHIND = "behind"
     TOLERANCE_CHANGED = "tolerance_changed"
@@ -43,6 +44,7 @@ class CaseFacts:
     trials: Sequence[Trial] = ()
     has_reproducer: bool = True
     approved: bool = True
+    has_reference: bool = True  # a model's expected outputs
     waived: bool = False
     required: Set[int] = frozenset()  # environments chosen by a person; by default, those where it failed
 
@@ -116,6 +118,8 @@ def _obstacles(case: CaseFacts) -> list[Obstacle]:
         return [Obstacle(Reason.NO_REPRODUCER, case.id)]
     if not case.approved:
         return [Obstacle(Reason.UNAPPROVED, case.id)]
+    if not case.has_reference:
+        return [Obstacle(Reason.NO_REFERENCE, case.id)]
     if not case.trials:
         return [Obstacle(Reason.NO_ENVIRONMENT, case.id)]
     required = required_trials(case)

@@ -5,6 +5,7 @@ from tracker.models.revision import span_text
 from tracker.policy.closing import Obstacle, Reason
 from tracker.policy.luck import FAILURES_TO_MEASURE, is_flaky
 from tracker.policy.terms import Purpose, Status
+from tracker.review.references import obstacle_to_reference
 from tracker.review.tracks import Track
 from tracker.text import count
 
@@ -17,7 +18,7 @@ FILES_NAMED = 3
 FOR_A_PERSON = frozenset(
     {
         *(Reason.NO_CASES, Reason.REOPENED_BY_PERSON, Reason.NO_REPRODUCER, Reason.UNAPPROVED, Reason.NO_ENVIRONMENT),
-        *(Reason.TOLERANCE_CHANGED, Status.UNPROVEN),
+        *(Reason.NO_REFERENCE, Reason.TOLERANCE_CHANGED, Status.UNPROVEN),
         *(Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
     }
 )
@@ -35,6 +36,8 @@ PLAIN: dict[str, tuple[str, str]] = {
 def blocker_for(obstacle: Obstacle, issue: Issue, case: Case | None, track: Track | None) -> Blocker:
     if obstacle.reason is Reason.PULL_REQUEST:
         text, action = _pull_request(issue)
+    elif obstacle.reason is Reason.NO_REFERENCE and case:
+        text, action = obstacle_to_reference(issue.project, case)
     elif track is None:
         text, action = PLAIN[obstacle.reason]
         text = text.format(case=case)

@@ -26,6 +26,7 @@ from tracker.review.branch import Branch, ChangesUnread, branch_of
 from tracker.review.closed import earliest_break, find_newcomer, find_relapse
 from tracker.review.planning import plan
 from tracker.review.redundancy import store_redundancy
+from tracker.review.references import advance_references
 from tracker.review.runs import read_sightings
 from tracker.review.standings import Stored, read_standings, stands_as_before, store_standings
 from tracker.review.tracks import Track, tracks_of
@@ -58,6 +59,7 @@ class Review:
         if newcomer := find_newcomer(issue, self.cases.values()):
             lifecycle.reopen_for_case(issue, newcomer)
         if issue.is_tested:
+            advance_references(issue, self.cases.values())
             self._weigh_and_act(schedule)
         else:
             Job.objects.filter(case__issue=issue, lease=None).exclude(purpose=Purpose.REQUESTED).delete()
@@ -138,6 +140,7 @@ class Review:
                 [track.trial for track in by_case[pk]],
                 has_reproducer=case.reproducer_id is not None,
                 approved=case.approved,
+                has_reference=not (case.reproducer and case.reproducer.needs_reference),
                 waived=case.waived,
                 required=chosen[pk],
             )

@@ -11,9 +11,11 @@ from django.utils import timezone
 from tracker.errors import UserError
 from tracker.models import Environment, Job, Offer, Project, Runner, Token
 from tracker.text import clean, to_json
-from workers.protocol import Assignment, Heartbeat
+from workers.protocol import NO_SANDBOX, Assignment, Confinement, Heartbeat
 
 MOST_SLOTS = 10_000
+TOO_OLD = "It is too old to confine programs. Upgrade it."
+METHODS = {"namespaces": "namespaces", "landlock": "Landlock"}
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,10 @@ class Queue:
 
 @transaction.atomic
 def take_heartbeat(heartbeat: Heartbeat, token: Token) -> Assignment:
-    ids = {name: _environment_id(name, token) for name in heartbeat.environments}
+    environments = {name: _find_environment(name, token) for name in heartbeat.environments}
+    ids = {name: environment.pk for name, environment in environments.items()}
     offered = {"slots": min(max(heartbeat.slots, 0), MOST_SLOTS), "devices": to_json(heartbeat.devices)}
+    offered["confinement"] = to_json(heartbeat.confinement.model_dump()) if heartbeat.confinement else {}
     runner, _ = Runner.objects.update_or_create(
         name=clean(heartbeat.runner, 200), defaults={"seen_at": timezone.now(), **offered}
     )
@@ -49,13 +53,36 @@ def take_heartbeat(heartbeat: Heartbeat, token: Token) -> Assignment:
     own = runner.offers.filter(environment__project=token.project_id) if token.project_id else runner.offers.all()
     own.exclude(environment__in=ids.values()).delete()
     offers = [
-        Offer(runner=runner, environment_id=pk, out_of_service=clean(heartbeat.out_of_service.get(pk, ""), 1000))
-        for pk in ids.values()
+        Offer(runner=runner, environment=each, out_of_service=clean(_why_not(heartbeat, each), 1000))
+        for each in environments.values()
     ]
     Offer.objects.bulk_create(
         offers, update_conflicts=True, unique_fields=["runner", "environment"], update_fields=["out_of_service"]
     )
     return Assignment(environments=ids)
+
+
+def _why_not(heartbeat: Heartbeat, environment: Environment) -> str:
+    if heartbeat.confinement is None:
+        return TOO_OLD
+    if heartbeat.confinement.problem and not environment.sandbox.strip():
+        return heartbeat.confinement.refusal
+    return heartbeat.out_of_service.get(environment.pk, "")
+
+
+def is_too_old(runner: Runner, environment: Environment) -> bool:
+    """It would run everything unconfined, and not say so."""
+    return not runner.confinement and runner.offers.filter(environment=environment, out_of_service=TOO_OLD).exists()
+
+
+def in_force(environment: Environment, kernel: Confinement) -> str:
+    """What confines the environment's programs on a runner with that kernel."""
+    method = METHODS.get(kernel.method, kernel.method)
+    if environment.sandbox.strip() == NO_SANDBOX:
+        return "Not confined, by --sandbox none"
+    if environment.sandbox.strip():
+        return f"Its own sandbox line; builds are {f'confined by {method}' if method else 'not confined'}"
+    return f"Confined by {method}" if method else "Nothing runs, since the kernel cannot confine"
 
 
 def queues(project: Project | None = None) -> list[Queue]:
@@ -87,9 +114,9 @@ def unserved_environments(project: Project) -> set[int]:
     return set(project.environments.values_list("pk", flat=True)) - served
 
 
-def _environment_id(name: str, token: Token) -> int:
+def _find_environment(name: str, token: Token) -> Environment:
     project, _, environment = clean(name).partition("/")
     found = Environment.objects.filter(project__name=project, name=environment).first()
     if found is None or token.project_id not in (None, found.project_id):
         raise UserError(f"There is no environment {name!r}. Name each as PROJECT/ENVIRONMENT.")
-    return found.pk
+    return found

@@ -11,6 +11,7 @@ from django.utils import timezone
 from tracker.models import Build, Environment, Issue, Job, Lease, Revision, Runner, Token
 from tracker.models.project import USUAL_TEST_PATHS
 from tracker.policy.terms import PROBES, ROUTINE, Purpose
+from tracker.scheduling.fleet import is_too_old
 from tracker.scheduling.results import store_results
 from tracker.text import clean
 from workers import protocol
@@ -27,6 +28,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     # The lock lets only one runner at a time choose from this queue.
     environment = Environment.objects.select_for_update(no_key=True).filter(pk=request.environment).first()
     if environment is None or token.project_id not in (None, environment.project_id):
+        return None
+    if (request.unconfined_only and not environment.sandbox.strip()) or is_too_old(runner, environment):
         return None
     waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
     if token.purpose:
@@ -139,6 +142,8 @@ def _order(job: Job) -> protocol.Job:
         fresh=job.purpose not in ROUTINE,
         expect="" if job.original else subject.expect,
         experiment=job.errand is not None and job.errand.is_experiment,
+        reference=terms.reproducer.needs_reference,
+        network=terms.reproducer.by_maintainer,
     )
 
 

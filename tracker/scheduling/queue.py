@@ -57,7 +57,7 @@ def request_runs(
     rebuild: bool = False,
 ) -> list[Job]:
     """One more run of each case that can run, on each revision and environment, for each seed."""
-    runnable = list(cases.filter(approved=True).exclude(reproducer=None).select_related("reproducer"))
+    runnable = list(cases.filter(approved=True, reproducer__needs_reference=False).select_related("reproducer"))
     jobs = [
         new_job(case, environment.pk, revision.pk, Purpose.REQUESTED, seed=seed)
         for environment in environments

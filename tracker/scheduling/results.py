@@ -60,6 +60,8 @@ def _finish(errand: Errand, result: Result) -> None:
     errand.outcome, errand.finished_at = result.outcome, timezone.now()
     errand.result = to_json(result.model_dump(exclude={"findings"}))
     errand.save(update_fields=["outcome", "result", "finished_at"])
+    if errand.reproducer.needs_reference:
+        Issue.objects.filter(pk__in=errand.reproducer.cases.values("issue")).mark_for_review()
     if errand.is_experiment and result.findings:
         record_findings(errand, result.findings)
 

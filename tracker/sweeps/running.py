@@ -106,7 +106,7 @@ def _tests(sweep: Sweep) -> list[SweptTest]:
     tests = []
     for name in sorted(names):
         if re.search(sweep.match, name) and not is_random(name) and (model := model_of(name)):
-            errand = Errand(reproducer=model.store(), rtol=model.rtol, atol=model.atol, **where)
+            errand = Errand(reproducer=model.store(by_maintainer=True), rtol=model.rtol, atol=model.atol, **where)
             operator = subject_of(name, lambda test: getattr(model_of(test), "operators", ()))
             tests.append(SweptTest(sweep=sweep, errand=errand, name=name, operator=operator))
     if not tests:

@@ -79,7 +79,7 @@ def _send(trial: Trial) -> None:
 
 
 def _runnable(issue: Issue) -> QuerySet[Case]:
-    return issue.cases.filter(approved=True).exclude(reproducer=None).select_related("reproducer")
+    return issue.cases.filter(approved=True, reproducer__needs_reference=False).select_related("reproducer")
 
 
 def _check_triable(issue: Issue) -> None:

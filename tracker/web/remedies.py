@@ -47,6 +47,7 @@ BUTTONS: dict[str, list[Button]] = {
     Reason.REOPENED_BY_PERSON: [Button("Re-arm", "issue-rearm")],
     Reason.PULL_REQUEST: [APPROVE],
     Reason.NO_REPRODUCER: [Button("Attach a reproducer", "case-form", how="link"), WAIVE],
+    Reason.NO_REFERENCE: [Button("Attach a reproducer", "case-form", how="link"), WAIVE],
     Reason.UNAPPROVED: [APPROVE],
     Reason.NO_ENVIRONMENT: [SETTINGS],
     Reason.BEHIND: [RUN_AGAIN, SEE_BUILDS],

@@ -19,6 +19,7 @@ OF_CASES: dict[str, tuple[str, str]] = {
     Status.FAILING_DIFFERENTLY: ("fails in another way", "fail in another way"),
     Reason.UNAPPROVED: ("waits for approval", "wait for approval"),
     Reason.NO_REPRODUCER: ("has no reproducer", "have no reproducer"),
+    Reason.NO_REFERENCE: ("has no expected outputs", "have no expected outputs"),
     Reason.NO_ENVIRONMENT: ("has nowhere to run", "have nowhere to run"),
     Status.NO_EVIDENCE: ("gave no evidence", "gave no evidence"),
     Reason.TOLERANCE_CHANGED: ("passes under a changed tolerance", "pass under a changed tolerance"),

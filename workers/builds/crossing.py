@@ -16,7 +16,7 @@ from workers.builds.mirrors import Mirrors
 from workers.builds.recipe import Order
 from workers.builds.shared_files import Part, is_shared, mix, parts_of
 from workers.errors import InconclusiveError
-from workers.variables import inherited_variables
+from workers.variables import trusted_variables
 
 MODULE_RUNNERS = frozenset({"unittest", "nose", "nose2", "nosetests", "--pyargs"})
 COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|hip)$")
@@ -61,7 +61,7 @@ class Crossing:
 def cross(order: Order, commands: Set[str]) -> dict[str, Crossing]:
     """By command. That of a script is empty."""
     source = order.source
-    mirrors, tests_from = Mirrors(order.home / "mirrors", order.cancelled), source.tests_from or source.revision
+    mirrors, tests_from = Mirrors(order.launcher), source.tests_from or source.revision
     for commit in {source.revision, tests_from}:
         mirror = mirrors.fetch(source.location, commit, source.ref)
     return {line: _cross(mirror, source.revision, tests_from, tuple(source.test_paths), line) for line in commands}
@@ -137,7 +137,7 @@ class _Git:
     def __init__(self, mirror: Path, folder: str) -> None:
         self._folder = folder
         places = {"GIT_DIR": str(mirror), "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": f"{folder}/index"}
-        self._variables = inherited_variables() | AUTHOR | places | {"GIT_LITERAL_PATHSPECS": "1"}
+        self._variables = trusted_variables() | AUTHOR | places | {"GIT_LITERAL_PATHSPECS": "1"}
 
     def __call__(self, *arguments: str, stdin: bytes = b"") -> str:
         argv = ["git", "-c", "core.hooksPath=/dev/null", *arguments]

@@ -10,14 +10,16 @@ from workers.builds.mirrors import Mirrors
 from workers.builds.packages import packages_of
 from workers.builds.pristine import restore
 from workers.builds.recipe import Build, Order, Recipe
-from workers.cache import key, lock, remove
+from workers.cache import Entry, key, lock, remove
+from workers.confinement.launcher import Access
 from workers.errors import BuildError
 from workers.limits import build_seconds
 from workers.logs import last_line
-from workers.processes import run_to_end
+from workers.variables import inherited_variables, settings_for_build
 
 COMPILERS = ("cc", "c++", "hipcc", "nvcc")
 COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+BORROWED = "borrowed"  # lists the mirrors' object folders, which git needs in the checkout
 
 
 class GitRecipe(Recipe):
@@ -32,22 +34,31 @@ class GitRecipe(Recipe):
     def packages(self, build: Build) -> Sequence[str]:
         return packages_of(build.pristine, build.prefix)
 
+    def shared(self, entry: Entry) -> list[Path]:
+        return [self.order.launcher.runner_home / name for name in (entry.folder / BORROWED).read_text().split()]
+
     def make(self, build: Build) -> str:
-        self._check_out(build.checkout)
+        borrowed = [path.relative_to(self.order.launcher.runner_home) for path in self._check_out(build.checkout)]
+        (build.entry.folder / BORROWED).write_text("\n".join(map(str, borrowed)))
         build.prefix.mkdir()
         log = self._run_command(build) if self.order.source.build_command else ""
         restore(build.pristine, build.checkout)
         return log
 
     def _run_command(self, build: Build) -> str:
+        launcher, line = self.order.launcher, self.order.source.build_command
         with self._own_tree(build) if self.order.source.unmerged else self._build_tree() as tree:
-            argv = ["/bin/sh", "-c", self.order.source.build_command]
+            (home := tree.with_name("home")).mkdir(exist_ok=True)  # so ccache lasts as long as the tree's entry
+            access = Access(self.shared(build.entry), [build.checkout, build.prefix, tree], home, network=True)
             variables = {**build.variables, "ALLCLOSE_BUILD_TREE": str(tree)}
-            command = run_to_end(argv, build.checkout, variables, self.order.cancelled, build_seconds())
+            variables |= settings_for_build(launcher.environment, variables, line)
+            command = launcher.run(["/bin/sh", "-c", line], build.checkout, variables, access, build_seconds())
             if command.status is None or command.status > 128:
                 remove(tree)  # it may hold half-written files that look up to date
         if command.status != 0:
             ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
+            if refusal := launcher.refusal(command.output, variables, access):
+                raise BuildError(f"The build {ending}. {refusal}", command.output)
             raise BuildError(f"The build {ending}: {last_line(command.output)}".removesuffix(": "), command.output)
         return command.output
 
@@ -57,6 +68,7 @@ class GitRecipe(Recipe):
         self._check_out(tree := build.entry.folder / "tree")
         yield tree
         remove(tree)
+        remove(tree.with_name("home"))
 
     @contextmanager
     def _build_tree(self) -> Iterator[Path]:
@@ -80,19 +92,21 @@ class GitRecipe(Recipe):
                 tree.rename(resting)
             entry.seal()
 
-    def _check_out(self, target: Path) -> None:
+    def _check_out(self, target: Path) -> list[Path]:
         source = self.order.source
-        mirrors = Mirrors(self.order.home / "mirrors", self.order.cancelled)
-        mirrors.check_out(source.location, self._commit, source.ref, target)
+        return Mirrors(self.order.launcher).check_out(source.location, self._commit, source.ref, target)
 
     def _lineage(self) -> str:
         """All that a build depends on, but for the commit."""
-        source, interpreter, variables = self.order.source, self.order.interpreter, self.order.inherited
+        source, launcher, variables = self.order.source, self.order.launcher, inherited_variables()
+        reach = "confined" if launcher.method else "unconfined"
         if not source.build_command:
-            return key(source.location)
+            return key(source.location, reach)
+        settings = settings_for_build(launcher.environment, variables, source.build_command)
+        given = repr((sorted(settings.items()), sorted(launcher.environment.allowed_paths)))
         named = [variables.get(name, "") for name in COMPILER_VARIABLES]
         programs = [shutil.which(name, path=variables.get("PATH")) for name in (*COMPILERS, *named[:2]) if name]
         found = [Path(os.path.realpath(program)) for program in programs if program]
         toolchain = [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in found]
-        python = (str(interpreter.path.parent), interpreter.version)
-        return key(source.location, source.build_command, *python, *named, *toolchain)
+        python = (str(launcher.interpreter.path.parent), launcher.interpreter.version)
+        return key(source.location, source.build_command, reach, given, *python, *named, *toolchain)

@@ -3,12 +3,12 @@
 import os
 import re
 from pathlib import Path
-from threading import Event
 
 from workers.cache import key, lock, remove
+from workers.confinement.launcher import Access, Launcher
 from workers.errors import InconclusiveError
-from workers.processes import Finished, run_to_end
-from workers.variables import inherited_variables
+from workers.processes import Finished, run_trusted
+from workers.variables import inherited_variables, trusted_variables
 
 GIT_SECONDS = 3600
 NEVER_PROMPT = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
@@ -21,25 +21,38 @@ SETTINGS = (
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
 )
+GIT = ["git", *(part for setting in SETTINGS for part in ("-c", setting))]
 CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 class Mirrors:
-    def __init__(self, folder: Path, cancelled: Event) -> None:
-        self._folder = folder
-        self._cancelled = cancelled
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._folder = launcher.runner_home / "mirrors"
+        self._cancelled = launcher.cancelled
+        self._folder.mkdir(parents=True, exist_ok=True)
 
-    def check_out(self, url: str, commit: str, ref: str, target: Path) -> None:
-        """If `target` holds another commit, only the files that differ are written."""
-        mirror = self.fetch(url, commit, ref)
+    def check_out(self, url: str, commit: str, ref: str, top: Path, inside: str = "") -> list[Path]:
+        """Gives the folders that it borrows objects from. Over another commit, only what differs is written."""
+        mirror, target = self.fetch(url, commit, ref), top / inside
+        top.mkdir(exist_ok=True)
+
+        def git(*arguments: str | Path) -> str:
+            # Confined, since an earlier build may have changed the tree's git settings, or put links in it.
+            variables = inherited_variables() | {"GIT_CEILING_DIRECTORIES": str(target.parent)}
+            argv, access = [*GIT, "-C", target, *arguments], Access([mirror], [top])
+            return _output(self._launcher.run(argv, top, variables, access, GIT_SECONDS), arguments[0])
+
         if not (target / ".git").exists():
-            self._require(self._folder, "clone", "--quiet", "--shared", "--no-checkout", "--", mirror, target)
-        self._require(target, "checkout", "--quiet", "--force", "--detach", commit)
-        for path, submodule_url in self._submodules(target):
-            mode, _, pinned, *_ = [*self._require(target, "ls-tree", commit, "--", path).split(), "", "", ""]
+            git("clone", "--quiet", "--shared", "--no-checkout", "--", mirror, ".")
+        git("checkout", "--quiet", "--force", "--detach", commit)
+        borrowed = [mirror / "objects"]
+        listing = git("config", "--file", ".gitmodules", "--list") if (target / ".gitmodules").is_file() else ""
+        for path, its_url in _submodules(listing):
+            mode, _, pinned, *_ = [*git("ls-tree", commit, "--", path).split(), "", "", ""]
             if mode == "160000":
-                self.check_out(_resolve(_absolute(url), submodule_url), pinned, "", target / path)
+                borrowed += self.check_out(_resolve(_absolute(url), its_url), pinned, "", top, str(Path(inside, path)))
+        return borrowed
 
     def fetch(self, url: str, commit: str, ref: str) -> Path:
         """The mirror, once it has the commit."""
@@ -51,7 +64,8 @@ class Mirrors:
             if not mirror.exists():
                 remove(draft := mirror.with_suffix(".new"))
                 algorithm = "sha1" if len(commit) == 40 else "sha256"
-                self._require(self._folder, "init", "--quiet", "--bare", f"--object-format={algorithm}", draft)
+                made = self._git(self._folder, "init", "--quiet", "--bare", f"--object-format={algorithm}", draft)
+                _output(made, "init")
                 draft.rename(mirror)
             elif self._has(mirror, commit):
                 return mirror
@@ -70,28 +84,26 @@ class Mirrors:
     def _has(self, mirror: Path, commit: str) -> bool:
         return self._git(mirror, "cat-file", "-e", f"{commit}^{{commit}}").status == 0
 
-    def _submodules(self, checkout: Path) -> list[tuple[str, str]]:
-        if not (checkout / ".gitmodules").is_file():
-            return []
-        listing = self._require(checkout, "config", "--file", ".gitmodules", "--list")
-        modules: dict[str, dict[str, str]] = {}
-        for name, field, value in re.findall(r"^submodule\.(.*?)\.(path|url|update)=(.*)$", listing, re.MULTILINE):
-            modules.setdefault(name, {})[field] = value
-        wanted = [module for module in modules.values() if module.get("update") != "none"]
-        return [(module["path"].rstrip("/"), module["url"]) for module in wanted if {"path", "url"} <= module.keys()]
-
-    def _require(self, folder: Path, *arguments: str | Path) -> str:
-        git = self._git(folder, *arguments)
-        if git.status != 0:
-            raise InconclusiveError(f"git {arguments[0]} failed: {_first_line(git.output)}", git.output)
-        return git.output
-
     def _git(self, folder: Path, *arguments: str | Path) -> Finished:
-        settings = [part for setting in SETTINGS for part in ("-c", setting)]
+        """With the user's own credentials. No program can write to a mirror."""
         helpers = {name: os.environ[name] for name in ("GH_TOKEN", "GITHUB_TOKEN") if name in os.environ}
-        variables = {**inherited_variables(), **helpers, **NEVER_PROMPT, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
-        git = run_to_end(["git", *settings, *arguments], folder, variables, self._cancelled, GIT_SECONDS)
+        variables = {**trusted_variables(), **helpers, **NEVER_PROMPT, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+        git = run_trusted([*GIT, *arguments], folder, variables, self._cancelled, GIT_SECONDS)
         return git if git.status == 0 else Finished(git.status, CREDENTIALS.sub("", git.output))
+
+
+def _output(git: Finished, command: str | Path) -> str:
+    if git.status != 0:
+        raise InconclusiveError(f"git {command} failed: {_first_line(git.output)}", git.output)
+    return git.output
+
+
+def _submodules(listing: str) -> list[tuple[str, str]]:
+    modules: dict[str, dict[str, str]] = {}
+    for name, field, value in re.findall(r"^submodule\.(.*?)\.(path|url|update)=(.*)$", listing, re.MULTILINE):
+        modules.setdefault(name, {})[field] = value
+    wanted = [module for module in modules.values() if module.get("update") != "none"]
+    return [(module["path"].rstrip("/"), module["url"]) for module in wanted if {"path", "url"} <= module.keys()]
 
 
 def _absolute(url: str) -> str:

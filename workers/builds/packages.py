@@ -38,7 +38,7 @@ def packages_of(checkout: Path, prefix: Path) -> tuple[str, ...]:
 
 def _declared(checkout: Path) -> Iterator[str]:
     for file, pattern in DECLARATIONS.items():
-        text = (checkout / file).read_text(errors="replace") if (checkout / file).is_file() else ""
+        text = (checkout / file).read_text(errors="replace") if _lies_in(checkout, checkout / file) else ""
         if match := re.search(pattern, text, re.MULTILINE | re.IGNORECASE):
             yield re.sub(r"[.-]", "_", match[1]).lower()
 
@@ -47,8 +47,14 @@ def _roots(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
     for pattern in patterns:
         for root in folder.glob(f"{pattern}/") if pattern else [folder]:
             is_a_part = root != folder and (root / "__init__.py").exists()
-            if root.is_dir() and not is_a_part and not any(map(NOT_ITS_OWN.match, root.relative_to(folder).parts)):
+            is_foreign = any(map(NOT_ITS_OWN.match, root.relative_to(folder).parts))
+            if root.is_dir() and _lies_in(folder, root) and not (is_a_part or is_foreign):
                 yield root
+
+
+def _lies_in(folder: Path, path: Path) -> bool:
+    """The runner must not follow a build's link to where the build itself may not look."""
+    return (path.is_file() or path.is_dir()) and path.resolve().is_relative_to(folder.resolve())
 
 
 def _packages(root: Path) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """Installs a release, from wheels only, in a virtual environment of its own."""
 
+import os
 import re
+import shutil
 import tomllib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -12,15 +14,17 @@ from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
 from workers.builds.recipe import Build, Order, Recipe
-from workers.cache import Entry, key
+from workers.cache import Entry, key, remove
+from workers.confinement.launcher import Access
 from workers.errors import BuildError, InconclusiveError
 from workers.interpreters import Interpreter
 from workers.logs import last_line
-from workers.processes import Finished, run_to_end
-from workers.variables import with_settings
+from workers.processes import Finished, run_trusted
+from workers.variables import for_a_run, settings_for_build, settings_of, trusted_variables
 
 INSTALL_SECONDS = 3600
 IMPORT_SECONDS = 300
+STAGED = "staged"
 NO_SOLUTION = "No solution found"
 NUMPY_CLASH = "compiled using NumPy 1.x"  # some modules print this and import all the same
 
@@ -36,17 +40,24 @@ class PypiRecipe(Recipe):
         except (InvalidName, InvalidVersion):
             raise BuildError(f"{order.source.location} {order.source.revision} is not a release's name.") from None
         self._requirements = [self._release, "numpy", *(["onnx"] if needs_onnx else [])]
+        self._settings = settings_for_build(order.launcher.environment, {}, "")
         self._log = ""
 
     def name(self) -> str:
-        python = self.order.interpreter
-        return f"pypi-{key(str(python.path.resolve()), python.version, *self._requirements)}"
+        python, index = self.order.launcher.interpreter, repr(sorted(self._settings.items()))
+        return f"pypi-{key(str(python.path.resolve()), python.version, index, *self._requirements)}"
 
     def packages(self, build: Build) -> Sequence[str]:
         return _main_module(self._package, build.prefix)
 
+    def shared(self, entry: Entry) -> list[Path]:
+        return [entry.folder / "prefix" / name for name in ("lib", "bin")]
+
     def interpreter(self, entry: Entry) -> Interpreter:
-        return Interpreter(entry.folder / "prefix" / "bin" / "python", self.order.interpreter.version)
+        return Interpreter(entry.folder / "prefix" / "bin" / "python", self.order.launcher.interpreter.version)
+
+    def own_variables(self, entry: Entry) -> dict[str, str]:
+        return {"PYTHONPYCACHEPREFIX": str(entry.folder / "prefix" / "bytecode")}
 
     def make(self, build: Build) -> str:
         build.checkout.mkdir()
@@ -55,31 +66,43 @@ class PypiRecipe(Recipe):
             try:
                 self._install(build, downloads)
             finally:
+                remove(build.entry.folder / STAGED)
                 downloads.seal()
         return self._log
 
     def _install(self, build: Build, downloads: Entry) -> None:
+        """uv has the user's own settings and credentials, so the venv is empty whenever uv may start its Python."""
+
         def uv(*arguments: str | Path) -> Finished:
             argv = [find_uv_bin(), "--cache-dir", downloads.folder / "cache", "--color", "never", *arguments]
-            done = run_to_end(argv, build.entry.folder, build.variables, self.order.cancelled, INSTALL_SECONDS)
+            done = run_trusted(
+                argv, build.entry.folder, trusted_variables() | self._settings, self.order.cancelled, INSTALL_SECONDS
+            )
             self._log += f"$ uv {' '.join(map(str, arguments))}\n{done.output}"
             if done.status != 0 and NO_SOLUTION not in done.output:
                 raise InconclusiveError(f"Could not install {self._release}: {_cause(done.output)}", self._log)
             return done
 
-        uv("venv", "--quiet", "--no-project", "--python", self.order.interpreter.path, "prefix")
+        def empty_venv() -> None:
+            remove(build.prefix)
+            uv("venv", "--quiet", "--no-project", "--python", self.order.launcher.interpreter.path, "prefix")
+            (build.prefix / "bytecode").mkdir()
+
+        empty_venv()
         wheels_only = ("--python", "prefix", "--only-binary", ":all:")
         (build.entry.folder / "release.in").write_text(self._release)
         locked = uv("pip", "compile", "--quiet", *wheels_only, "--no-deps", "release.in", "-o", "pylock.toml")
         if locked.status != 0:
             raise BuildError(f"{self._release} cannot be installed: {_cause(locked.output)}", self._log)
+        install = ("pip", "install", *wheels_only, "--prefix", STAGED)
         # No other release shares the package's own files, so they stay out of uv's cache and go when the build does.
-        uv("pip", "install", *wheels_only, "--no-cache", "--no-deps", self._release)
+        uv(*install, "--no-cache", "--no-deps", self._release)
         problem = ""
         for restriction in _restrictions(build.entry.folder / "pylock.toml"):
             if problem:  # uv would keep a dependency that is too new for the date
-                uv("pip", "install", *wheels_only, "--exact", "--no-deps", self._release)
-            installed = uv("pip", "install", *wheels_only, *restriction, *self._requirements)
+                empty_venv()
+                uv(*install, "--exact", "--no-deps", self._release)
+            installed = uv(*install, *restriction, *self._requirements)
             if installed.status != 0:
                 problem = problem or f"cannot be installed: {_cause(installed.output)}"
             elif failure := self._import_failure(build):
@@ -89,14 +112,23 @@ class PypiRecipe(Recipe):
         raise BuildError(f"{self._release} {problem}", self._log)
 
     def _import_failure(self, build: Build) -> str:
+        shutil.copytree(build.entry.folder / STAGED, build.prefix, copy_function=_link, dirs_exist_ok=True)
         modules = ["numpy", *self._requirements[2:], *_main_module(self._package, build.prefix)]
         argv = [str(build.interpreter.path), "-c", f"import {', '.join(modules)}"]
-        variables = with_settings(build.variables, self.order.environment.variables)
-        check = run_to_end(argv, build.checkout, variables, self.order.cancelled, IMPORT_SECONDS)
+        launcher, variables = self.order.launcher, for_a_run(build.variables, network=False)
+        variables |= settings_of(launcher.environment, variables)
+        access = Access([build.checkout, *self.shared(build.entry)], [build.prefix])
+        check = launcher.run(argv, build.checkout, variables, access, IMPORT_SECONDS)
         self._log += f"$ python -c '{argv[-1]}'\n{check.output}"
         if check.status == 0 and NUMPY_CLASH not in check.output:
             return ""
-        return last_line(check.output) or f"exit status {check.status}"
+        refusal = launcher.refusal(check.output, variables, access)
+        return f"{last_line(check.output) or f'exit status {check.status}'} {refusal}".rstrip()
+
+
+def _link(source: str, target: str) -> None:
+    if not os.path.lexists(target):  # the venv's own files stay
+        os.link(source, target)
 
 
 def _restrictions(lock_file: Path) -> Iterator[list[str]]:

@@ -4,17 +4,19 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
 from workers.cache import Cache, Entry, lock
+from workers.confinement.launcher import Launcher
 from workers.errors import BuildError, InconclusiveError
 from workers.faults import machine_fault
 from workers.interpreters import Interpreter
-from workers.protocol import BuildReport, Environment, Source
+from workers.protocol import BuildReport, Source
+from workers.variables import inherited_variables
 
 LOG = "build.log"  # written as the build ends
 
@@ -22,12 +24,12 @@ LOG = "build.log"  # written as the build ends
 @dataclass(frozen=True)
 class Order:
     source: Source
-    environment: Environment
-    interpreter: Interpreter
-    inherited: Mapping[str, str]
-    home: Path
+    launcher: Launcher
     cache: Cache
-    cancelled: Event
+
+    @property
+    def cancelled(self) -> Event:
+        return self.launcher.cancelled
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Build:
     entry: Entry
     interpreter: Interpreter
     variables: dict[str, str]
+    shared: list[Path]  # what it has in common with other builds, and so no program may write to
 
     @property
     def checkout(self) -> Path:
@@ -48,6 +51,11 @@ class Build:
     def pristine(self) -> Path:
         """A copy of the checkout as the build left it."""
         return self.entry.folder / "pristine"
+
+    @property
+    def identity(self) -> str:
+        """Differs once it has been made again."""
+        return f"{self.entry.folder.name} {(self.entry.folder / LOG).stat().st_mtime_ns}"
 
 
 class Recipe(ABC):
@@ -68,8 +76,15 @@ class Recipe(ABC):
     def packages(self, build: Build) -> Sequence[str]:
         """The names under which the finished build is imported."""
 
+    @abstractmethod
+    def shared(self, entry: Entry) -> list[Path]:
+        """As in Build."""
+
     def interpreter(self, entry: Entry) -> Interpreter:
-        return self.order.interpreter
+        return self.order.launcher.interpreter
+
+    def own_variables(self, entry: Entry) -> dict[str, str]:
+        return {}
 
     @contextmanager
     def built(self, control: bool = False, since: float | None = None) -> Iterator[tuple[Build, BuildReport]]:
@@ -86,10 +101,11 @@ class Recipe(ABC):
                     entry.clear()
                     order.cache.evict()
                     entry.folder.mkdir(exist_ok=True)  # whoever waits for this build may just have made it
-                    log.write_text(self._make_or_clear(build), encoding="utf-8")
+                    log.write_text(order.launcher.mask.text(self._make_or_clear(build)), encoding="utf-8")
                     entry.seal(self.counts_linked_files)
                     order.cache.evict()
             entry.touch(favoured=control)
+            build.shared[:] = self.shared(entry)
             build.variables["ALLCLOSE_PACKAGES"] = " ".join(self.packages(build))
             seconds = 0.0 if cached else time.monotonic() - started
             yield build, BuildReport(succeeded=True, cached=cached, log=log.read_text("utf-8"), seconds=seconds)
@@ -119,11 +135,12 @@ class Recipe(ABC):
 
     def _describe(self, entry: Entry) -> Build:
         interpreter = self.interpreter(entry)
-        build = Build(entry, interpreter, dict(self.order.inherited))
+        build = Build(entry, interpreter, inherited_variables() | self.own_variables(entry), [])
         if interpreter.path != Path(sys.executable):
             build.variables.pop("PYTHONPATH", None)  # it holds packages for the runner's Python
         in_build = interpreter.path.is_relative_to(entry.folder)
-        first = [str(interpreter.path.parent)] if in_build else interpreter.search_path(self.order.home / "shims")
+        shims = self.order.launcher.runner_home / "shims"
+        first = [str(interpreter.path.parent)] if in_build else interpreter.search_path(shims)
         build.variables.update(
             PATH=os.pathsep.join([*first, build.variables.get("PATH", os.defpath)]),
             PWD=str(build.checkout),

@@ -35,6 +35,16 @@ def pack_onnx(source: Path | bytes) -> OnnxBundle:
     return pack_files(source_files(source))
 
 
+def pack_unfinished(files: Files) -> tuple[OnnxBundle, onnx.ModelProto, bool]:
+    """A model with no expected outputs, as a runner needs it to make them. Also tells whether it came with inputs."""
+    model, operators = read_model(files, _model_name(files))
+    contents = {MODEL: model.SerializeToString(deterministic=True)}
+    for folder in _folders_with_inputs(files):
+        for name, declared in _pair_inputs(files, folder, model.graph):
+            contents[name] = _normalized(files, name, declared).SerializeToString()
+    return _bundle(contents, _read_tolerances(files), operators), model, len(contents) > 1
+
+
 def read_unfinished(files: Files) -> tuple[onnx.ModelProto, list[dict[str, Any]], dict[str, float]]:
     """The model, the inputs of each data set as arrays by name, and the tolerances."""
     model, _ = read_model(files, _model_name(files))
@@ -45,11 +55,9 @@ def read_unfinished(files: Files) -> tuple[onnx.ModelProto, list[dict[str, Any]]
     }
 
     def read(name: str, declared: onnx.ValueInfoProto) -> Any:
-        kind = value_kind(files, declared)
-        return readers[kind](normalize_value(files, name, read_value(files, name, kind)))
+        return readers[value_kind(files, declared)](_normalized(files, name, declared))
 
-    folders = sorted({name.partition("/")[0] for name in files.names if INPUT.fullmatch(name)}, key=_number)
-    fed = [_pair_inputs(files, folder, model.graph) for folder in folders]
+    fed = [_pair_inputs(files, folder, model.graph) for folder in _folders_with_inputs(files)]
     return model, [{value.name: read(name, value) for name, value in pairs} for pairs in fed], _read_tolerances(files)
 
 
@@ -68,7 +76,10 @@ def pack_files(files: Files) -> OnnxBundle:
         raise files.error("it has no test_data_set_0 folder with inputs and expected outputs")
     data_sets = [_pack_data_set(files, folder, model.graph, contents) for folder in sorted(folders, key=_number)]
     contents[MANIFEST] = json.dumps({"data_sets": data_sets}, indent=1).encode()
-    tolerances = _read_tolerances(files)
+    return _bundle(contents, _read_tolerances(files), operators)
+
+
+def _bundle(contents: dict[str, bytes], tolerances: dict[str, float], operators: list[str]) -> OnnxBundle:
     if tolerances:
         contents[SETTINGS] = json.dumps(tolerances).encode()
     buffer = io.BytesIO()
@@ -78,6 +89,14 @@ def pack_files(files: Files) -> OnnxBundle:
             entry.create_system, entry.external_attr = 3, 0o100644 << 16
             archive.writestr(entry, content)
     return OnnxBundle(buffer.getvalue(), tolerances.get("rtol"), tolerances.get("atol"), operators)
+
+
+def _folders_with_inputs(files: Files) -> list[str]:
+    return sorted({name.partition("/")[0] for name in files.names if INPUT.fullmatch(name)}, key=_number)
+
+
+def _normalized(files: Files, name: str, declared: onnx.ValueInfoProto) -> Any:
+    return normalize_value(files, name, read_value(files, name, value_kind(files, declared)))
 
 
 def _model_name(files: Files) -> str:
@@ -97,9 +116,8 @@ def _pack_data_set(files: Files, folder: str, graph: onnx.GraphProto, contents: 
     expected = expected or list(zip(outputs, [*graph.output, *surplus], strict=False))
 
     def pack(name: str, declared: onnx.ValueInfoProto) -> dict[str, str]:
-        kind = value_kind(files, declared)
-        contents[name] = normalize_value(files, name, read_value(files, name, kind)).SerializeToString()
-        return {"name": declared.name, "file": name, "kind": kind}
+        contents[name] = _normalized(files, name, declared).SerializeToString()
+        return {"name": declared.name, "file": name, "kind": value_kind(files, declared)}
 
     return {"name": folder, "inputs": [pack(*pair) for pair in fed], "outputs": [pack(*pair) for pair in expected]}
 

@@ -1,16 +1,22 @@
-"""Starts this package's programs in the runner's own interpreter, which has onnx."""
+"""Starts this package's programs, confined, in the runner's own interpreter, which has onnx."""
 
-import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from threading import Event
 
+from workers.confinement.launcher import Access, Launcher
+from workers.confinement.view import WORKERS
+from workers.interpreters import find_interpreter
 from workers.limits import Limits
 from workers.processes import Child
-from workers.variables import inherited_variables
-
-ROOT = Path(__file__).parents[2]
+from workers.variables import for_a_run, inherited_variables
 
 
-def start(program: str, limits: Limits, cancelled: Event) -> Child:
-    argv = [sys.executable, "-m", f"{__package__}.{program}"]
-    return Child(argv, ROOT, inherited_variables(), cancelled, limits, talks=True)
+def start(program: str, launcher: Launcher, models: Sequence[Path], folder: Path, limits: Limits) -> Child:
+    """It reads the models, and writes in the folder, which must be new. It gets nothing of the environment."""
+    (folder / WORKERS.name).symlink_to(WORKERS)  # since the folder that holds the package may be hidden
+    bare = launcher.environment.model_copy(update={"allowed_paths": []})
+    launcher = replace(launcher, environment=bare, interpreter=find_interpreter(""))
+    argv = [str(launcher.interpreter.path), "-m", f"{__package__}.{program}"]
+    variables = for_a_run(inherited_variables(), network=False)
+    return launcher.start(argv, folder, variables, Access(models, [folder]), limits, talks=True)

@@ -1,4 +1,4 @@
-"""The child of `completion`. A bundle goes back in the file `exchange`, where an upload also arrives."""
+"""The child of `completion`. The bundle goes back in the file `result`."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,36 +11,26 @@ import onnx
 from workers.bundles import BundleError, OnnxBundle, read_unfinished
 from workers.bundles.files import Files, source_files
 from workers.experiments.seeding import SEED, CannotCompleteError, seeded_inputs
-from workers.experiments.specimen import Specimen, Values, magnitude, nodes_within, rounding_noise
+from workers.experiments.specimen import Specimen, Values, magnitude, rounding_noise
 from workers.harness.channel import Channel
 from workers.harness.process import describe
 from workers.runs.models import DEFAULT_ATOL
-
-RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def main() -> None:
     channel = Channel()
     request = channel.receive() or {}
-    exchange = Path(request["exchange"])
     try:
-        bundle, origin = make_bundle(
-            source_files(Path(request["source"]) if request["source"] else exchange.read_bytes())
-        )
-    except BundleError as error:
-        channel.send(refusal=str(error))
-    except CannotCompleteError as error:
-        channel.send(problem=" ".join(str(error).split()))
+        bundle, origin = make_bundle(source_files(Path(request["source"])))
+    except (BundleError, CannotCompleteError) as error:
+        channel.send(problem=" ".join(str(error).split()).rstrip("."))
     else:
-        exchange.write_bytes(bundle.content)
-        channel.send(origin=origin, details={"rtol": bundle.rtol, "atol": bundle.atol, "operators": bundle.operators})
+        Path(request["result"]).write_bytes(bundle.content)
+        channel.send(origin=origin)
 
 
 def make_bundle(files: Files) -> tuple[OnnxBundle, str]:
     model, data_sets, tolerances = read_unfinished(files)
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    if random := RANDOM.intersection(node.op_type for node in nodes_within(nodes)):
-        raise CannotCompleteError(f"{min(random)} gives other numbers on every backend")
     choices = iter([(data_sets, "the given inputs")]) if data_sets else _seeded(model)
     specimen, expected, inputs = _first_that_suits(model, choices)
     bundle = specimen.pack(expected, {"atol": _atol(expected)} | tolerances)

@@ -2,8 +2,9 @@
 
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
+from workers.cache import remove
 from workers.errors import InconclusiveError
 from workers.experiments import children
 from workers.logs import last_line
@@ -17,8 +18,10 @@ ROUNDS = 3  # of passing without the optimiser and failing with it, so that luck
 
 
 class Experimenter:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, paths: list[Path]) -> None:
         self._stage = stage
+        self._paths = paths
+        self._folder = Path()  # the child's
         self._models = ModelRunner(stage)
         self._child: Child | None = None
         self._deadline = 0.0
@@ -32,8 +35,7 @@ class Experimenter:
         findings: Fields = {}
         try:
             findings["optimizer"] = self._needs_optimizer(job, path, failure["outcome"])
-            with TemporaryDirectory(dir=self._stage.reproducers) as folder:  # which a sandbox shows
-                self._study(job, path, Path(folder, "trial.zip"), failure, findings)
+            self._study(job, path, failure, findings)
         except TimeoutError:
             findings["obstacle"] = f"the {job.timeout:g} seconds for experiments ran out"
             self.close()
@@ -49,6 +51,7 @@ class Experimenter:
         self._models.close()
         if self._child:
             self._child.close()
+            remove(self._folder)
         self._child = None
 
     def _needs_optimizer(self, job: Job, path: Path, outcome: str) -> bool | None:
@@ -61,8 +64,12 @@ class Experimenter:
                 return None
         return True
 
-    def _study(self, job: Job, path: Path, scratch: Path, failure: Fields, findings: Fields) -> None:
-        child = self._child = self._child or children.start("study_program", self._stage.limits, self._stage.cancelled)
+    def _study(self, job: Job, path: Path, failure: Fields, findings: Fields) -> None:
+        stage = self._stage
+        if self._child is None:
+            self._folder = Path(mkdtemp(dir=stage.reproducers))
+            self._child = children.start("study_program", stage.launcher, self._paths, self._folder, stage.limits)
+        child, scratch = self._child, self._folder / "trial.zip"
         child.send(path=str(path), scratch=str(scratch), failure=_essence(failure), **tolerances(job))
         while message := child.receive(self._deadline):
             if "done" in message:

@@ -34,7 +34,7 @@ class ScriptStarter:
         """The process whose messages and log are the script's. A parent ends them with {"exited": status}."""
         parent = self._ready_parent() if path in self._forkable else None
         if parent is None:
-            with self._stage.start_harness("script", str(path), job=job) as child:
+            with self._stage.start_harness("script", str(path), reproducers=[path], job=job) as child:
                 yield child
             return
         parent.send(path=str(path), variables=job_variables(job))
@@ -51,7 +51,7 @@ class ScriptStarter:
 
     def _ready_parent(self) -> Child | None:
         if self._parent is None:
-            self._parent, ready = self._stage.start_harness("script"), None
+            self._parent, ready = self._stage.start_harness("script", reproducers=list(self._forkable)), None
             with suppress(TimeoutError):
                 ready = self._parent.receive(time.monotonic() + START_SECONDS)
             self._family_size = self._parent.family_size()

@@ -49,7 +49,8 @@ def run_jobs(
             if job.kind in programs:
                 report(_run(stage, job, paths[job.id], programs[job.kind], crossings.get(job.id)))
     if experiments := [job for job in jobs if job.experiment]:  # last, so that no evidence waits for them
-        with clean_checkout(stage.build, stage.cancelled), closing(Experimenter(stage)) as experimenter:
+        experimenter = Experimenter(stage, [paths[job.id] for job in experiments])
+        with clean_checkout(stage.build, stage.cancelled), closing(experimenter):
             for job in experiments:
                 report(_run(stage, job, paths[job.id], experimenter.run))
 
@@ -88,6 +89,8 @@ def _run(
 
 
 def _machine_fault(outcome: Outcome, log: str, stage: Stage) -> str:
+    if outcome in (Outcome.ERROR, Outcome.CRASH) and (refusal := stage.refusal(log)):
+        return refusal
     if outcome in FAILURES:
         return machine_fault(log, stage.build.entry.folder, died=outcome in (Outcome.ERROR, Outcome.CRASH))
     # A pipe or a driver may hide the exit status, and the tracker would then read the log as the case's failure.

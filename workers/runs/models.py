@@ -1,9 +1,12 @@
 """ONNX cases, on a harness that stays warm. harness.onnx_program describes the conversation."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
+from workers.cache import remove
 from workers.errors import InconclusiveError
 from workers.logs import Log, last_line
 from workers.processes import Child
@@ -27,6 +30,7 @@ class ModelRunner:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._harness: Child | None = None
+        self._tray = Path()  # the harness's only sight of the reproducers: it holds the one that is running
         self._worker_runs: int | None = None  # None while there is no worker
         self._versions: dict[str, str] = {}
         self._origins: dict[str, str] = {}
@@ -56,16 +60,19 @@ class ModelRunner:
     def close(self) -> None:
         if self._harness:
             self._harness.close()
+            remove(self._tray)
         self._harness = self._worker_runs = None
 
     def _attempt(self, job: Job, path: Path, optimize: bool) -> Fields:
         harness = self._ready_harness()
         log = harness.log = Log(job.expect)
         self._worker_runs = (self._worker_runs or 0) + 1
-        harness.send(path=str(path), seed=job.seed, optimize=optimize, **tolerances(job))
+        os.link(path, shown := self._tray / path.name, follow_symlinks=False)
+        harness.send(path=str(shown), seed=job.seed, optimize=optimize, **tolerances(job))
         reply = None
         with suppress(TimeoutError):
             reply = harness.receive(time.monotonic() + job.timeout)
+        shown.unlink(missing_ok=True)
         if reply and "result" in reply:
             fields: Fields = reply["result"]
             self._origins.update(reply["origins"])
@@ -86,8 +93,11 @@ class ModelRunner:
         if self._unavailable:
             raise self._unavailable
         environment = self._stage.environment
-        harness = self._harness or self._stage.start_harness("onnx", environment.backend, environment.device)
-        self._harness = harness
+        if self._harness is None:
+            self._tray = Path(mkdtemp(dir=self._stage.reproducers))
+            arguments = ("onnx", environment.backend, environment.device)
+            self._harness = self._stage.start_harness(*arguments, reproducers=[self._tray])
+        harness = self._harness
         if self._worker_runs is None:
             harness.send(fork=True)
             reply: Fields = {}
@@ -97,7 +107,7 @@ class ModelRunner:
                 self.close()
                 log = harness.log.text()
                 reason = reply.get("unavailable", f"The {environment.backend} backend did not start. {last_line(log)}")
-                self._unavailable = InconclusiveError(reason, log)
+                self._unavailable = InconclusiveError(f"{reason} {self._stage.refusal(log)}".rstrip(), log)
                 raise self._unavailable
             self._versions, self._worker_runs = reply["ready"], 0
             self._origins.update(reply["origins"])

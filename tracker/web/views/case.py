@@ -61,7 +61,7 @@ def add(request: HttpRequest, issue: Issue) -> HttpResponse:
         raise UserError(f"The issue already has a case named {name}.")
     drafts, approved = {name: form.draft(project)}, may(request.user, Ability.APPROVE)
     cases.add_cases(project, issue.number, drafts, form.options(project), actor_of(request), approved=approved)
-    return go_to(request, issue.get_absolute_url(), "Case added." + _origin_of_upload(request, drafts[name]))
+    return go_to(request, issue.get_absolute_url(), "Case added." + _about_reference(drafts[name]))
 
 
 def edit_form(request: HttpRequest, case: Case) -> HttpResponse:
@@ -78,11 +78,11 @@ def edit(request: HttpRequest, case: Case) -> HttpResponse:
     if draft and posted(request, "was") != (case.reproducer.blob_id if case.reproducer else ""):
         raise UserError("Someone changed the reproducer meanwhile. Copy yours, and open this page again.")
     cases.edit_case(case, draft, options, actor_of(request), approved=may(request.user, Ability.APPROVE))
-    return go_to(request, case.issue.get_absolute_url(), "Case saved." + _origin_of_upload(request, draft))
+    return go_to(request, case.issue.get_absolute_url(), "Case saved." + _about_reference(draft))
 
 
-def _origin_of_upload(request: HttpRequest, draft: Draft | None) -> str:
-    return f" Its expected outputs are {draft.origin}." if request.FILES and draft and draft.origin else ""
+def _about_reference(draft: Draft | None) -> str:
+    return " A runner will make its expected outputs." if draft and draft.completed().needs_reference else ""
 
 
 def recheck(request: HttpRequest, case: Case) -> str:

@@ -1,0 +1,146 @@
+"""Starts builds, reproducers and experiments, each with no more than it was given."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from threading import Event
+
+from workers.confinement import LANDLOCK, NAMESPACES, READ, WRITE
+from workers.confinement.refusals import explain
+from workers.confinement.view import WORKERS, View, devices
+from workers.errors import InconclusiveError
+from workers.interpreters import Interpreter
+from workers.limits import NO_LIMITS, Limits
+from workers.masking import Mask
+from workers.processes import Child, Finished, Plan
+from workers.protocol import NO_SANDBOX, Confinement, Environment
+from workers.variables import credentials_given_to
+
+PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a program gets besides the system, the interpreter, the allowed paths and a temporary folder."""
+
+    reads: Sequence[Path] = ()
+    writes: Sequence[Path] = ()
+    home: Path | None = None  # for caches; without one, the temporary folder serves
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Launcher:
+    environment: Environment
+    interpreter: Interpreter
+    runner_home: Path
+    cancelled: Event
+
+    @cached_property
+    def mask(self) -> Mask:
+        return secrets_mask(self.environment)
+
+    @property
+    def line(self) -> str:
+        """The environment's own sandbox, which takes the place of ours around reproducers."""
+        return "" if self.environment.sandbox.strip() == NO_SANDBOX else self.environment.sandbox.strip()
+
+    @property
+    def method(self) -> str:
+        """Empty if nothing is confined. Raises InconclusiveError unless the environment has agreed to that."""
+        if self.environment.sandbox.strip() == NO_SANDBOX:
+            return ""
+        if (found := kernel_confinement()).problem and not self.line:
+            raise InconclusiveError(found.refusal)
+        return found.method
+
+    def start(
+        self,
+        argv: Sequence[str | Path],
+        folder: Path,
+        variables: Mapping[str, str],
+        access: Access,
+        limits: Limits = NO_LIMITS,
+        talks: bool = False,
+        is_reproducer: bool = False,
+    ) -> Child:
+        if is_reproducer and self.line:
+            argv = ["/bin/sh", "-c", f'{self.line} "$@"', "sandbox", *argv]
+            variables = {**variables, "ALLCLOSE_NETWORK": str(int(access.network))}
+        elif self.method:
+            variables = self._own_variables(access) | dict(variables)
+            plan = _plan(self.method, self._view(access, variables), access.network, self._links_in_home())
+            return Child(argv, folder, variables, self.cancelled, limits, talks, plan)
+        places = {name: os.environ[name] for name in ("HOME", "TMPDIR", "XDG_RUNTIME_DIR") if name in os.environ}
+        return Child(argv, folder, places | dict(variables), self.cancelled, limits, talks)
+
+    def run(
+        self, argv: Sequence[str | Path], folder: Path, variables: Mapping[str, str], access: Access, seconds: float
+    ) -> Finished:
+        return self.start(argv, folder, variables, access).finish(seconds)
+
+    def refusal(self, log: str, variables: Mapping[str, str], access: Access, is_reproducer: bool = False) -> str:
+        """What a program that failed was denied, and how to give it that. Empty if the log shows no denial."""
+        is_confined = self.method and not (is_reproducer and self.line)
+        rules = self._view(access, variables).rules if is_confined else {"/": WRITE}
+        return explain(log, variables, rules, access.home, offline=bool(is_confined) and not access.network)
+
+    def _view(self, access: Access, variables: Mapping[str, str]) -> View:
+        view = View(self.runner_home)
+        for writable in (True, False):
+            given = [Path(each.removesuffix(":ro")).expanduser() for each in self._allowed(writable)]
+            view.show(given, WRITE if writable else READ)
+        view.show([*access.writes, *filter(None, [access.home])], WRITE)
+        view.show_tools([WORKERS, self.interpreter.path, *self.interpreter.folders])
+        view.show_search_paths(variables)
+        view.show(access.reads, READ)
+        return view
+
+    def _allowed(self, writable: bool) -> list[str]:
+        return [path for path in self.environment.allowed_paths if path.endswith(":ro") != writable]
+
+    def _own_variables(self, access: Access) -> dict[str, str]:
+        own = {"PYTHONUSERBASE": self.interpreter.user_base} if self.interpreter.user_base else {}
+        if os.getuid() == 0:
+            own["TAR_OPTIONS"] = "--no-same-owner"  # root has no right to give files away here
+        if access.home:
+            own |= {"HOME": str(access.home), "TORCHINDUCTOR_CACHE_DIR": str(access.home / ".cache/torchinductor")}
+        return own
+
+    def _links_in_home(self) -> dict[str, str]:
+        """So that ~/data is found under that name, once it is allowed."""
+        allowed = [Path(path.removesuffix(":ro")).expanduser() for path in self.environment.allowed_paths]
+        if Path.home() in allowed:
+            allowed = list(Path.home().iterdir())
+        return {str(path.relative_to(Path.home())): str(path) for path in allowed if Path.home() in path.parents}
+
+
+def secrets_mask(environment: Environment) -> Mask:
+    return Mask([*environment.secrets.items(), *credentials_given_to(environment)], parts=True)
+
+
+@cache
+def kernel_confinement() -> Confinement:
+    """Found by trying each method on a real program."""
+    if sys.platform != "linux":
+        return Confinement(problem="that takes Linux")
+    problems = []
+    for method in (NAMESPACES, LANDLOCK):
+        plan = _plan(method, View(Path.home()), network=False, links_in_home={})
+        try:
+            trial = Child(["/bin/sh", "-c", ":"], Path("/"), {}, Event(), plan=plan).finish(PROBE_SECONDS)
+        except InconclusiveError as error:
+            problems.append(f"{method}: {str(error).partition(': ')[2]}")
+        else:
+            if trial.status == 0:
+                return Confinement(method=method)
+            problems.append(f"{method}: {trial.output.strip()[-100:] or 'a shell does not start'}")
+    return Confinement(problem="; ".join(problems))
+
+
+def _plan(method: str, view: View, network: bool, links_in_home: dict[str, str]) -> Plan:
+    terms = {"rules": view.needed_rules(), "links": view.links, "devices": devices(), "network": network}
+    return Plan(method, terms, links_in_home)

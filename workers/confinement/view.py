@@ -1,0 +1,124 @@
+"""Which files a confined program sees."""
+
+import os
+import pwd
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from workers.confinement import HIDDEN, READ, WRITE, Rules, mode_of
+
+SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/snap", "/nix/store", "/gnu/store"),
+    *("/etc/resolv.conf", "/run/opengl-driver", "/run/nvidia/driver", "/var/lib/dpkg", "/var/lib/ca-certificates"),
+)
+DEVICES = ("null", "zero", "full", "random", "urandom", "nvidia*", "kfd", "dri", "dxg", "accel", "infiniband")
+# What these variables name is a part of the toolchain.
+SEARCH_PATHS = (
+    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "HIP_PATH"),
+    *("PIP_FIND_LINKS", "PIP_CONSTRAINT", "UV_FIND_LINKS"),
+)
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
+WORKERS = Path(__file__).resolve().parents[1]
+MOST_LINKS = 40
+
+
+class View:
+    """Of two rules for one path, the later counts."""
+
+    def __init__(self, runner_home: Path) -> None:
+        self.rules: Rules = {}
+        self.links: dict[str, str] = {}  # those on the way to what is shown
+        self.show(SYSTEM, READ)
+        self._private = {os.path.realpath(path) for path in (*_private_places(runner_home), *_closed_to_others("/etc"))}
+        self.rules |= {path: HIDDEN for path in self._private if path != "/" and os.path.exists(path)}  # noqa: PTH110
+
+    def show(self, paths: Iterable[str | Path], mode: str) -> None:
+        for path in paths:
+            links = dict(_links_along(Path(path)))
+            # A program may have planted a link wherever it can write.
+            if os.path.exists(path) and all(mode_of(link, self.rules) != WRITE for link in links):  # noqa: PTH110
+                self.links |= links
+                self.rules[os.path.realpath(path)] = mode
+
+    def show_tools(self, paths: Iterable[str | Path]) -> None:
+        """For paths that nobody gave by name: they may lie inside a private place, but never open one as a whole."""
+        for path in paths:
+            real = os.path.realpath(path)
+            if real not in (*self._private, "/", "/tmp") and mode_of(real, self.rules) != WRITE:
+                self.show([path], READ)
+
+    def show_search_paths(self, variables: Mapping[str, str]) -> None:
+        """What the runner merely inherited stays hidden if it is in the user's home."""
+        for name in (*SEARCH_PATHS, *CERTIFICATES):
+            inherited = () if name in ("PYTHONPATH", *CERTIFICATES) else _entries(os.environ.get(name, ""))
+            for entry in _entries(variables.get(name, "")):
+                if entry not in inherited or mode_of(os.path.realpath(entry), self.rules) is None:
+                    beside = [entry.with_name(other) for other in BESIDE_BIN] if entry.name == "bin" else []
+                    self.show_tools([entry, *beside])
+
+    def needed_rules(self) -> Rules:
+        """Each costs a mount. A folder in /tmp is covered, so that a write there fails, and is not just lost."""
+        in_tmp = {"/".join(path.split("/")[:3]) for path in self.rules if path.startswith("/tmp/")}
+        rules = {path: HIDDEN for path in in_tmp if mode_of(path, self.rules) is None} | self.rules
+        return {path: mode for path, mode in rules.items() if path == "/" or mode != mode_of(_parent(path), rules)}
+
+
+def devices() -> list[str]:
+    return [str(device) for pattern in DEVICES for device in Path("/dev").glob(pattern)]
+
+
+def tracker_folders() -> list[Path]:
+    """Where a tracker on this machine would keep its state."""
+    usual = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "allclose")
+    return [Path(folder).expanduser() for folder in (os.environ.get("ALLCLOSE_HOME"), usual) if folder]
+
+
+def _private_places(runner_home: Path) -> Iterator[str | Path]:
+    yield from (runner_home, *tracker_folders(), Path.home(), Path.home() / ".local/share")
+    with suppress(KeyError):
+        if (account := Path(pwd.getpwuid(os.getuid()).pw_dir)) not in map(Path, SYSTEM):
+            yield account
+    if (WORKERS.parent / "manage.py").exists():  # a clone may hold the demo's state, and docker/.env
+        yield WORKERS.parent
+    if (key := os.environ.get("ALLCLOSE_GITHUB_APP_KEY", "")) and "\n" not in key:
+        yield Path(key).expanduser()
+    if (database := os.environ.get("DATABASE_URL", "")).startswith("sqlite:///"):
+        yield from (database.removeprefix("sqlite:///") + suffix for suffix in ("", "-wal", "-shm"))
+
+
+@cache
+def _closed_to_others(folder: str) -> list[str]:
+    """Keys and passwords, which the runner's user may be able to read all the same."""
+    closed = []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.stat(follow_symlinks=False).st_mode & stat.S_IROTH:
+                closed += [entry.path] if os.access(entry, os.R_OK) else []
+            elif entry.is_dir(follow_symlinks=False):
+                closed += _closed_to_others(entry.path)
+    return closed
+
+
+def _links_along(path: Path) -> Iterator[tuple[str, str]]:
+    """The symbolic links that are followed to reach it, with their targets."""
+    reached, ahead = Path("/"), list(path.parts)
+    for _ in range(MOST_LINKS):
+        while ahead and not os.path.islink(step := Path(os.path.normpath(reached / ahead[0]))):  # noqa: PTH114
+            reached, ahead = step, ahead[1:]
+        if not ahead:
+            return
+        yield str(step), str(target := step.readlink())
+        ahead[:1] = target.parts
+
+
+def _entries(value: str) -> list[Path]:
+    return [Path(entry) for entry in value.split(os.pathsep) if entry.startswith("/")]
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
