@@ -15,6 +15,7 @@ NO_DEVICE = re.compile(
     r"|Driver/library version mismatch|CUDA-capable device(?:\(s\)|s)? (?:is/)?are busy or unavailable"
     r"|libcuda\.so[.\d]*: cannot open shared object|Torch not compiled with CUDA enabled|No visible GPU devices"
     "|Unknown backend:? '?(?:gpu|cuda|rocm)|uncorrectable ECC error|GPU is lost"
+    "|Error 304: OS call failed|cudaErrorOperatingSystem|CUDA_ERROR_OPERATING_SYSTEM"
 )
 # Either the code's doing or the machine's: only a probe tells which.
 DEVICE_FAULT = re.compile(

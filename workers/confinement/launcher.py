@@ -71,8 +71,13 @@ class Launcher:
             argv = ["/bin/sh", "-c", f'{self.line} "$@"', "sandbox", *argv]
             variables = {**variables, "ALLCLOSE_NETWORK": str(int(access.network))}
         elif self.method:
-            variables = self._own_variables(access) | dict(variables)
-            plan = _plan(self.method, self._view(access, variables), access.network, self._links_in_home())
+            view = self._view(access, variables)
+            variables = {
+                **self._own_variables(access),
+                **variables,
+                "PATH": view.reachable(variables.get("PATH", os.defpath)),
+            }
+            plan = _plan(self.method, view, access.network, self._links_in_home())
             return Child(argv, folder, variables, self.cancelled, limits, talks, plan)
         places = {name: os.environ[name] for name in ("HOME", "TMPDIR", "XDG_RUNTIME_DIR") if name in os.environ}
         return Child(argv, folder, places | dict(variables), self.cancelled, limits, talks)
@@ -124,21 +129,25 @@ def secrets_mask(environment: Environment) -> Mask:
 
 @cache
 def kernel_confinement() -> Confinement:
-    """Found by trying each method on a real program."""
     if sys.platform != "linux":
         return Confinement(problem="that takes Linux")
     problems = []
     for method in (NAMESPACES, LANDLOCK):
-        plan = _plan(method, View(Path.home()), network=False, links_in_home={})
-        try:
-            trial = Child(["/bin/sh", "-c", ":"], Path("/"), {}, Event(), plan=plan).finish(PROBE_SECONDS)
-        except InconclusiveError as error:
-            problems.append(f"{method}: {str(error).partition(': ')[2]}")
-        else:
-            if trial.status == 0:
-                return Confinement(method=method)
-            problems.append(f"{method}: {trial.output.strip()[-100:] or 'a shell does not start'}")
+        if not (problem := obstacle_to(method)):
+            return Confinement(method=method)
+        problems.append(f"{method}: {problem}")
     return Confinement(problem="; ".join(problems))
+
+
+@cache
+def obstacle_to(method: str) -> str:
+    """Found by trying it on a real program."""
+    plan = _plan(method, View(Path.home()), network=False, links_in_home={})
+    try:
+        trial = Child(["/bin/sh", "-c", ":"], Path("/"), {}, Event(), plan=plan).finish(PROBE_SECONDS)
+    except InconclusiveError as error:
+        return str(error).partition(": ")[2] or str(error)
+    return "" if trial.status == 0 else trial.output.strip()[-100:] or "a shell does not start"
 
 
 def _plan(method: str, view: View, network: bool, links_in_home: dict[str, str]) -> Plan:

@@ -30,7 +30,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def prepare() -> None:
     """In the guard, whose next child is then the first process of the namespace."""
     user, group = os.getuid(), os.getgid()
-    _call("unshare", NEWUSER | NEWPID)
+    try:
+        _call("unshare", NEWUSER | NEWPID)
+    except OSError:
+        if user != 0:
+            raise
+        return _call("unshare", NEWPID)  # root may need no user namespace
     for name, text in {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}.items():
         if os.path.exists(path := f"/proc/self/{name}"):
             with open(path, "w") as file:
@@ -47,7 +52,7 @@ def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: st
     root = f"{scratch}/root"
     os.mkdir(root)  # noqa: PTH102
     _mount(None, "/", flags=REC | PRIVATE)
-    _mount("tmpfs", root, "tmpfs")
+    _mount_empty(root)
     _mount(None, root, flags=UNBINDABLE)  # or a folder that holds it would bring in a writable copy
     for path in sorted(rules):
         if path in own:
@@ -75,7 +80,7 @@ def _show(path: str, target: str, mode: str) -> None:
         if not is_folder:
             open(target, "x").close()
     if mode == HIDDEN and is_folder:
-        _mount("tmpfs", target, "tmpfs")
+        _mount_empty(target)
     else:
         _mount(os.devnull if mode == HIDDEN else path, target, flags=BIND | REC)
 
@@ -92,7 +97,11 @@ def _mount_own(path: str, target: str, temporary: str) -> None:
     elif path.endswith("/tmp"):
         _mount(temporary, target, flags=BIND)
     else:
-        _mount("tmpfs", target, "tmpfs")
+        _mount_empty(target)
+
+
+def _mount_empty(target: str) -> None:
+    _mount("tmpfs", target, "tmpfs", options=b"mode=755")  # in a sticky folder, `> /dev/null` fails but for root
 
 
 def _make_read_only(rules: Rules) -> None:

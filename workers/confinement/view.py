@@ -1,11 +1,15 @@
-"""Which files a confined program sees."""
+"""Which files a confined program sees. It is drawn for every program, and pathlib would take ten times as long."""
+# ruff: noqa: PTH100, PTH110, PTH114, PTH115, PTH118, PTH120
 
 import os
 import pwd
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import filterfalse
+from os.path import abspath, dirname, exists, islink, join, normpath
 from pathlib import Path
 
 from workers.confinement import HIDDEN, READ, WRITE, Rules, mode_of
@@ -14,7 +18,7 @@ SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/snap", "/nix/store", "/gnu/store"),
     *("/etc/resolv.conf", "/run/opengl-driver", "/run/nvidia/driver", "/var/lib/dpkg", "/var/lib/ca-certificates"),
 )
-DEVICES = ("null", "zero", "full", "random", "urandom", "nvidia*", "kfd", "dri", "dxg", "accel", "infiniband")
+DEVICES = re.compile("null|zero|full|u?random|nvidia.*|kfd|dri|dxg|accel|infiniband")
 # What these variables name is a part of the toolchain.
 SEARCH_PATHS = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
@@ -34,42 +38,54 @@ class View:
         self.rules: Rules = {}
         self.links: dict[str, str] = {}  # those on the way to what is shown
         self.show(SYSTEM, READ)
-        self._private = {os.path.realpath(path) for path in (*_private_places(runner_home), *_closed_to_others("/etc"))}
-        self.rules |= {path: HIDDEN for path in self._private if path != "/" and os.path.exists(path)}  # noqa: PTH110
+        private = [_resolve(path)[0] for path in _private_places(runner_home)]
+        self._private = {path for path in (*private, *_closed_to_others("/etc")) if path != "/" and exists(path)}
+        self.rules |= dict.fromkeys(self._private, HIDDEN)
 
     def show(self, paths: Iterable[str | Path], mode: str) -> None:
-        for path in paths:
-            links = dict(_links_along(Path(path)))
-            # A program may have planted a link wherever it can write.
-            if os.path.exists(path) and all(mode_of(link, self.rules) != WRITE for link in links):  # noqa: PTH110
-                self.links |= links
-                self.rules[os.path.realpath(path)] = mode
+        for path in filter(exists, paths):
+            self._add(*_resolve(path), mode)
 
     def show_tools(self, paths: Iterable[str | Path]) -> None:
         """For paths that nobody gave by name: they may lie inside a private place, but never open one as a whole."""
-        for path in paths:
-            real = os.path.realpath(path)
-            if real not in (*self._private, "/", "/tmp") and mode_of(real, self.rules) != WRITE:
-                self.show([path], READ)
+        for real, links in map(_resolve, filter(exists, paths)):
+            if real not in self._private and real not in ("/", "/tmp") and mode_of(real, self.rules) != WRITE:
+                self._add(real, links, READ)
 
     def show_search_paths(self, variables: Mapping[str, str]) -> None:
         """What the runner merely inherited stays hidden if it is in the user's home."""
         for name in (*SEARCH_PATHS, *CERTIFICATES):
             inherited = () if name in ("PYTHONPATH", *CERTIFICATES) else _entries(os.environ.get(name, ""))
             for entry in _entries(variables.get(name, "")):
-                if entry not in inherited or mode_of(os.path.realpath(entry), self.rules) is None:
-                    beside = [entry.with_name(other) for other in BESIDE_BIN] if entry.name == "bin" else []
-                    self.show_tools([entry, *beside])
+                if entry not in inherited or mode_of(_resolve(entry)[0], self.rules) != HIDDEN:
+                    above, _, last = entry.rpartition("/")
+                    self.show_tools([entry, *(f"{above}/{other}" for other in BESIDE_BIN if last == "bin")])
+
+    def reachable(self, search_path: str) -> str:
+        """Landlock lets a shell find a hidden program, which then does not start, in place of a later one."""
+
+        def is_hidden(entry: str) -> bool:
+            real = _resolve(entry)[0]
+            holds_more = any(dirname(path) == real and mode != HIDDEN for path, mode in self.rules.items())
+            return entry.startswith("/") and mode_of(real, self.rules) in (None, HIDDEN) and not holds_more
+
+        return os.pathsep.join(filterfalse(is_hidden, search_path.split(os.pathsep)))
+
+    def _add(self, real: str, links: dict[str, str], mode: str) -> None:
+        # A program may have planted a link wherever it can write.
+        if all(mode_of(link, self.rules) != WRITE for link in links):
+            self.links |= links
+            self.rules[real] = mode
 
     def needed_rules(self) -> Rules:
         """Each costs a mount. A folder in /tmp is covered, so that a write there fails, and is not just lost."""
         in_tmp = {"/".join(path.split("/")[:3]) for path in self.rules if path.startswith("/tmp/")}
         rules = {path: HIDDEN for path in in_tmp if mode_of(path, self.rules) is None} | self.rules
-        return {path: mode for path, mode in rules.items() if path == "/" or mode != mode_of(_parent(path), rules)}
+        return {path: mode for path, mode in rules.items() if path == "/" or mode != mode_of(dirname(path), rules)}
 
 
 def devices() -> list[str]:
-    return [str(device) for pattern in DEVICES for device in Path("/dev").glob(pattern)]
+    return [entry.path for entry in os.scandir("/dev") if DEVICES.fullmatch(entry.name)]
 
 
 def tracker_folders() -> list[Path]:
@@ -104,21 +120,20 @@ def _closed_to_others(folder: str) -> list[str]:
     return closed
 
 
-def _links_along(path: Path) -> Iterator[tuple[str, str]]:
-    """The symbolic links that are followed to reach it, with their targets."""
-    reached, ahead = Path("/"), list(path.parts)
-    for _ in range(MOST_LINKS):
-        while ahead and not os.path.islink(step := Path(os.path.normpath(reached / ahead[0]))):  # noqa: PTH114
-            reached, ahead = step, ahead[1:]
-        if not ahead:
-            return
-        yield str(step), str(target := step.readlink())
-        ahead[:1] = target.parts
+def _resolve(path: str | Path) -> tuple[str, dict[str, str]]:
+    """The real path, and the symbolic links that are followed to reach it, with their targets."""
+    real, ahead, links = "/", abspath(path).split("/"), {}
+    followed = 0
+    while ahead and followed < MOST_LINKS:
+        step = normpath(join(real, ahead.pop(0)))
+        if islink(step):
+            target = links[step] = os.readlink(step)
+            ahead[:0] = target.split("/")
+            real, followed = "/" if target.startswith("/") else real, followed + 1
+        else:
+            real = step
+    return real, links
 
 
-def _entries(value: str) -> list[Path]:
-    return [Path(entry) for entry in value.split(os.pathsep) if entry.startswith("/")]
-
-
-def _parent(path: str) -> str:
-    return path.rpartition("/")[0] or "/"
+def _entries(value: str) -> list[str]:
+    return [entry.rstrip("/") for entry in value.split(os.pathsep) if entry.startswith("/") and entry.strip("/")]
