@@ -10,6 +10,8 @@ from tests.github.fake import FakeGitHub
 from tests.github.support import notes
 from tests.github.world import BOT
 from tracker import lifecycle
+from tracker.actions.issues import link_upstream
+from tracker.actions.projects import update_project
 from tracker.github import delivery, pacing, transport
 from tracker.github.sending import retry_failed
 from tracker.models import Outgoing
@@ -115,7 +117,9 @@ def test_a_strangers_forged_marker_is_not_taken_for_our_comment(github, fixed, l
     assert (fixed.told(), github.writes()) == ((1, "closed"), ["POST", "POST", "PATCH"])
 
 
-def test_a_transfer_between_reading_and_writing_is_followed(github, fixed):
+def test_a_transfer_between_reading_and_writing_is_followed_to_a_named_repository(github, fixed):
+    update_project(fixed.project, github_repository="acme/moved")
+    link_upstream(fixed.issue, "acme/kernels", 77, "tests", named=True)
     github.fail("GET .*/events", 0, then=lambda: github.move(fixed.upstream, "acme/moved", 5))
     assert fixed.send() == ""
     assert (fixed.told(), fixed.issue.upstream_url) == ((1, "closed"), "https://github.com/acme/moved/issues/5")

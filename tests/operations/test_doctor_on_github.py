@@ -52,6 +52,17 @@ def test_a_token_is_held_to_what_the_mode_asks(examine):
         assert said.startswith(level) and words in said, (mode, rights)
 
 
+def test_a_link_that_gets_no_writes_is_told_of_and_needs_no_right_to_write(github, transactional_db, settings):  # noqa: F811
+    settings.GITHUB_TOKEN = settings.GITHUB_API = ""
+    project = Project.objects.create(name="kernels", kind=Project.Kind.GIT, mode="close")
+    project.issues.create(number=1, upstream_repository="other/library", upstream_number=5)
+    unsynced, unnamed = check()
+    assert (unsynced.level, unnamed.level) == ("warning", "warning")
+    assert "allclose issue link kernels 1 other/library#5" in unnamed.remedy
+    project.issues.update(linked_by_maintainer=True)
+    assert [finding.level for finding in check()] == ["broken"]
+
+
 def test_an_app_needs_write_access_to_issues(examine, github, settings):  # noqa: F811
     key = rsa.generate_private_key(65537, 2048)
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

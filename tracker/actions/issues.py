@@ -36,18 +36,24 @@ def open_issue(project: Project, number: int | None, title: str, actor: str) -> 
     return issue
 
 
-def link_upstream(issue: Issue, repository: str, number: int, actor: str, *, is_pull_request: bool = False) -> None:
+def link_upstream(
+    issue: Issue, repository: str, number: int, actor: str, *, is_pull_request: bool = False, named: bool = False
+) -> None:
+    """It is `named`, which allows writes there, only if a maintainer gave this very place, and no text or redirect."""
     if not repository or number < 1:
         raise UserError("Name the upstream issue by its repository and its number.")
     with editing(issue) as current:
         other = find_linked(issue.project, repository, number)
-        if other == current and current.is_pull_request == is_pull_request:
-            return
         if other and other != current:
             raise UserError(f"Issue {other.number} already links to {repository}#{number}.")
-        current.upstream_repository, current.upstream_number = repository, number
-        current.is_pull_request = is_pull_request
-        log_change(current, actor, f"Linked to {repository}#{number}")
+        if other is None:
+            current.upstream_repository, current.upstream_number = repository, number
+            current.is_pull_request, current.linked_by_maintainer = is_pull_request, named
+            log_change(current, actor, f"Linked to {repository}#{number}")
+        elif named and not current.linked_by_maintainer:
+            if not current.upstream_is_named:
+                log_change(current, actor, f"Allowed writes to {repository}#{number}")
+            current.linked_by_maintainer = True
 
 
 def find_linked(project: Project, repository: str, number: int) -> Issue | None:

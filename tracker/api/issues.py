@@ -31,6 +31,7 @@ class UpstreamOut(Schema):
     number: int = Field(alias="upstream_number")
     url: str = Field(alias="upstream_url")
     state: str = Field(alias="upstream_state", description="Empty until it has been read.")
+    named: bool = Field(alias="upstream_is_named", description="By a maintainer. If not, nothing is written there.")
     is_pull_request: bool
     head: str | None = Field(None, validation_alias=AliasPath("pull_head", "name"))
     approved_head: str | None = Field(None, validation_alias=AliasPath("approved_head", "name"))

@@ -5,6 +5,7 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from tracker import reports
+from tracker.access import Ability
 from tracker.actions import importing
 from tracker.api.auth import READ, TRIAGE, Request
 from tracker.api.cases import CaseOut, with_details
@@ -70,7 +71,7 @@ def import_report(request: Request, project: str, body: Import) -> dict[str, Any
     found, actor = project_at(project), request.auth.name
     known_bad = find_revision(found, body.known_bad) if body.known_bad else None
     if body.url:
-        imported = import_url(found, body.url, actor, body.issue, known_bad)
+        imported = import_url(found, body.url, actor, body.issue, known_bad, named=request.auth.may(Ability.CONFIGURE))
     else:
         imported = importing.import_report(found, body.text or "", actor, number=body.issue, known_bad=known_bad)
     return {"issue": describe_one(imported.issue), "added": with_details(imported.added), "known": imported.known}

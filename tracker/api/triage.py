@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from ninja import Router, Schema
 from pydantic import Field
 
+from tracker.access import Ability
 from tracker.actions import evidence, issues, triage
 from tracker.api.auth import APPROVE, TRIAGE, Request
 from tracker.api.fields import BY_VALUE, Input, Number
@@ -83,8 +84,11 @@ def recheck_issue(request: Request, project: str, number: int) -> dict[str, int]
 
 @router.put(ISSUE + "/upstream", auth=TRIAGE, response=IssueOut)
 def link_upstream(request: Request, project: str, number: int, body: Link) -> dict[str, Any]:
+    """Outside the project's own repository, only a maintainer's link gets comments and closes."""
     issue = issue_at(project, number)
-    issues.link_upstream(issue, body.repository, body.number, request.auth.name)
+    issues.link_upstream(
+        issue, body.repository, body.number, request.auth.name, named=request.auth.may(Ability.CONFIGURE)
+    )
     return describe_one(issue)
 
 

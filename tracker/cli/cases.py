@@ -37,7 +37,7 @@ def import_report(
     if is_url(source):
         from tracker.github.importing import import_url
 
-        imported = import_url(project, source, actor(), issue, revision)
+        imported = import_url(project, source, actor(), issue, revision, named=True)
     else:
         text = reports.decode(read_bytes(Path(source)))
         imported = import_report(project, text, actor(), source=Path(source).name, number=issue, known_bad=revision)

@@ -89,14 +89,14 @@ def recheck(project: ProjectName, number: Number) -> None:
 def link(
     project: ProjectName, number: Number, upstream: Annotated[str, typer.Argument(metavar="OWNER/REPO#N")]
 ) -> None:
-    """Link an issue to its upstream issue."""
+    """Link an issue to its upstream issue, and allow writes there as the project's mode says."""
     repository, _, upstream_number = upstream.partition("#")
     if not upstream_number.isdecimal() or not int(upstream_number):
         raise UserError("Write the upstream issue as OWNER/REPO#NUMBER.")
     issue = _issue(project, number)
     from tracker.actions import issues
 
-    issues.link_upstream(issue, repository, int(upstream_number), actor())
+    issues.link_upstream(issue, repository, int(upstream_number), actor(), named=True)
     say(f"{issue} links to {issue.upstream_url}.")
 
 

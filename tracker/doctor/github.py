@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from tracker.doctor.findings import Finding, Level, quoted
 from tracker.doctor.rights import Rights, read_rights
@@ -11,7 +11,7 @@ from tracker.github import auth
 from tracker.github.client import Client
 from tracker.github.duties import NO_CREDENTIALS
 from tracker.github.errors import GitHubError, RateLimited, Refused
-from tracker.models import Outgoing, Project
+from tracker.models import Issue, Outgoing, Project
 from tracker.text import count
 
 
@@ -36,6 +36,7 @@ def check() -> Iterator[Finding]:
                     yield _outage(error)
                     break
     for project in Project.objects.all():
+        yield from _unnamed(project)
         if failed := Outgoing.objects.filter(issue__project=project, state=Outgoing.State.FAILED).count():
             remedy = (
                 f"`allclose github outbox {project}` says why, and `allclose github sync {project} --retry` resends."
@@ -44,11 +45,28 @@ def check() -> Iterator[Finding]:
 
 
 def _repositories(project: Project) -> dict[str, str]:
-    """Each with the mode that applies there. Nothing is written to a linked pull request, or to a deleted issue."""
-    issues = project.issues.exclude(Q(upstream_repository="") | Q(upstream_state="deleted"))
-    links = issues.values_list("upstream_repository", "is_pull_request").order_by("-is_pull_request").distinct()
-    modes = {name.lower(): Project.Mode.DRY_RUN if is_pull_request else project.mode for name, is_pull_request in links}
-    return modes | ({project.github_repository.lower(): project.mode} if project.github_repository else {})
+    """Each with the mode that applies there. Nothing is written to a linked pull request, or where nobody named."""
+    linked = _linked(project).values_list("upstream_repository", flat=True).order_by("upstream_repository").distinct()
+    named = [*linked.filter(linked_by_maintainer=True, is_pull_request=False), project.github_repository]
+    read: dict[str, str] = {name.lower(): Project.Mode.DRY_RUN for name in linked}
+    return read | {name.lower(): project.mode for name in named if name}
+
+
+def _linked(project: Project) -> QuerySet[Issue]:
+    return project.issues.exclude(Q(upstream_repository="") | Q(upstream_state="deleted"))
+
+
+def _unnamed(project: Project) -> Iterator[Finding]:
+    links = _linked(project).filter(linked_by_maintainer=False, is_pull_request=False)
+    links = links.exclude(upstream_repository__iexact=project.github_repository)
+    if project.mode != Project.Mode.DRY_RUN and (first := links.order_by("number").first()):
+        place = f"{first.upstream_repository}#{first.upstream_number}"
+        text = f"Nothing is written to {count(links.count(), 'link')} that no maintainer named, such as {place}."
+        remedy = (
+            f"`allclose issue link {project} {first.number} {place}` allows that one, "
+            f"and `allclose project set {project} --github OWNER/REPO` a whole repository."
+        )
+        yield Finding(Level.WARNING, f"links of {project}", text, remedy)
 
 
 def _compare(rights: Rights, mode: str, project: Project, subject: str) -> Finding:

@@ -8,9 +8,10 @@ from django.utils import timezone
 
 from tracker.github import pacing
 from tracker.github.auth import Credentials
-from tracker.github.errors import Faulted, RateLimited, Unanswered, Unreachable
+from tracker.github.errors import Faulted, RateLimited, Unanswered, Unnamed, Unreachable
 from tracker.github.payloads import P, parse
 from tracker.github.transport import Transport, json_of
+from tracker.models import Outgoing
 
 SECONDS_BEFORE_REREADING = (0.5, 1.0, 2.0)
 MOST_PAGES = 300
@@ -65,10 +66,14 @@ class Client(Transport):
             path = str(reply.url.join(reply.links["next"]["url"]))
         raise Faulted("GitHub's list does not end.")
 
-    def write(self, shape: type[P], method: str, repository: str, path: str, **body: str) -> P:
+    def write(self, shape: type[P], method: str, message: Outgoing, within: str, **body: str) -> P:
+        """Every write passes here. `within` is its path in the message's repository."""
+        repository = message.repository
         token = self.credentials.token(repository)
+        if not message.goes_to_named_place():
+            raise Unnamed(f"No maintainer has named {repository}, so Allclose writes nothing there.")
         try:
-            reply = self.request(method, path, token, body)
+            reply = self.request(method, f"/repos/{repository}/{within}", token, body)
         finally:
             pacing.note_write()
         if reply.status_code != (201 if method == "POST" else 200):

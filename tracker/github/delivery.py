@@ -15,7 +15,7 @@ from django.utils import timezone
 from tracker.github import checks, pacing
 from tracker.github.addresses import Address
 from tracker.github.client import Client
-from tracker.github.errors import Faulted, GitHubError, RateLimited, Refused, Unanswered, Unavailable
+from tracker.github.errors import Faulted, GitHubError, RateLimited, Refused, Unanswered, Unavailable, Unnamed
 from tracker.github.history import note
 from tracker.github.messages import compose, explain
 from tracker.github.payloads import Comment, UpstreamIssue
@@ -53,6 +53,8 @@ class Delivery:
         try:
             while self._step():
                 pass
+        except Unnamed as error:
+            self._end(Outgoing.State.DROPPED, str(error))
         except Refused as error:
             self._end(Outgoing.State.FAILED, str(error))
         except Unavailable as error:
@@ -129,7 +131,7 @@ class Delivery:
         message = self.message
         with self._in_doubt(Outgoing.Write.COMMENT):
             comment = self.client.write(
-                Comment, "POST", message.repository, f"{self._path}/comments", body=message.body
+                Comment, "POST", message, f"issues/{message.number}/comments", body=message.body
             )
         self._record_comment(comment)
 
@@ -156,7 +158,7 @@ class Delivery:
         state, reason = ("closed", "completed") if message.action == Outgoing.Action.CLOSE else ("open", "reopened")
         with self._in_doubt(Outgoing.Write.STATE):
             answer = self.client.write(
-                UpstreamIssue, "PATCH", message.repository, self._path, state=state, state_reason=reason
+                UpstreamIssue, "PATCH", message, f"issues/{message.number}", state=state, state_reason=reason
             )
             if answer.state != state:
                 raise Refused(f"GitHub left the issue {answer.state}: our account may lack the permission.")
@@ -201,10 +203,6 @@ class Delivery:
     def _set(self, **values: object) -> None:
         Outgoing.objects.filter(pk=self.message.pk).update(**values)
         vars(self.message).update(values)
-
-    @property
-    def _path(self) -> str:
-        return Address(self.message.repository, self.message.number).path
 
 
 def _after(seconds: float) -> datetime:

@@ -17,8 +17,16 @@ class Refused(GitHubError):
         self.status = status
 
 
+class Unnamed(GitHubError):
+    """Our own no: the write was not made."""
+
+
 class Unavailable(GitHubError):
     """Nothing was changed, and it may work later."""
+
+
+class Moved(Unavailable):
+    """A write was redirected, and did not follow."""
 
 
 class Unreachable(Unavailable):

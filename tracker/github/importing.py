@@ -47,12 +47,21 @@ def fetch_report(url: str) -> Fetched:
 
 
 def import_url(
-    project: Project, url: str, actor: str, number: int | None = None, known_bad: Revision | None = None
+    project: Project,
+    url: str,
+    actor: str,
+    number: int | None = None,
+    known_bad: Revision | None = None,
+    *,
+    named: bool = False,
 ) -> Imported:
-    """Importing again adds only what is new. With no failure in the text, the issue is made without cases."""
+    """Importing again adds only what is new. With no failure in the text, the issue is made without cases.
+
+    The URL is `named` if a maintainer gave it.
+    """
     address = parse_url(url)
     with Client(PATIENCE_SECONDS) as client:
-        return import_address(client, project, address, actor, number, known_bad, by_person=True)
+        return import_address(client, project, address, actor, number, known_bad, by_person=True, named=named)
 
 
 def import_address(
@@ -64,6 +73,7 @@ def import_address(
     known_bad: Revision | None = None,
     *,
     by_person: bool,
+    named: bool = False,
 ) -> Imported:
     """A person vouches for the whole thread as it stands. A label vouches for the description alone."""
     snapshot = _read(client, address)
@@ -74,9 +84,12 @@ def import_address(
     if linked:
         _check_number(linked, number)
         sync_issue(client, linked, in_full=True)
+    named = named and snapshot.address.repository.lower() == address.repository.lower()  # not where a redirect led
     names = {case_name(failure) for each in parsed for failure in each.failures}
     with transaction.atomic():
-        issue = linked or _link(project, snapshot, number, actor)
+        issue = linked or _link(project, snapshot, number, actor, named)
+        if named and find_linked(project, *snapshot.address) == issue:  # someone else may have linked it first
+            link_upstream(issue, *snapshot.address, actor, named=True)
         had = had if linked else set(issue.cases.values_list("pk", flat=True))
         with editing_thread(issue) as (current, thread):
             is_new, thread.imported = thread.is_unread, True
@@ -106,7 +119,7 @@ def _read(client: Client, address: Address) -> Snapshot:
     return snapshot
 
 
-def _link(project: Project, snapshot: Snapshot, number: int | None, actor: str) -> Issue:
+def _link(project: Project, snapshot: Snapshot, number: int | None, actor: str, named: bool) -> Issue:
     Project.objects.select_for_update(no_key=True).get(pk=project.pk)
     if linked := find_linked(project, *snapshot.address):  # by another process, just now
         _check_number(linked, number)
@@ -114,7 +127,7 @@ def _link(project: Project, snapshot: Snapshot, number: int | None, actor: str) 
     issue = open_issue(project, number, snapshot.issue.title, actor)
     if issue.upstream_number:
         raise UserError(f"Issue {issue.number} already links to {address_of(issue)}.")
-    link_upstream(issue, *snapshot.address, actor, is_pull_request=snapshot.pull is not None)
+    link_upstream(issue, *snapshot.address, actor, is_pull_request=snapshot.pull is not None, named=named)
     return issue
 
 

@@ -8,8 +8,10 @@ from django.utils import timezone
 from tracker.actions.issues import link_upstream
 from tracker.errors import UserError
 from tracker.github import pacing
+from tracker.github.addresses import Address
 from tracker.github.client import Client
 from tracker.github.delivery import Delivery
+from tracker.github.errors import Moved, Refused
 from tracker.github.history import note
 from tracker.github.payloads import Comment, UpstreamIssue
 from tracker.models import Issue, Outgoing
@@ -32,7 +34,10 @@ class Posting(Delivery):
         if issue.project.mode != message.mode:
             return self._end(Outgoing.State.DROPPED, f"The project's mode changed to {issue.project.mode}.")
         pacing.await_turn_to_write()
-        return self._post(issue)
+        try:
+            return self._post(issue)
+        except Moved as error:  # no reading comes first here, so another try would go the same way
+            raise Refused(str(error)) from error
 
     def _has_landed(self) -> bool:
         raise NotImplementedError
@@ -43,7 +48,8 @@ class Posting(Delivery):
 
 class Reply(Posting):
     def _has_landed(self) -> bool:
-        comments = self.client.read_all(Comment, self.message.repository, f"{self._path}/comments")
+        address = Address(self.message.repository, self.message.number)
+        comments = self.client.read_all(Comment, address.repository, f"{address.path}/comments")
         if comment := self._own_post(list(comments)):
             self._record_comment(comment)
         return comment is not None
@@ -66,9 +72,9 @@ class Filing(Posting):
     def _post(self, issue: Issue) -> bool:
         if issue.upstream_number or not issue.is_open:
             return self._end(Outgoing.State.DROPPED, "The issue was linked or closed meanwhile.")
-        repository, fields = self.message.repository, {"title": issue.title[:256], "body": self.message.body}
+        fields = {"title": issue.title[:256], "body": self.message.body}
         with self._in_doubt(Outgoing.Write.ISSUE):
-            filed = self.client.write(UpstreamIssue, "POST", repository, f"/repos/{repository}/issues", **fields)
+            filed = self.client.write(UpstreamIssue, "POST", self.message, "issues", **fields)
         self._record_issue(filed)
         return True
 

@@ -118,6 +118,8 @@ def _follow_move(issue: Issue, thread: Thread, address: Address) -> None:
     unsent = issue.outgoing.filter(state=Outgoing.State.PENDING, repository=thread.repository, number=thread.number)
     unsent.update(repository=address.repository, number=address.number)
     note(issue, f"Moved upstream from {address_of(issue)} to {address}")
+    if address.repository.lower() != issue.upstream_repository.lower():
+        issue.linked_by_maintainer = False  # GitHub chose the new place
     issue.upstream_repository, issue.upstream_number = thread.repository, thread.number = address
 
 

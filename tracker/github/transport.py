@@ -9,7 +9,7 @@ from django.db import connection
 
 from tracker.github import pacing
 from tracker.github.addresses import LOOPBACK, api_url
-from tracker.github.errors import Faulted, Refused, Unanswered, Unavailable, Unreachable
+from tracker.github.errors import Faulted, Moved, Refused, Unanswered, Unreachable
 from tracker.text import clean
 
 TIMEOUT_SECONDS = 15.0  # GitHub gives up on a request after 10
@@ -41,10 +41,10 @@ class Transport:
             if not reply.has_redirect_location:
                 reply.history = history
                 return _checked(reply)
-            if method != "GET" and reply.status_code not in (307, 308):
-                raise Unavailable("The issue has moved.")  # the next reading finds where to
-            history.append(reply)
             url = self._within_api(reply.headers["location"], url)
+            if method != "GET":  # it could land in a repository that nobody named
+                raise Moved("It has moved, and a write never follows a redirect.")
+            history.append(reply)
         raise Refused("GitHub redirects in a circle.")
 
     def _send(self, method: str, url: httpx.URL, headers: dict[str, str], body: object) -> httpx.Response:

@@ -66,6 +66,7 @@ class Issue(models.Model):
     upstream_repository = models.CharField(max_length=200, blank=True, validators=[REPOSITORY])
     upstream_number = models.PositiveIntegerField(null=True, blank=True)
     upstream_state = models.CharField(max_length=8, choices=UpstreamState, blank=True)  # empty until first read
+    linked_by_maintainer = models.BooleanField(default=False)  # who gave this repository and number themselves
     is_pull_request = models.BooleanField(default=False)
     # A pull request's cases run on its own head, once a maintainer has approved that very commit.
     pull_head = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
@@ -116,6 +117,11 @@ class Issue(models.Model):
             return ""
         kind = "pull" if self.is_pull_request else "issues"
         return f"{site_url()}/{self.upstream_repository}/{kind}/{self.upstream_number}"
+
+    @property
+    def upstream_is_named(self) -> bool:
+        """Whether a maintainer chose its repository, without which nothing is written there."""
+        return self.linked_by_maintainer or self.project.is_at(self.upstream_repository)
 
     @property
     def fixed_text(self) -> str:

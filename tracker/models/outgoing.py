@@ -58,3 +58,9 @@ class Outgoing(models.Model):
     @property
     def place(self) -> str:
         return f"{self.repository}#{self.number}" if self.number else self.repository
+
+    def goes_to_named_place(self) -> bool:
+        """As things stand now. A reply goes to a pull request, which may be another issue's link."""
+        project = Project.objects.get(issues=self.issue_id)
+        links = project.issues.filter(upstream_repository__iexact=self.repository, upstream_number=self.number)
+        return project.is_at(self.repository) or links.filter(linked_by_maintainer=True).exists()

@@ -74,6 +74,9 @@ class Project(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def is_at(self, repository: str) -> bool:
+        return bool(repository) and repository.lower() == self.github_repository.lower()
+
     @property
     def head(self) -> "Revision | None":
         return self.revisions.exclude(position=None).order_by("-position").first()

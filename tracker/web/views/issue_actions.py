@@ -3,6 +3,7 @@
 from django.db import transaction
 from django.http import HttpRequest
 
+from tracker.access import Ability, may
 from tracker.actions import evidence, issues, triage
 from tracker.actions.people import find_person
 from tracker.errors import UserError
@@ -78,5 +79,6 @@ def link_upstream(request: HttpRequest, issue: Issue) -> str:
     repository, _, number = posted(request, "upstream").partition("#")
     if not number:
         raise UserError("Write the upstream issue as OWNER/REPO#NUMBER.")
-    issues.link_upstream(issue, repository, whole_number(number, "the upstream number"), actor_of(request))
+    named = may(request.user, Ability.CONFIGURE)
+    issues.link_upstream(issue, repository, whole_number(number, "the upstream number"), actor_of(request), named=named)
     return f"Linked to {repository}#{number}."

@@ -114,5 +114,5 @@ def _import(request: HttpRequest, project: Project, source: Source, report: repo
     known_bad = find_revision(project, posted(request, "known_bad")) if posted(request, "known_bad") else None
     actor, name = actor_of(request), source.file_name
     if source.url:
-        return import_url(project, source.url, actor, number, known_bad)
+        return import_url(project, source.url, actor, number, known_bad, named=may(request.user, Ability.CONFIGURE))
     return import_report(project, source.text, actor, source=name, number=number, known_bad=known_bad, report=report)
