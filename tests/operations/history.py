@@ -77,7 +77,7 @@ def _triage():
     allclose("token", "add", "gpu", "--runner")
     browser = Client(headers={"Host": "localhost"}, REMOTE_ADDR="192.0.2.1")
     browser.post("/sign-in/password/", {"username": "nobody", "password": "wrong"})
-    browser.get(people.sign_in_path(people.find_person("ada")))
+    browser.post(people.sign_in_path(people.find_person("ada")) + "use/")
     issue = Issue.objects.get(number=2)
     for path, fields in {
         "/issues/change/": {"issue": issue.pk, "change": "label", "value": "argmax"},

@@ -65,8 +65,10 @@ def test_people_keep_to_https_and_machines_need_not(serve):
         assert client.post("/api/runner/heartbeat").status_code == 401
 
         cookies = {}
-        for path in (sign_in, "/issues/"):
-            response = client.get(path, headers=FORWARDED | {"Cookie": "; ".join(map("=".join, cookies.items()))})
+        for method, path in [("GET", sign_in), ("POST", f"{sign_in}use/"), ("GET", "/issues/")]:
+            proof = {"Origin": SITE, "X-CSRFToken": cookies["csrftoken"]} if method == "POST" else {}
+            headers = FORWARDED | proof | {"Cookie": "; ".join(map("=".join, cookies.items()))}
+            response = client.request(method, path, headers=headers)
             assert all("Secure" in cookie for cookie in response.headers.get_list("Set-Cookie"))
             cookies |= response.cookies
         assert response.status_code == 200 and "max-age=31536000" in response.headers["Strict-Transport-Security"]

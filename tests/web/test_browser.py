@@ -49,9 +49,17 @@ def page(transactional_db, monkeypatch):
 @pytest.fixture
 def visit(page):
     with http_server() as url:
-        page.request.get(url + people.sign_in_path(people.first_maintainer()), max_redirects=0)
+        sign_in(page, url)
         yield lambda path: page.goto(url + path)
         page.goto("about:blank")
+
+
+def sign_in(page, url, look=lambda _: None):
+    page.goto(url + people.sign_in_path(people.first_maintainer()))
+    seen = look(page)
+    press(page, "Sign in as admin")
+    page.wait_for_url(url + "/")
+    return seen
 
 
 def serious_findings(page):
@@ -69,7 +77,7 @@ def test_from_a_pasted_log_to_a_closed_issue(page, track, repository):
     repository.commit(BAD)
     track()
     with serving("127.0.0.1", 0) as url:
-        page.goto(url + people.sign_in_path(people.first_maintainer()))
+        assert sign_in(page, url, serious_findings) == []
         page.get_by_role("main").get_by_role("link", name="New issue").click()
         page.get_by_label("A failing log").fill(log())
         press(page, "Read it")

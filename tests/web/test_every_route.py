@@ -15,7 +15,7 @@ from tracker.web import urls
 ROLES = [None, "viewer", "triager", "maintainer"]
 
 # Written out apart from urls.py, so that a new or changed route must be thought about twice.
-OPEN = "plotly sign-in sign-in-password sign-in-link sign-out"
+OPEN = "plotly sign-in sign-in-password sign-in-link sign-in-use sign-out"
 READ = """overview runners issues issues-csv issue issue-chart issue-report case case-chart case-reproducer run
     run-reproducer project-revisions revision inbox project-compare project-conformance trial minimal"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"

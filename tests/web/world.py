@@ -98,6 +98,10 @@ class Visitor(Client):
         assert response.status_code == 200, response.text
         return response
 
+    def follows(self, link):
+        """Opens a sign-in link, and presses its button."""
+        return self.does(f"{link}use/", **filled_in(self.read(link), f"{link}use/"))
+
     def is_refused(self, url, **fields):
         response = self.send(url, **fields)
         assert (response.status_code, response.text.count("\n")) == (400, 0)

@@ -33,8 +33,12 @@ def find_person(name: str) -> Person:
     raise UserError(f"There is nobody named {name!r}.")
 
 
+@transaction.atomic
 def sign_in_path(person: Person) -> str:
-    """Works once."""
+    """Works once, and ends the person's older links."""
+    if not _lock(person).is_active:
+        raise UserError(f"{person} is deactivated.")
+    person.tokens.filter(kind=Token.Kind.SIGN_IN).delete()
     _, secret = Token.issue(Token.Kind.SIGN_IN, SIGN_IN_LINK_LIFETIME, person=person)
     return f"/sign-in/{secret}/"
 
@@ -61,11 +65,13 @@ def set_password(person: Person, password: str) -> None:
 
 @transaction.atomic
 def update_person(person: Person, *, role: int | None = None, active: bool | None = None) -> None:
-    """Someone who is deactivated keeps their name in the history, and loses their tokens."""
+    """Someone who is deactivated keeps their name in the history, and loses their sessions, links and tokens."""
     maintainers = Person.objects.filter(role=Person.Role.MAINTAINER, is_active=True)
     list(maintainers.select_for_update(no_key=True).order_by("pk"))  # or two could demote each other at once
-    current = Person.objects.get(pk=person.pk)
+    current = _lock(person)
     current.role = current.role if role is None else role
+    if current.is_active and active is False:
+        current.deactivations += 1
     current.is_active = current.is_active if active is None else active
     save_valid(current)
     if not maintainers.exists():
@@ -88,6 +94,10 @@ def tokens_of(person: Person) -> QuerySet[Token]:
     """Those that the person may see and revoke. Tokens with no name are Allclose's own."""
     tokens = Token.objects.exclude(name="").select_related("person", "project").order_by("pk")
     return tokens if may(person, Ability.CONFIGURE) else tokens.filter(kind=Token.Kind.API, person=person)
+
+
+def _lock(person: Person) -> Person:
+    return Person.objects.select_for_update(no_key=True).get(pk=person.pk)
 
 
 def _token_name(name: str) -> str:

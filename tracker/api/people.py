@@ -34,11 +34,11 @@ class NewPerson(Input):
 
 class PersonChange(Input):
     role: Role | None = None
-    active: bool | None = Field(None, description="False also revokes their tokens.")
+    active: bool | None = Field(None, description="False also ends their sessions, links and tokens.")
 
 
 class SignInLink(Schema):
-    url: str = Field(description="Works once, within a day.")
+    url: str = Field(description="Works once, within a day. Their older links end.")
 
 
 @router.get("me", auth=OWN_ACCOUNT, response=PersonOut)

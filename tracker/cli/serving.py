@@ -78,7 +78,7 @@ def sign_in(
     name: Annotated[str | None, typer.Argument(help="By default, the first maintainer.")] = None,
     port: int = DEFAULT_PORT,
 ) -> None:
-    """Print a new one-time sign-in link."""
+    """Print a one-time sign-in link. That person's older links end."""
     open_database()
     from django.conf import settings
 

@@ -37,6 +37,7 @@ urlpatterns = [
     page("sign-in/", sign_in.form, "sign-in", ANYONE),
     action("sign-in/password/", sign_in.by_password, "sign-in-password", ANYONE),
     page("sign-in/<str:secret>/", sign_in.by_link, "sign-in-link", ANYONE),
+    action("sign-in/<str:secret>/use/", sign_in.use_link, "sign-in-use", ANYONE),
     action("sign-out/", sign_in.sign_out, "sign-out", ANYONE),
     page("", overview.show, "overview"),
     page("runners/", runners.show, "runners"),

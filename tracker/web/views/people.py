@@ -53,7 +53,7 @@ def set_password(request: HttpRequest) -> str:
     people.set_password(person, request.POST.get("password", ""))
     request.session["came_by_link"] = False
     update_session_auth_hash(request, person)
-    return "Password set. Your other sessions are signed out."
+    return "Password set. Your other sessions and your sign-in links have ended."
 
 
 def tokens(request: HttpRequest) -> HttpResponse:
@@ -84,4 +84,4 @@ def _role(request: HttpRequest) -> int:
 def _invite(request: HttpRequest, person: Person) -> HttpResponse:
     path = people.sign_in_path(person)
     url = settings.SITE_URL + path if settings.SITE_URL else request.build_absolute_uri(path)
-    return done(request, f"Send {person} this sign-in link. It works once, within a day.", secret=url)
+    return done(request, f"Send {person} this sign-in link. It works once, within a day. Older ones end.", secret=url)

@@ -3,6 +3,7 @@ from datetime import timedelta
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils import timezone
 
 from tracker.errors import UserError
@@ -14,6 +15,7 @@ from tracker.web.replies import go_to, on_this_site, refuse
 WINDOW = timedelta(minutes=15)
 TRIES_PER_NAME = 5
 TRIES_PER_ADDRESS = 50  # a whole team may stand behind one proxy
+SPENT = "That link has been used or replaced, or has expired."
 
 
 def form(request: HttpRequest) -> HttpResponse:
@@ -40,17 +42,29 @@ def by_password(request: HttpRequest) -> HttpResponse:
 
 
 def by_link(request: HttpRequest, secret: str) -> HttpResponse:
-    if request.method == "HEAD":  # a link checker must not use the link up
-        return HttpResponse()
-    token = Token.find(Token.Kind.SIGN_IN, secret)
-    if token and token.person and token.person.is_active and token.delete()[0]:
-        auth.login(request, token.person)
-        request.session["came_by_link"] = True
-    elif not request.user.is_authenticated:
-        return render(request, "sign_in.html", {"link_is_spent": True}, status=403)
-    return redirect("overview")
+    """Only shows a button, since chats and mail filters open every link that they see."""
+    if token := _usable_link(secret):
+        action = reverse("sign-in-use", args=[secret])
+        return render(request, "sign_in_link.html", {"person": token.person, "action": action})
+    if request.user.is_authenticated:
+        return redirect("overview")
+    return render(request, "sign_in.html", {"spent": SPENT}, status=403)
+
+
+def use_link(request: HttpRequest, secret: str) -> HttpResponse:
+    token = _usable_link(secret)
+    if not (token and token.delete()[0]):  # of two presses at once, one deletes nothing
+        return refuse(request, SPENT, 403)
+    auth.login(request, token.person)
+    request.session["came_by_link"] = True
+    return go_to(request, link("overview"))
 
 
 def sign_out(request: HttpRequest) -> HttpResponse:
     auth.logout(request)
     return go_to(request, link("sign-in"))
+
+
+def _usable_link(secret: str) -> Token | None:
+    token = Token.find(Token.Kind.SIGN_IN, secret)
+    return token if token and token.person and token.person.is_active else None
