@@ -123,3 +123,24 @@ class Redis(Server):
         client = redis.Redis.from_url(self.url)
         client.ping()
         return client
+
+
+class TlsRedis(Redis):
+    """Its certificate is for 127.0.0.1 alone, from an authority of its own that `url` names."""
+
+    def __init__(self):
+        super().__init__()
+        self.authority = self.folder / "authority.pem"
+        self.url = f"rediss://127.0.0.1:{self.port}/0?ssl_ca_certs={self.authority}"
+        self._certify("authority", "-addext", "keyUsage=critical,keyCertSign")
+        leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+        self._certify("redis", "-CA", "authority.pem", "-CAkey", "authority.key", *leaf)
+
+    def command(self):
+        files = ["--tls-cert-file", "redis.pem", "--tls-key-file", "redis.key", "--tls-auth-clients", "no"]
+        return [*super().command(), "--port", "0", "--tls-port", str(self.port), *files]
+
+    def _certify(self, name, *more):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", f"{name}.key"]
+        request = [find_program("openssl"), "req", "-x509", "-subj", f"/CN={name}", "-out", f"{name}.pem"]
+        subprocess.run([*request, *key, *more], check=True, **self.options)

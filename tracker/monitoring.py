@@ -12,13 +12,13 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from redis import Redis, RedisError
+from redis import RedisError
 
 from tracker.access import Ability, may
 from tracker.models import Issue, Project, Run, Token
 from tracker.scheduling.fleet import queues
-
-SECONDS_TO_ANSWER = 2
+from workers.broker import connect
+from workers.errors import SettingError
 
 
 @require_safe
@@ -88,9 +88,7 @@ def _broker_answers() -> bool:
     if not settings.REDIS_URL:
         return True
     try:
-        with Redis.from_url(
-            settings.REDIS_URL, socket_timeout=SECONDS_TO_ANSWER, socket_connect_timeout=SECONDS_TO_ANSWER
-        ) as client:
+        with connect(settings.REDIS_URL) as client:
             return bool(client.ping())
-    except RedisError:
+    except (RedisError, SettingError):
         return False

@@ -13,6 +13,7 @@ from celery import Celery
 from celery.exceptions import WorkerShutdown
 from celery.worker.consumer import Consumer
 
+from workers.broker import checked_url, distrust, explain
 from workers.protocol import WORK_TASK, queue_name
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ STOP_SECONDS = 5
 
 
 def make_app(broker_url: str) -> Celery[Any]:
-    app: Celery[Any] = Celery("allclose", broker=broker_url, set_as_current=False, fixups=[])
+    app: Celery[Any] = Celery("allclose", broker=checked_url(broker_url), set_as_current=False, fixups=[])
     redis = {"visibility_timeout": 24 * 3600, "socket_timeout": 10, "socket_connect_timeout": 5}
     app.conf.update(
         broker_transport_options={"polling_interval": POLL_SECONDS} if broker_url.startswith("memory:") else redis,
@@ -54,7 +55,7 @@ class WorkerGroup:
         self._threads: dict[int, list[Thread]] = {}
         self._lock = Lock()
         self._stopping = Event()
-        self._complaint = Lock()
+        self._complaints: dict[str, object] = {}
 
     def serve(self, environment_id: int) -> None:
         with self._lock:
@@ -85,7 +86,7 @@ class WorkerGroup:
             self._runner.work(environment_id)
 
         in_service = staticmethod(lambda: self._runner.pool.serves(environment_id))
-        shared = {"stopping": self._stopping, "complaint": self._complaint, "in_service": in_service}
+        shared = {"stopping": self._stopping, "complaints": self._complaints, "in_service": in_service}
         return app.WorkController(
             hostname=f"{name}@{self._runner.name}",
             queues=[queue_name(environment_id)],
@@ -109,7 +110,7 @@ class _StoppableConsumer(Consumer):
     """Celery's own stop signals are shared by the whole process, and its loop looks at them every two seconds."""
 
     stopping: Event
-    complaint: Lock  # held while the broker is away, so that only one worker says so, once
+    complaints: dict[str, object]  # made while the broker is away, so that only one worker makes each, once
     in_service: Callable[[], bool]
 
     def loop(self, consumer: Any, connection: Any, task_consumer: Any, *_: Any) -> None:
@@ -127,12 +128,13 @@ class _StoppableConsumer(Consumer):
 
     def ensure_connected(self, conn: Any) -> Any:
         def complain(error: Exception, _: float) -> None:
-            if self.complaint.acquire(blocking=False):
-                logger.warning("The broker is out of reach, so no work arrives. Waiting for it. %s", error)
+            if self.complaints.setdefault(distrust(error), error) is error:
+                logger.warning("The broker is out of reach, so no work arrives. Waiting for it. %s", explain(error))
 
         connection = conn.ensure_connection(complain, interval_max=2, callback=self._end_if_stopping)
-        with suppress(RuntimeError):
-            self.complaint.release()
+        with suppress(KeyError):
+            self.complaints.popitem()
+            self.complaints.clear()
             logger.info("The broker answers.")
         return connection
 

@@ -4,10 +4,9 @@ import logging
 from contextlib import suppress
 from threading import Event, Thread
 
-from kombu.utils.url import parse_url
-
+from workers.broker import check_before_starting
 from workers.celery_worker import WorkerGroup
-from workers.errors import CancelledError, SettingError
+from workers.errors import CancelledError
 from workers.heartbeats import Heartbeats
 from workers.runner import Runner
 
@@ -18,10 +17,7 @@ PROBE_AGAIN_SECONDS = 10
 
 def serve(runner: Runner, broker_url: str, environments: list[str]) -> None:
     """Ends only by an exception: KeyboardInterrupt, SettingError or RefusedError. Unfinished jobs go back."""
-    try:
-        parse_url(broker_url)
-    except ValueError:  # its message may hold a part of the password
-        raise SettingError("REDIS_URL is not a valid address.") from None
+    check_before_starting(broker_url)
     gpus = [slot.gpu for slot in runner.pool.slots if slot.gpu]
     logger.info("Runner %s: slots %d, GPUs %s.", runner.name, len(runner.pool.slots), ", ".join(gpus) or "not pinned")
     workers, stopped = WorkerGroup(runner, broker_url), Event()

@@ -8,6 +8,7 @@ from django.db.models import Count, Max, QuerySet
 from kombu.exceptions import OperationalError
 
 from tracker.models import Job
+from workers.broker import check_before_starting, explain
 from workers.celery_worker import make_app
 from workers.protocol import WORK_TASK, queue_name
 
@@ -27,6 +28,7 @@ class Sent:
 
 class Dispatcher:
     def __init__(self, broker_url: str) -> None:
+        check_before_starting(broker_url)
         self._app = make_app(broker_url)
         self._sent: dict[int, Sent] = {}
 
@@ -54,4 +56,4 @@ class Dispatcher:
             for _ in range(messages):
                 self._app.send_task(WORK_TASK, args=[environment], queue=queue_name(environment), retry=False)
         except OperationalError as error:
-            log.warning("The broker cannot be reached, so jobs wait: %s", error)
+            log.warning("The broker cannot be reached, so jobs wait: %s", explain(error))
