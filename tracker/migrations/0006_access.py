@@ -1,12 +1,13 @@
 from datetime import timedelta
 
+from django.apps.registry import Apps
 from django.db import migrations, models
 
 MAINTAINER = 3
 SAME_IMPORT = timedelta(minutes=5)
 
 
-def find_maintainers_links(apps, schema_editor):
+def find_maintainers_links(apps: Apps, schema_editor: object) -> None:
     """A link stays unnamed unless the history shows that a maintainer gave it, and no report did."""
     people = apps.get_model("tracker", "Person").objects
     everyone = set(people.values_list("username", flat=True))
@@ -26,7 +27,7 @@ def find_maintainers_links(apps, schema_editor):
             issues.filter(pk=issue.pk).update(linked_by_maintainer=True)
 
 
-def end_old_sign_ins(apps, schema_editor):
+def end_old_sign_ins(apps: Apps, schema_editor: object) -> None:
     apps.get_model("tracker", "Person").objects.filter(is_active=False).update(deactivations=1)
     links = apps.get_model("tracker", "Token").objects.filter(kind="sign_in")
     links.filter(models.Exists(links.filter(person=models.OuterRef("person"), pk__gt=models.OuterRef("pk")))).delete()

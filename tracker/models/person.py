@@ -17,12 +17,12 @@ class Person(AbstractUser):
     role = models.IntegerField(choices=Role, default=Role.VIEWER)
     deactivations = models.PositiveIntegerField(default=0)
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, *arguments: Any, **options: Any) -> None:
         """A new password ends the sign-in links. It is done here, as `manage.py changepassword` passes no action."""
         with transaction.atomic():
             stored = Person.objects.filter(pk=self.pk).values_list("password", flat=True)
             before = stored.first()
-            super().save(**options)
+            super().save(*arguments, **options)
             if before not in (None, stored.first()):
                 self.tokens.filter(kind=Token.Kind.SIGN_IN).delete()
 
