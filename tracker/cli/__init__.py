@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 from typing import NoReturn
@@ -52,12 +53,14 @@ for commands in (
     app.add_typer(commands.app)
 
 INTERRUPTED = 130
+SETTINGS = re.compile(r"ALLCLOSE_\w+|DATABASE_URL|REDIS_URL|SSL_CERT_FILE|UV_DEFAULT_INDEX")
 YOUNG_OBJECTS = 100_000  # at the default of 700, collecting garbage is much of a short command's time
 
 
 def main() -> None:
     gc.set_threshold(YOUNG_OBJECTS)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    forget_empty_settings()
     # Unwind as on Ctrl-C, so that no reproducer is left running. A shell starts background jobs with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
@@ -76,6 +79,13 @@ def main() -> None:
         if not isinstance(error, OperationalError):
             raise
         _fail(f"The database failed: {error}", 1)
+
+
+def forget_empty_settings() -> None:
+    """The compose file passes an unset variable on as an empty one, which OpenSSL, for one, takes for a file's name."""
+    for name in list(filter(SETTINGS.fullmatch, os.environ)):
+        if not os.environ[name]:
+            del os.environ[name]
 
 
 def _interrupt(number: int, _frame: object) -> NoReturn:
