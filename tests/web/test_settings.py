@@ -40,7 +40,7 @@ def test_two_maintainers_saving_one_form_both_keep_their_change(world, maintaine
 def test_a_new_person_gets_a_link_and_their_role(maintainer):
     link = secret_in(maintainer.does("/settings/people/add/", name="ada", role=Person.Role.TRIAGER))
     ada = Visitor()
-    ada.get(link)
+    ada.follows(link.removeprefix("http://testserver"))
     assert (ada.get("/new/").status_code, ada.get("/settings/people/").status_code) == (200, 403)
     assert "already" in maintainer.is_refused("/settings/people/add/", name="Ada", role=1)
 
