@@ -127,8 +127,10 @@ def test_serve_finds_new_commits_leaves_nothing_behind_and_resumes(allclose, rep
     with allclose.start("serve", "--port", 0) as server:
         try:
             link = server.stdout.readline().split()[-1]
-            assert httpx.get(link, trust_env=False).status_code == 302
-            assert httpx.get(link, trust_env=False).status_code != 302
+            with httpx.Client(trust_env=False) as browser:
+                proof = {"X-CSRFToken": browser.get(link).cookies["csrftoken"]}
+                assert browser.post(f"{link}use/", headers=proof).status_code == 302
+            assert httpx.get(link, trust_env=False).status_code == 403
             wait_until(started.exists)
             children = psutil.Process(server.pid).children(recursive=True)
         finally:
