@@ -36,7 +36,7 @@ def end_old_sign_ins(apps: Apps, schema_editor: object) -> None:
 class Migration(migrations.Migration):
 
     dependencies = [
-        ('tracker', '0004_crossings'),
+        ('tracker', '0005_confinement'),
     ]
 
     operations = [
