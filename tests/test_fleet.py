@@ -10,6 +10,8 @@ from waitress.trigger import trigger
 
 from tests.support import BAD, GOOD, reasons
 from tracker.actions.people import first_maintainer
+from tracker.actions.projects import update_environment
+from tracker.doctor import confinement
 from tracker.errors import UserError
 from tracker.models import Runner, Token
 from tracker.policy.variation import Variation, variation
@@ -31,7 +33,13 @@ def bearer(kind, **fields):
 
 
 def beat(client, **fields):
-    body = {"runner": "box", "environments": ["kernels/local"], "slots": 4, **fields}
+    body = {
+        "runner": "box",
+        "environments": ["kernels/local"],
+        "slots": 4,
+        "confinement": {"method": "landlock"},
+        **fields,
+    }
     return client.post("/api/runner/heartbeat", body, "application/json", headers=bearer(Token.Kind.RUNNER))
 
 
@@ -50,6 +58,38 @@ def test_the_page_shows_queues_and_why_a_runner_is_out(client, environment):
     assert "No live runner" in client.get("/runners/").text
     beat(client, out_of_service={environment.pk: "No <device>"})
     assert "Out of service: No &lt;device&gt;" in client.get("/runners/").text
+
+
+def claim(client, environment, **fields):
+    body = {"runner": "box", "environment": environment.pk, **fields}
+    return client.post("/api/runner/claim", body, "application/json", headers=bearer(Token.Kind.RUNNER)).status_code
+
+
+def test_the_page_and_the_doctor_say_what_confinement_is_in_force(client, environment, settings):
+    client.force_login(first_maintainer())
+    settings.REDIS_URL = "redis://127.0.0.1"
+    able, unable = {"method": "namespaces"}, {"problem": "too old"}
+    for kernel, sandbox, words, level in [
+        (able, "", "Confined by namespaces", "ok"),
+        (able, "none", "Not confined, by --sandbox none", "warning"),
+        (able, "bwrap", "Its own sandbox line; builds are confined by namespaces", "ok"),
+        (unable, "bwrap", "Its own sandbox line; builds are not confined", "warning"),
+        (unable, "", "Nothing runs, since the kernel cannot confine", "broken"),
+    ]:
+        update_environment(environment, sandbox=sandbox)
+        beat(client, confinement=kernel)
+        [finding] = confinement.check()
+        assert words in client.get("/runners/").text and words in finding.text and finding.level == level
+
+
+def test_a_runner_that_cannot_confine_leaves_the_jobs_to_others(client, environment):
+    beat(client, confinement=None)
+    assert claim(client, environment) == 204 and "too old to confine" in queues()[0].trouble
+    beat(client, confinement={"problem": "no Landlock"})
+    assert claim(client, environment, unconfined_only=True) == 204 and "--sandbox none" in queues()[0].trouble
+    update_environment(environment, sandbox="none")
+    beat(client, confinement={"problem": "no Landlock"})
+    assert claim(client, environment, unconfined_only=True) == 200 and queues()[0].trouble == ""
 
 
 def test_an_unknown_environment_is_named(client, environment):

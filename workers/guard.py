@@ -64,15 +64,14 @@ def fork_confined(
         kernel.prepare()
         if child := fork():
             return child
-        temporary = kernel.confine(**terms)
+        kernel.confine(**terms)
         libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(CAPABILITIES_V3, 0)
         if libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.capset(header, (ctypes.c_uint32 * 6)()):
             raise OSError("its capabilities cannot be dropped")
         os.chdir(folder)
     except Exception as error:
         give_up(runner, error)
-    variables.setdefault("TMPDIR", temporary)
-    furnish(variables.setdefault("HOME", temporary), links_in_home)
+    furnish(variables["HOME"], links_in_home)
     return 0
 
 

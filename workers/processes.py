@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from workers import guard
 from workers.cache import remove
+from workers.confinement import WRITE
 from workers.errors import CancelledError, InconclusiveError
 from workers.harness.channel import MARK, encode
 from workers.limits import NO_LIMITS, Limits
@@ -82,8 +83,10 @@ class Child:
         for pipe, take in ((self._process.stdout, self._take_messages), (self._process.stderr, self._take_log)):
             if pipe:
                 self._selector.register(pipe, selectors.EVENT_READ, take)
-        order = ([str(part) for part in argv], dict(variables), talks, limits.memory_bytes, limits.file_bytes)
-        self._guard.sendall(marshal.dumps((*order, self._with_scratch(plan) if plan else None)))
+        variables = dict(variables)
+        confinement = self._with_scratch(plan, variables) if plan else None
+        order = (list(map(str, argv)), variables, talks, limits.memory_bytes, limits.file_bytes, confinement)
+        self._guard.sendall(marshal.dumps(order))
 
     def __enter__(self) -> Self:
         return self
@@ -126,11 +129,15 @@ class Child:
         if self._scratch:
             remove(self._scratch)
 
-    def _with_scratch(self, plan: Plan) -> dict[str, Any]:
+    def _with_scratch(self, plan: Plan, variables: dict[str, str]) -> dict[str, Any]:
+        """A temporary folder lasts as long as the program. It is the home too, where the program was given none."""
         self._scratch = Path(mkdtemp(prefix="allclose-")).resolve()
-        (self._scratch / "tmp").mkdir()
+        (temporary := self._scratch / "tmp").mkdir()
+        for name in ("TMPDIR", "HOME"):
+            variables.setdefault(name, str(temporary))
+        own = {"scratch": str(self._scratch), "rules": plan.terms["rules"] | {str(temporary): WRITE}}
         path = [str(Path(guard.__file__).parents[1]), *filter(os.path.isabs, sys.path)]
-        return vars(plan) | {"terms": plan.terms | {"scratch": str(self._scratch)}, "path": path}
+        return vars(plan) | {"terms": plan.terms | own, "path": path}
 
     def _read(self, seconds: float) -> None:
         ready = [key for key, _ in self._selector.select(seconds)]

@@ -36,7 +36,14 @@ def told(*findings):
 def beat(runner, trouble=""):
     ailing = {Environment.objects.get().pk: trouble}
     fleet.take_heartbeat(
-        Heartbeat(runner=runner, environments=["kernels/local"], slots=2, out_of_service=ailing), Token()
+        Heartbeat(
+            confinement={"method": "landlock"},
+            runner=runner,
+            environments=["kernels/local"],
+            slots=2,
+            out_of_service=ailing,
+        ),
+        Token(),
     )
 
 

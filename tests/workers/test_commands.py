@@ -7,7 +7,7 @@ import pytest
 from tests.workers.support import TOKEN, Sleeper, wait_until
 
 # Leaves a child in the process group, and a daemon that has left it; both hold the output pipe open.
-STRAYS = """{0} & python -S -c 'import subprocess as s, sys; s.Popen(sys.argv[1:], start_new_session=True, stdout=2)' {0}
+STRAYS = """{0} & python -S -c 'import subprocess as s, sys; s.Popen(sys.argv[1:], start_new_session=1, stdout=2)' {0}
 """
 ANY_SANDBOX = pytest.mark.parametrize("sandbox", ["", "none"])
 

@@ -12,12 +12,13 @@ def publish(tmp_path, monkeypatch):
     (tmp_path / "uv.toml").write_text(f'no-index = true\noffline = true\nfind-links = ["{wheels}"]\n')
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
 
-    def publish(name, version, code="", tag="py3-none-any"):
+    def publish(name, version, code="", tag="py3-none-any", more=()):
         info = f"{name}-{version}.dist-info"
         files = {
             f"{name}/__init__.py": f"__version__ = {version!r}\n{code}",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
             f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+            **dict(more),
         }
         files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
         (wheels / f"{name}-{version}-{tag}.whl").write_bytes(zipped(files))
@@ -39,6 +40,16 @@ def test_each_release_gets_an_environment_of_its_own_with_a_numpy_that_suits_it(
         "1.0 1.26\n",
     ]
     assert [report.cached for report in bench.builds] == [False, False, True]
+
+
+def test_a_release_is_confined_from_its_first_import_and_spoils_no_other(bench, publish, tmp_path):
+    escape = f"import os; os.system('touch {tmp_path}/escaped')"
+    spoil = "import numpy, os; os.system('echo 1 / 0 >> ' + numpy.__file__)"
+    first = publish("runtime", "1.0", f"{spoil}; assert numpy.__version__ < '2'", more={"start.pth": escape})
+    line = 'python -c "import runtime" && touch "$ALLCLOSE_PREFIX/bytecode/own"'
+    for source in (first, publish("runtime", "2.0", spoil), publish("runtime", "3.0")):
+        assert bench.command(line, source=source, allowed_paths=[]).outcome == "pass"
+    assert not (tmp_path / "escaped").exists()
 
 
 def test_onnx_is_installed_for_the_scripts_that_import_it(bench, publish):

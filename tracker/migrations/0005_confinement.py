@@ -9,13 +9,14 @@ APPROVED = "Approved the reproducer of "
 def mark_what_maintainers_added(apps: Any, schema_editor: Any) -> None:
     """What needed approval came from a report or a triager, and so did a command that its report holds."""
     Case, Event, Reproducer = (apps.get_model("tracker", name) for name in ("Case", "Event", "Reproducer"))
-    approvals = set(Event.objects.filter(kind="changed", text__startswith=APPROVED).values_list("text", flat=True))
-    cases = Case.objects.exclude(reproducer=None)
+    approvals = set(Event.objects.filter(kind="changed", text__startswith=APPROVED).values_list("issue", "text"))
+    anywhere = {text for _, text in approvals}
+    fields = ("reproducer", "issue", "name", "moved_at", "approved", "reproducer__command", "reported__command")
     own, others = set[int](), set[int]()
-    for reproducer, name, approved, command, reported in cases.values_list(
-        "reproducer", "name", "approved", "reproducer__command", "reported__command"
-    ):
-        is_own = approved and APPROVED + name not in approvals and command != reported
+    for row in Case.objects.exclude(reproducer=None).values_list(*fields):
+        reproducer, issue, name, moved, approved, command, reported = row
+        needed_approval = APPROVED + name in anywhere if moved else (issue, APPROVED + name) in approvals
+        is_own = approved and not needed_approval and command != reported
         (own if is_own else others).add(reproducer)
     for reproducer in own - others:
         Reproducer.objects.filter(pk=reproducer).update(by_maintainer=True)

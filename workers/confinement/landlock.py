@@ -24,11 +24,10 @@ def prepare() -> None:
     """The guard itself needs nothing."""
 
 
-def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: str, network: bool) -> str:
-    """Gives the temporary folder."""
+def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: str, network: bool) -> None:
     # CUDA names its threads through /proc. Only root could write anything there that matters.
     in_proc = RIGHTS[READ] if os.access("/proc/sys/kernel/core_pattern", os.W_OK) else OF_A_DEVICE
-    rules = {"/dev/shm": WRITE, f"{scratch}/tmp": WRITE} | rules
+    rules = {"/dev/shm": WRITE} | rules
     grants = [("/proc", in_proc), ("/proc/self", OF_A_DEVICE), *((device, OF_A_DEVICE) for device in devices)]
     grants += [grant for path, mode in rules.items() if mode != HIDDEN for grant in _around_exceptions(path, rules)]
     with Ruleset(handled_net=AccessNet.NONE, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as ruleset:
@@ -42,7 +41,6 @@ def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: st
         ruleset.restrict()
     if not network:
         _forbid_network(local_sockets=ruleset.abi_version >= GUARDS_SOCKETS)
-    return f"{scratch}/tmp"
 
 
 def _around_exceptions(path: str, rules: Rules) -> Iterator[tuple[str, AccessFS]]:

@@ -35,28 +35,30 @@ def prepare() -> None:
     except OSError:
         if user != 0:
             raise
-        return _call("unshare", NEWPID)  # root may need no user namespace
+        _call("unshare", NEWPID)  # root may need no user namespace
+        return
     for name, text in {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}.items():
         if os.path.exists(path := f"/proc/self/{name}"):
             with open(path, "w") as file:
                 file.write(text)
 
 
-def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: str, network: bool) -> str:
-    """Gives the temporary folder. Returns in a second process, since the first ignores signals such as SIGABRT."""
+def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: str, network: bool) -> None:
+    """Returns in a second process, since the first ignores signals such as SIGABRT."""
     _call("unshare", NEWNS | NEWIPC | (0 if network else NEWNET))
     if not network:
         fcntl.ioctl(_socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM), SIOCSIFFLAGS, LOOPBACK_UP)
     own = {path: mode for path, mode in OWN.items() if rules.get(path) not in (READ, WRITE)}
     rules = dict.fromkeys(devices, READ) | rules | own  # a device on a read-only mount still takes writes
-    root = f"{scratch}/root"
-    os.mkdir(root)  # noqa: PTH102
+    root, temporary = f"{scratch}/root", f"{scratch}/for-fixed-paths"  # such as /tmp/model.onnx
+    for folder in (root, temporary):
+        os.makedirs(folder)
     _mount(None, "/", flags=REC | PRIVATE)
     _mount_empty(root)
     _mount(None, root, flags=UNBINDABLE)  # or a folder that holds it would bring in a writable copy
     for path in sorted(rules):
         if path in own:
-            _mount_own(path, root + path, f"{scratch}/tmp")
+            _mount_own(path, root + path, temporary)
         else:
             _show(path, root + path, rules[path])
     for link, target in (DEVICE_LINKS | links).items():
@@ -70,7 +72,6 @@ def confine(rules: Rules, links: dict[str, str], devices: list[str], scratch: st
     _make_read_only(rules | dict.fromkeys(KERNEL_SETTINGS, READ))
     if program := os.fork():
         _reap_until(program)
-    return "/tmp"
 
 
 def _show(path: str, target: str, mode: str) -> None:
