@@ -8,7 +8,8 @@ from tracker.models import Person
 
 
 class Ability(StrEnum):
-    READ = "read"  # issues, cases, runs, logs and reproducers
+    READ = "read"  # issues, cases, figures, charts and verdicts
+    READ_LOGS = "read_logs"  # logs, reports, reproducers and machines' details, which a project may open to the public
     OWN_ACCOUNT = "own_account"  # one's own password, API tokens and saved views
     TRIAGE = "triage"  # any change to an issue, a case or a run; a reproducer then waits for approval
     APPROVE = "approve"  # let code run: a reproducer, or the head of a pull request
@@ -17,6 +18,7 @@ class Ability(StrEnum):
 
 LEAST_ROLE = {
     Ability.READ: Person.Role.VIEWER,
+    Ability.READ_LOGS: Person.Role.VIEWER,
     Ability.OWN_ACCOUNT: Person.Role.VIEWER,
     Ability.TRIAGE: Person.Role.TRIAGER,
     Ability.APPROVE: Person.Role.MAINTAINER,

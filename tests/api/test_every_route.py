@@ -127,6 +127,7 @@ def test_every_route_has_an_expectation(world):
 @pytest.mark.parametrize("public", [False, True])
 def test_each_role_may_do_just_what_it_should(world, settings, public):
     settings.PUBLIC = public
+    Project.objects.update(public_logs=True)  # tests/masking has the public of a project that keeps them
     runner = Caller(people.add_runner_token("runner")[1])
     world.anyone.client.force_login(world.people["maintainer"])  # a browser's session counts for nothing
     for least, method, path, values, body in requests(world):

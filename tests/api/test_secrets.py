@@ -7,6 +7,7 @@ CLONE_URL = "https://bot:secret-password@git.invalid/kernels.git"
 
 def test_only_maintainers_read_secrets(world, settings):
     settings.PUBLIC = True
+    Project.objects.update(public_logs=True)
     leak = f"cloning {CLONE_URL} with secret-variable"
     world.maintainer("PUT", f"cases/{world.case.pk}/reproducer", {"command": leak})
     world.maintainer("PATCH", "projects/kernels/environments/local", {"variables": {"KEY": "secret-variable"}})

@@ -93,6 +93,7 @@ def test_every_route_has_its_role_written_down():
 @pytest.mark.parametrize(("role", "public"), [*((role, False) for role in ROLES), (None, True), ("viewer", True)])
 def test_each_role_reaches_what_it_may_and_nothing_more(case, settings, role, public):
     settings.PUBLIC = public
+    Project.objects.update(public_logs=True)  # tests/masking has the public of a project that keeps them
     visitor = Visitor(role)
     level = ROLES.index(role) + 1 if role else int(public)
     for name, path in paths(case, visitor.person if role else people.first_maintainer()).items():

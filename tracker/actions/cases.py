@@ -10,6 +10,7 @@ from tracker.actions.editing import editing, editing_case, log_change, save_vali
 from tracker.actions.issues import open_issue
 from tracker.actions.reproducers import Draft
 from tracker.errors import UserError
+from tracker.masking.known import without_secrets
 from tracker.models import Case, Issue, Project, Revision
 from tracker.text import check_tolerance, clean, count, figure
 
@@ -51,6 +52,7 @@ def add_cases(
 
     Returns the cases that were added or changed. `approved` is for maintainers.
     """
+    drafts = {without_secrets(name): draft for name, draft in drafts.items()}  # as logs will name them
     names = list(drafts)
     more = f" and {count(len(names) - 1, 'other case')}" if len(names) > 1 else ""
     changed = []

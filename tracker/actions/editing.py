@@ -6,6 +6,7 @@ from django.db import models, transaction
 
 from tracker.errors import UserError
 from tracker.listing.summaries import store_summary
+from tracker.masking.known import without_secrets
 from tracker.models import Case, Event, Issue
 from tracker.scheduling.signals import news
 from tracker.text import clean
@@ -48,4 +49,4 @@ def editing_case(case: Case) -> Iterator[Case]:
 
 
 def log_change(issue: Issue, actor: str, text: str) -> Event:
-    return issue.events.create(kind=Event.Kind.CHANGED, actor=clean(actor, 200), text=clean(text))
+    return issue.events.create(kind=Event.Kind.CHANGED, actor=clean(actor, 200), text=clean(without_secrets(text)))

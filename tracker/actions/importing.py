@@ -12,6 +12,8 @@ from tracker.actions.editing import editing, log_change, save_valid
 from tracker.actions.issues import find_linked, link_upstream, open_issue
 from tracker.conformance import Suite
 from tracker.errors import UserError
+from tracker.masking.known import known_secrets, mask_of
+from tracker.masking.reports import masked_report
 from tracker.models import Case, Issue, Project, Revision
 from tracker.text import clean, count, to_json
 
@@ -34,11 +36,14 @@ def import_report(
     report: reports.Report | None = None,
 ) -> Imported:
     """Importing again adds nothing. A caller that knows better than the text passes its own `report`."""
+    digest = hashlib.sha256(clean(" ".join(text.split())).encode()).hexdigest()
+    hide = mask_of(known_secrets()).text
+    text, source = hide(text), hide(source)
     if report is None:
         report = reports.read_text(text)
         if not report.failures:
             raise UserError(f"No failure was recognised in {source or 'the text'}. Add the case by hand instead.")
-    digest = hashlib.sha256(clean(" ".join(text.split())).encode()).hexdigest()
+    report = masked_report(report, hide)
     suite = reproducers.conformance_suite(project)
     drafts = [(failure, _reproducer(suite, failure, text)) for failure in report.failures]
     with transaction.atomic():

@@ -6,6 +6,7 @@ from django.db.models import Max
 from tracker import lifecycle
 from tracker.actions.editing import editing, log_change, save_valid
 from tracker.errors import UserError
+from tracker.masking.known import without_secrets
 from tracker.models import Event, Issue, Project, Revision, Standing
 from tracker.policy.closing import Reason
 from tracker.review.issue import review_issue
@@ -30,6 +31,7 @@ def open_issue(project: Project, number: int | None, title: str, actor: str) -> 
         number = (project.issues.aggregate(last=Max("number"))["last"] or 0) + 1
     elif issue := project.issues.filter(number=number).first():
         return issue
+    title = without_secrets(title)
     issue = Issue(project=project, number=number, title=clean(" ".join(title.split()), 300) or f"Issue {number}")
     save_valid(issue)
     issue.events.create(kind=Event.Kind.OPENED, text="Opened", actor=clean(actor, 200))
@@ -83,6 +85,7 @@ def close(issue: Issue, resolution: str, actor: str, reason: str = "", duplicate
         raise UserError(f"An issue closes as one of: {', '.join(Issue.Resolution.values)}.")
     if (resolution == Issue.Resolution.DUPLICATE) != (duplicate_of is not None) or duplicate_of == issue:
         raise UserError("A duplicate, and only a duplicate, names the other issue.")
+    reason = without_secrets(reason)
     if resolution == Issue.Resolution.FIXED:
         review_issue(issue.pk, schedule=False)
     with editing(issue) as current:
@@ -100,6 +103,7 @@ def close(issue: Issue, resolution: str, actor: str, reason: str = "", duplicate
 
 def reopen(issue: Issue, actor: str, reason: str = "") -> None:
     """It then stays open until a person re-arms or closes it."""
+    reason = without_secrets(reason)
     with editing(issue) as current:
         if current.is_open:
             raise UserError(f"Issue {issue.number} is open already.")

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,10 @@ from django.utils import timezone
 from packaging.version import InvalidVersion, Version
 
 from tracker.actions.editing import save_valid
+from tracker.actions.environments import change_secrets, check_paths
 from tracker.errors import UserError
+from tracker.masking.known import remember_environment, remember_project
+from tracker.masking.scrubbing import scrub
 from tracker.models import Environment, Issue, Job, Project, Run
 from tracker.revisions import sync
 from tracker.revisions.listing import Listed
@@ -42,7 +45,8 @@ def add_project(project: Project, environment: Environment) -> None:
         save_valid(project)
         sync.store(project, listed)
         environment.name = environment.name or FIRST_ENVIRONMENT
-        add_environment(project, environment)
+        _add_environment(project, environment)
+    scrub(environment.secrets.items())
 
 
 def update_project(project: Project, **changes: Any) -> None:
@@ -54,6 +58,7 @@ def update_project(project: Project, **changes: Any) -> None:
     _check(draft)
     with transaction.atomic():
         current = Project.objects.select_for_update(no_key=True).get(pk=project.pk)
+        remember_project(current)
         for name in changes:
             setattr(current, name, getattr(draft, name))
         save_valid(current)
@@ -73,36 +78,40 @@ def _forget_crossings(project: Project) -> None:
     Job.objects.filter(environment__project=project).exclude(tests_from=None).delete()
 
 
-@transaction.atomic
 def add_environment(project: Project, environment: Environment) -> None:
+    _add_environment(project, environment)
+    scrub(environment.secrets.items())
+
+
+@transaction.atomic
+def _add_environment(project: Project, environment: Environment) -> None:
     if project.environments.filter(name=clean(environment.name)).exists():
         raise UserError(f"The project {project} already has an environment named {environment.name!r}.")
     environment.project = project
-    save_valid(environment)
-    project.issues.all().mark_for_review()
+    secrets, environment.secrets = environment.secrets, {}
+    _save_environment(environment, secrets)
 
 
-@transaction.atomic
-def update_environment(environment: Environment, **changes: Any) -> None:
-    """`retired=True` drops it from every case, and keeps its history."""
-    current = Environment.objects.select_for_update(no_key=True).get(pk=environment.pk)
-    for name, value in changes.items():
-        setattr(current, name, value)
-    save_valid(current)
-    current.project.issues.all().mark_for_review()
-    if current.retired:
-        current.jobs.all().delete()
+def update_environment(environment: Environment, secrets: Mapping[str, str] | None = None, **changes: Any) -> None:
+    """`retired=True` drops it from every case, and keeps its history. Only the secrets that are named change."""
+    with transaction.atomic():
+        current = Environment.objects.select_for_update(no_key=True).get(pk=environment.pk)
+        remember_environment(current)
+        for name, value in changes.items():
+            setattr(current, name, value)
+        _save_environment(current, secrets or {})
+        if current.retired:
+            current.jobs.all().delete()
     environment.refresh_from_db()
+    scrub((name, value) for name, value in (secrets or {}).items() if value)
 
 
-def parse_variables(assignments: Iterable[str]) -> dict[str, str]:
-    variables = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or clean(value) != value:
-            raise UserError(f"{assignment!r} is not of the form KEY=VALUE.")
-        variables[name] = value
-    return variables
+def _save_environment(environment: Environment, secrets: Mapping[str, str]) -> None:
+    change_secrets(environment, secrets)
+    check_paths(environment.allowed_paths)
+    environment.sandbox = environment.sandbox.strip()
+    save_valid(environment)
+    environment.project.issues.all().mark_for_review()
 
 
 def _read_source(project: Project) -> list[Listed]:

@@ -11,6 +11,7 @@ from tracker.actions.editing import editing, log_change
 from tracker.actions.issues import close, hold, rearm, reopen
 from tracker.actions.people import find_person
 from tracker.errors import UserError
+from tracker.masking.known import without_secrets
 from tracker.models import BulkChange, Event, Issue, Label, Person
 from tracker.text import clean
 
@@ -68,7 +69,7 @@ def label(issue: Issue, name: str, actor: str, labelled: bool = True) -> None:
 
 
 def note(issue: Issue, text: str, actor: str) -> Event:
-    text = clean(text.replace("\r\n", "\n").strip())
+    text = clean(without_secrets(text.replace("\r\n", "\n")).strip())
     if not 0 < len(text) <= LONGEST_NOTE:
         raise UserError(f"A note has from 1 to {LONGEST_NOTE:,} characters.")
     return issue.events.create(kind=Event.Kind.NOTE, text=text, actor=clean(actor, 200))
@@ -76,7 +77,7 @@ def note(issue: Issue, text: str, actor: str) -> Event:
 
 def retitle(issue: Issue, title: str, actor: str, was: str | None = None) -> None:
     """`was` is the title that the person saw, so that one written meanwhile is not overwritten."""
-    title = clean(" ".join(title.split()))
+    title = clean(" ".join(without_secrets(title).split()))
     if not 0 < len(title) <= LONGEST_TITLE:
         raise UserError(f"A title has from 1 to {LONGEST_TITLE} characters.")
     with editing(issue) as current:
@@ -161,6 +162,7 @@ def _write(issue: Issue, change: Change, value: str, state: str, actor: str) -> 
 
 
 def _label_name(name: str) -> str:
+    name = without_secrets(name)
     name = clean(" ".join(name.split())).lower()
     if not 0 < len(name) <= LONGEST_LABEL:
         raise UserError(f"A label has from 1 to {LONGEST_LABEL} characters.")

@@ -1,7 +1,6 @@
 """Who is asking, and whether they may. Cookies are never read, so no other site can borrow a session."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from django.contrib.auth.models import AnonymousUser
 from django.http import HttpRequest
@@ -9,7 +8,7 @@ from ninja.errors import AuthenticationError, AuthorizationError
 from ninja.security import HttpBearer
 
 from tracker.access import Ability, may, refusal
-from tracker.listing.redaction import redact, secrets_hidden_from
+from tracker.listing.redaction import Redactor, redactor_for
 from tracker.models import Person, Token
 
 
@@ -28,6 +27,8 @@ class Caller:
         return self.person.username
 
     def may(self, ability: Ability) -> bool:
+        if ability is Ability.READ_LOGS:
+            return self.may(Ability.READ) and self.redactor.sees_logs
         return may(self.reader, ability)
 
     def require(self, ability: Ability) -> None:
@@ -37,13 +38,9 @@ class Caller:
             raise AuthenticationError(message="Send an API token, as `Authorization: Bearer TOKEN`.")
         raise AuthorizationError(message=refusal(ability))
 
-    def redact(self, text: str) -> str:
-        """Maintainers get it unchanged: they must see exactly what they approve."""
-        return text if self.may(Ability.CONFIGURE) else redact(text, self._secrets)
-
-    @cached_property
-    def _secrets(self) -> list[tuple[str, str]]:
-        return secrets_hidden_from(self.request)
+    @property
+    def redactor(self) -> Redactor:
+        return redactor_for(self.request)
 
 
 class Request(HttpRequest):
@@ -70,6 +67,7 @@ class ApiToken(HttpBearer):
 
 
 READ = ApiToken(Ability.READ)
+READ_LOGS = ApiToken(Ability.READ_LOGS)
 OWN_ACCOUNT = ApiToken(Ability.OWN_ACCOUNT)
 TRIAGE = ApiToken(Ability.TRIAGE)
 APPROVE = ApiToken(Ability.APPROVE)

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from django.db import transaction
 from django.db.models import prefetch_related_objects
@@ -7,16 +7,17 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.access import Ability
-from tracker.actions import cases, evidence, reproducers
+from tracker.actions import cases, evidence, masked_edits, reproducers
 from tracker.actions.issues import find_issue
 from tracker.actions.projects import find_environment
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Input, Name, Number, Redacted, RedactedData
+from tracker.api.fields import LOGGED, Input, Logged, Name, Number, ReadFailure, Redacted
 from tracker.api.finding import CASE, ISSUE, case_at, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import Queued
 from tracker.errors import UserError
 from tracker.experiments.reading import concluded, findings_of, with_concluded
+from tracker.masking.known import without_secrets
 from tracker.models import Case, Project, Reproducer
 from tracker.policy.terms import Status
 from tracker.revisions.sync import find_revision
@@ -29,9 +30,9 @@ class ReproducerOut(Schema):
     kind: ReproducerKind
     digest: str = Field(alias="blob_id", description="The SHA-256 of its content.")
     size: int
-    command: Redacted
+    command: Logged
     operators: list[str]
-    origin: str
+    origin: Redacted
 
     @staticmethod
     def resolve_operators(reproducer: Reproducer) -> list[str]:
@@ -60,7 +61,7 @@ class ExperimentOut(Schema):
     minimal_nodes: int | None
     has_minimal_model: bool
     tracked_as: int | None = Field(description="The case that was made of the minimal model.")
-    obstacle: Redacted | None = Field(description="What kept some experiments from being made.")
+    obstacle: Annotated[str | None, LOGGED] = Field(description="What kept some experiments from being made.")
 
 
 class CaseOut(Schema):
@@ -68,14 +69,14 @@ class CaseOut(Schema):
     project: str = Field(validation_alias=AliasPath("issue", "project", "name"))
     issue: int = Field(validation_alias=AliasPath("issue", "number"))
     name: Redacted
-    reported: RedactedData = Field(description="The failure as `allclose parse --json` gives it.")
+    reported: ReadFailure = Field(description="The failure as `allclose parse --json` gives it.")
     reproducer: ReproducerOut | None
     approved: bool
     waived: bool
     rtol: float | None
     atol: float | None
     timeout: float
-    expect: Redacted
+    expect: Logged
     known_bad: str | None = Field(None, validation_alias=AliasPath("known_bad", "name"))
     required_environments: list[str] = Field(description="None means wherever it has failed.")
     epoch: int = Field(description="Only runs of this epoch are evidence.")
@@ -154,7 +155,7 @@ def list_cases(request: Request, project: str, number: int, paging: Query[Paging
 @router.post(ISSUE + "/cases", auth=TRIAGE, response={201: CaseOut})
 def add_case(request: Request, project: str, number: int, body: NewCase) -> Case:
     """A triager's reproducer waits for approval."""
-    issue, name = issue_at(project, number), body.name.strip()
+    issue, name = issue_at(project, number), without_secrets(body.name).strip()
     draft = body.reproducer.draft(issue.project) if body.reproducer else None
     options = body.options(issue.project, body.rtol, body.atol)
     approved = request.auth.may(Ability.APPROVE)
@@ -179,7 +180,7 @@ def change_case(request: Request, case: int, body: CaseChange) -> Case:
         # First, as it locks the two issues in the order that cannot deadlock.
         if body.issue and body.issue != found.issue.number:
             evidence.move_case(found, find_issue(project, body.issue), actor)
-        cases.edit_case(found, None, options, actor)
+        masked_edits.change_case(found, None, options, request.auth.redactor, actor, approved=False)
         if body.waived is not None:
             evidence.waive(found, actor, body.waived)
         if body.required_environments is not None:

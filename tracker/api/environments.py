@@ -5,8 +5,10 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.actions import projects
+from tracker.actions.environments import parse_variables
+from tracker.actions.masked_edits import whole_settings
 from tracker.api.auth import CONFIGURE, READ, Request
-from tracker.api.fields import FOR_MAINTAINERS, Input, Redacted, Secret
+from tracker.api.fields import FOR_MAINTAINERS, Input, Logged, Redacted, Secret
 from tracker.api.finding import PROJECT, one, project_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.errors import UserError
@@ -21,11 +23,17 @@ ENVIRONMENTS = PROJECT + "/environments"
 class EnvironmentOut(Schema):
     name: str
     backend: str
-    device: str
+    device: Logged
     python: Secret
     variables: Annotated[dict[str, str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
+    secrets: Annotated[list[str] | None, FOR_MAINTAINERS] = Field(description="Their names, to maintainers.")
+    allowed_paths: Annotated[list[str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
     sandbox: Secret
     retired: bool
+
+    @staticmethod
+    def resolve_secrets(environment: Environment) -> list[str]:
+        return list(environment.secrets)
 
 
 class QueueOut(Schema):
@@ -37,13 +45,20 @@ class QueueOut(Schema):
     slots: int = Field(description="Of the live runners that serve it.")
     trouble: Redacted
 
+    @staticmethod
+    def resolve_trouble(queue: fleet.Queue, context: dict[str, Request]) -> str:
+        sees_logs = context["request"].auth.redactor.sees_logs_of(queue.environment.project.name)
+        return "not served" if queue.trouble and not sees_logs else queue.trouble
+
 
 class EnvironmentSettings(Input):
     backend: str | None = None
     device: str | None = None
     python: str | None = None
     variables: dict[str, str] | None = Field(None, description="Replaces all of them.")
-    sandbox: str | None = None
+    secrets: dict[str, str | None] | None = Field(None, description="Only those named change. Null or empty removes.")
+    allowed_paths: list[str] | None = Field(None, description="Replaces all. Each from / or ~/, and may end in :ro.")
+    sandbox: str | None = Field(None, description="Empty for the default confinement, `none`, or a wrapping command.")
 
 
 class NewEnvironment(EnvironmentSettings):
@@ -56,8 +71,10 @@ class EnvironmentChange(EnvironmentSettings):
 
 def with_valid_variables(settings: dict[str, Any]) -> dict[str, Any]:
     variables = settings.get("variables", {})
-    if projects.parse_variables(f"{name}={value}" for name, value in variables.items()) != variables:
+    if parse_variables(f"{name}={value}" for name, value in variables.items()) != variables:
         raise UserError("A variable's name cannot hold =.")
+    if "secrets" in settings:
+        settings["secrets"] = {name: value or "" for name, value in settings["secrets"].items()}
     return settings
 
 
@@ -76,7 +93,8 @@ def add_environment(request: Request, project: str, body: NewEnvironment) -> Env
 @router.patch(ENVIRONMENTS + "/{environment}", auth=CONFIGURE, response=EnvironmentOut)
 def change_environment(request: Request, project: str, environment: str, body: EnvironmentChange) -> Environment:
     found = one(Environment.objects.all(), project__name=project, name=environment)
-    projects.update_environment(found, **with_valid_variables(body.given()))
+    changes = whole_settings(with_valid_variables(body.given()), found, request.auth.redactor)
+    projects.update_environment(found, **changes)
     return found
 
 

@@ -6,7 +6,7 @@ from pydantic import AliasChoices, AliasPath, Field
 
 from tracker.actions import triage
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Input, Redacted
+from tracker.api.fields import Input, Logged, Redacted, Sentence
 from tracker.api.finding import ISSUE, REVISION, issue_at, revision_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.models import Event, Outgoing
@@ -29,7 +29,7 @@ class EventOut(Schema):
     project: str = Field(validation_alias=_related("issue__project__name"))
     issue: int = Field(validation_alias=_related("issue__number"))
     kind: Event.Kind
-    text: Redacted
+    text: Sentence
     actor: str = Field(description="Empty when Allclose itself acted.")
     run: int | None = Field(alias="run_id")
     revision: str | None = Field(None, validation_alias=_related("revision__name"))
@@ -43,7 +43,7 @@ class OutgoingOut(Schema):
     action: Outgoing.Action
     state: str = Field(json_schema_extra={"enum": list(Outgoing.State.values)})
     body: Redacted
-    error: Redacted
+    error: Logged
     created_at: datetime
 
 

@@ -1,7 +1,7 @@
 from django.http import HttpResponse
 from ninja import Router
 
-from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.auth import READ_LOGS, TRIAGE, Request
 from tracker.api.cases import CaseOut, with_details
 from tracker.api.finding import one
 from tracker.api.reproducers import DOWNLOAD, download
@@ -13,7 +13,7 @@ router = Router(tags=["Experiments"])
 MINIMAL = "experiments/{experiment}/minimal"
 
 
-@router.get(MINIMAL, auth=READ, openapi_extra=DOWNLOAD)
+@router.get(MINIMAL, auth=READ_LOGS, openapi_extra=DOWNLOAD)
 def download_minimal_model(request: Request, experiment: int) -> HttpResponse:
     """A zip in ONNX's test-data layout. A case lists its experiments."""
     return download(request, one(Experiment.objects.all(), pk=experiment).minimal)

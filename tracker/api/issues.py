@@ -7,11 +7,11 @@ from django.db.models import Count, QuerySet, prefetch_related_objects
 from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
-from tracker.actions import triage
+from tracker.actions import masked_edits, triage
 from tracker.actions.issues import hold
 from tracker.actions.people import find_person
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Figure, Input, Priority, Redacted
+from tracker.api.fields import Figure, Input, Priority, Redacted, Sentence
 from tracker.api.finding import ISSUE, issue_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.listing.needs import WORDS, Need, count_needs
@@ -86,7 +86,7 @@ class BlockerOut(Schema):
     reason: str
     case: int | None = Field(alias="case_id")
     environment: str | None = Field(None, validation_alias=AliasPath("environment", "name"))
-    text: Redacted
+    text: Sentence
     action: Redacted = Field(description="What clears it.")
 
 
@@ -156,7 +156,7 @@ def change_issue(request: Request, project: str, number: int, body: IssueChange)
     issue, actor = issue_at(project, number), request.auth.name
     with transaction.atomic():
         if body.title is not None:
-            triage.retitle(issue, body.title, actor, body.title_was)
+            masked_edits.retitle(issue, body.title, body.title_was, request.auth.redactor, actor)
         if body.priority:
             triage.prioritise(issue, triage.find_priority(body.priority), actor)
         if "assignee" in body.model_fields_set:

@@ -5,6 +5,7 @@ from ninja import Query, Router, Schema
 from pydantic import Field
 
 from tracker.actions import projects
+from tracker.actions.masked_edits import whole_settings
 from tracker.api.auth import CONFIGURE, READ, Request
 from tracker.api.environments import EnvironmentSettings, with_valid_variables
 from tracker.api.fields import BY_VALUE, Input, Name, Number, Redacted, Secret
@@ -23,7 +24,7 @@ Location = Annotated[str, Field(max_length=1000, description="A git URL, or the 
 class ProjectOut(Schema):
     name: str
     kind: Kind
-    location: Redacted
+    location: str
     branch: str
     since: str
     build_command: Secret
@@ -32,6 +33,7 @@ class ProjectOut(Schema):
     mode: Project.Mode
     sync_label: str
     webhook_url: Secret
+    public_logs: bool
     test_paths: list[str]
     base_streak: int
     flake_seconds: int
@@ -41,6 +43,16 @@ class ProjectOut(Schema):
     poll_seconds: int
     polled_at: datetime | None
     poll_error: Redacted
+
+    @staticmethod
+    def resolve_location(project: Project, context: dict[str, Request]) -> str:
+        return context["request"].auth.redactor.location(project)
+
+    @staticmethod
+    def resolve_poll_error(project: Project, context: dict[str, Request]) -> str:
+        if project.poll_error and not context["request"].auth.redactor.sees_logs_of(project.name):
+            return "New revisions cannot be read."
+        return project.poll_error
 
 
 class ProjectSettings(Input):
@@ -52,6 +64,7 @@ class ProjectSettings(Input):
     mode: Annotated[Project.Mode, BY_VALUE] | None = None
     sync_label: str | None = None
     webhook_url: str | None = Field(None, description="Slack-compatible. Empty turns it off.")
+    public_logs: bool | None = Field(None, description="Whether the public sees its logs, reproducers and machines.")
     test_paths: list[str] | None = None
     base_streak: Number | None = None
     flake_seconds: int | None = Field(None, ge=0, le=60 * MOST_MINUTES)
@@ -95,5 +108,5 @@ def get_project(request: Request, project: str) -> Project:
 @router.patch(PROJECT, auth=CONFIGURE, response=ProjectOut)
 def change_project(request: Request, project: str, body: ProjectChange) -> Project:
     found = project_at(project)
-    projects.update_project(found, **body.given())
+    projects.update_project(found, **whole_settings(body.given(), found, request.auth.redactor))
     return found

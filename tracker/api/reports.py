@@ -8,7 +8,7 @@ from tracker import reports
 from tracker.actions import importing
 from tracker.api.auth import READ, TRIAGE, Request
 from tracker.api.cases import CaseOut, with_details
-from tracker.api.fields import Input, Name, Number, Redacted
+from tracker.api.fields import Input, Logged, Name, Number
 from tracker.api.finding import ISSUE, PROJECT, issue_at, one, project_at
 from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
@@ -47,12 +47,12 @@ class ImportedOut(Schema):
 
 class ReportOut(Schema):
     id: int
-    source: Redacted
+    source: Logged
     created_at: datetime
 
 
 class ReportDetail(ReportOut):
-    text: Redacted
+    text: Logged
 
 
 @router.post("parse", auth=TRIAGE, response=Parsed)

@@ -4,8 +4,8 @@ from django.http import Http404, HttpResponse
 from ninja import File, Router, UploadedFile
 
 from tracker.access import Ability
-from tracker.actions import cases, reproducers
-from tracker.api.auth import APPROVE, READ, TRIAGE, Request
+from tracker.actions import cases, masked_edits, reproducers
+from tracker.api.auth import APPROVE, READ_LOGS, TRIAGE, Request
 from tracker.api.cases import CaseOut, Code
 from tracker.api.fields import Input
 from tracker.api.finding import CASE, RUN, case_at, run_at
@@ -24,13 +24,13 @@ class Approval(Input):
     digest: str
 
 
-@router.get(CASE + "/reproducer", auth=READ, openapi_extra=DOWNLOAD)
+@router.get(CASE + "/reproducer", auth=READ_LOGS, openapi_extra=DOWNLOAD)
 def download_reproducer(request: Request, case: int) -> HttpResponse:
     """A zip in ONNX's test-data layout, a script or a command."""
     return download(request, case_at(case).reproducer)
 
 
-@router.get(RUN + "/reproducer", auth=READ, openapi_extra=DOWNLOAD)
+@router.get(RUN + "/reproducer", auth=READ_LOGS, openapi_extra=DOWNLOAD)
 def download_run_reproducer(request: Request, run: int) -> HttpResponse:
     """The one that this run used, though the case may have another by now."""
     return download(request, run_at(run).reproducer)
@@ -63,7 +63,8 @@ def approve_reproducer(request: Request, case: int, body: Approval) -> Case:
 
 
 def _replace(request: Request, case: Case, draft: reproducers.Draft) -> Case:
-    cases.edit_case(case, draft, cases.CaseOptions(), request.auth.name, approved=request.auth.may(Ability.APPROVE))
+    caller, approved = request.auth, request.auth.may(Ability.APPROVE)
+    masked_edits.change_case(case, draft, cases.CaseOptions(), caller.redactor, caller.name, approved=approved)
     return case
 
 
@@ -72,6 +73,6 @@ def download(request: Request, reproducer: Reproducer | None) -> HttpResponse:
         raise Http404("There is no reproducer.")
     content = bytes(reproducer.blob.content)
     if reproducer.kind != ReproducerKind.ONNX:
-        content = request.auth.redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        content = request.auth.redactor.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     name = f"{reproducer.blob_id[:12]}.{SUFFIXES[ReproducerKind(reproducer.kind)]}"
     return downloads.download(content, name)

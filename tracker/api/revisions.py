@@ -4,7 +4,7 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import READ, Request
-from tracker.api.fields import Figure, Redacted
+from tracker.api.fields import BuildLog, Figure, Redacted
 from tracker.api.finding import PROJECT, REVISION, project_at, revision_at
 from tracker.api.issues import IssueOut, page_of_issues
 from tracker.api.paging import Page, Paged, Paging
@@ -29,7 +29,7 @@ class BuildOut(Schema):
     succeeded: bool
     seconds: float
     finished_at: datetime
-    log: Redacted
+    log: BuildLog
 
 
 class PointOut(Schema):

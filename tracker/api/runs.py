@@ -1,14 +1,15 @@
 """Runs are listed only by case, issue or revision, so that no filter scans them all."""
 
 from datetime import datetime
+from typing import Annotated, Any
 
 from django.db.models import F, QuerySet
 from ninja import Query, Router, Schema
-from pydantic import AliasPath, BaseModel, Field
+from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationInfo
 
 from tracker.actions import evidence
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Figure, OrNull, Redacted, RedactedData, Text
+from tracker.api.fields import LOGGED, REDACTED, Figure, Logged, OrNull, Redacted, Text, caller_of
 from tracker.api.finding import CASE, ISSUE, REVISION, RUN, case_at, issue_at, revision_at, run_at
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import NO_REASON, Reason
@@ -20,6 +21,14 @@ from workers.protocol import Outcome
 router = Router(tags=["Runs"])
 
 
+def _output(output: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    """An assertion goes by its place in the reproducer."""
+    return output if caller_of(info).redactor.sees_logs else output | {"name": "", "place": ""}
+
+
+Output = Annotated[dict[str, Any], AfterValidator(_output), REDACTED]
+
+
 class RunOut(Schema):
     id: int
     case: int = Field(alias="case_id")
@@ -27,7 +36,7 @@ class RunOut(Schema):
     environment: str = Field(validation_alias=AliasPath("environment", "name"))
     tests_from: str | None = Field(description="The revision whose tests ran, if they were not this one's own.")
     outcome: Outcome
-    reason: Redacted
+    reason: Logged
     mismatched: int | None
     total: int | None
     mismatch_percent: Figure
@@ -38,7 +47,7 @@ class RunOut(Schema):
     inf_count: int | None
     tolerance_used: Figure
     diagnosis: OrNull = Field(description="Why it fails: a cause found by experiment, or else the symptom.")
-    diagnosis_text: OrNull = Field(description="One sentence of evidence for the label.")
+    diagnosis_text: Annotated[OrNull, REDACTED] = Field(description="One sentence of evidence for the label.")
     symptom: OrNull = Field(description="The label from the two tensors alone.")
     rtol: float | None
     atol: float | None
@@ -73,12 +82,12 @@ class RunDetail(RunOut):
     exit_status: int | None
     fresh: bool = Field(description="Whether it had a process to itself.")
     pruned: bool = Field(description="Its log and outputs were dropped with age.")
-    runner: str = Field(alias="runner_name")
-    fingerprint: RedactedData
-    outputs: list[RedactedData] = Field(description="The figures and the worst elements of each.")
-    log: Redacted
-    changed_tests: list[str] = Field(description="The first few files in which the tests that ran differ from its own.")
-    test_diff: Redacted = Field(description="From the tests that ran to the revision's own. Not kept for a pass.")
+    runner: Logged = Field(alias="runner_name")
+    fingerprint: Annotated[dict[str, Any], LOGGED]
+    outputs: list[Output] = Field(description="The figures and the worst elements of each.")
+    log: Logged
+    changed_tests: list[Redacted] = Field(description="The first few files in which the tests that ran differ.")
+    test_diff: Logged = Field(description="From the tests that ran to the revision's own. Not kept for a pass.")
 
 
 class RunQuery(BaseModel):

@@ -7,7 +7,7 @@ from pydantic import AliasPath, Field
 
 from tracker.actions.projects import find_environment
 from tracker.api.auth import READ, TRIAGE, Request
-from tracker.api.fields import Input, Name, Redacted
+from tracker.api.fields import Input, Logged, Name, Redacted, Sentence
 from tracker.api.finding import PROJECT, one, project_at
 from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
@@ -35,7 +35,7 @@ class SweepOut(Schema):
     onnx_version: str
     created_at: datetime
     finished_at: datetime | None
-    problem: Redacted
+    problem: Logged
     total: TallyOut
 
     @staticmethod
@@ -53,17 +53,17 @@ class SweepInFull(SweepOut):
 
 
 class FailureOut(Schema):
-    test: str
+    test: Redacted
     environment: str
     revision: str
     outcome: str
-    summary: Redacted
+    summary: Sentence
     evidence: Redacted
 
 
 class DraftOut(Schema):
     id: int
-    title: str
+    title: Redacted
     operator: str
     diagnosis: str
     state: DraftIssue.Stage

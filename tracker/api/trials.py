@@ -6,7 +6,7 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import APPROVE, READ, TRIAGE, Request
-from tracker.api.fields import Figure, Input, Name, OrNull, Redacted
+from tracker.api.fields import Figure, Input, Logged, Name, OrNull, Redacted
 from tracker.api.finding import ISSUE, issue_at, one
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.triage import Head
@@ -21,7 +21,7 @@ router = Router(tags=["Trying a fix"])
 
 class TrialOut(Schema):
     id: int
-    ref: str
+    ref: Redacted
     commit: str = Field(validation_alias=AliasPath("revision", "name"))
     base: str | None = Field(
         None, validation_alias=AliasPath("base", "name"), description="The branch's head when it was approved."
@@ -35,7 +35,7 @@ class TrialOut(Schema):
 
 class SideOut(Schema):
     outcome: Outcome
-    reason: Redacted
+    reason: Logged
     diagnosis: OrNull
     mismatch_percent: Figure
     max_abs_diff: Figure

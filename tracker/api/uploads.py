@@ -8,13 +8,14 @@ from ninja import Query, Router, Schema
 from pydantic import BaseModel, Field
 
 from tracker.api.auth import CONFIGURE, READ, TRIAGE, Request
-from tracker.api.fields import Input, Name, Number, Redacted, RedactedData, Text
+from tracker.api.fields import Input, Name, Number, ReadFailure, Redacted, Text
 from tracker.api.finding import PROJECT, one, project_at
 from tracker.api.issues import IssueOut, describe_one
 from tracker.api.paging import Page, Paged, Paging
 from tracker.api.reproducers import BYTES, DOWNLOAD
 from tracker.errors import UserError
 from tracker.listing.downloads import download
+from tracker.masking.reports import masked_gzip
 from tracker.models import InboxGroup, Upload, UploadText
 from tracker.uploads import inbox, listing, logs, receiving
 from tracker.uploads.receipt import Receipt
@@ -39,11 +40,11 @@ class Receipts(Schema):
 
 
 class InboxTestOut(Schema):
-    name: str
+    name: Redacted
     times: int
     revision: str = Field(description="Where it last failed.")
     environment: str
-    failure: RedactedData = Field(description="The last, as `allclose parse --json` gives it.")
+    failure: ReadFailure = Field(description="The last, as `allclose parse --json` gives it.")
 
 
 class LikelyDuplicate(Schema):
@@ -55,7 +56,7 @@ class LikelyDuplicate(Schema):
 
 class InboxGroupOut(Schema):
     id: int
-    family: str
+    family: Redacted
     operator: str | None
     kind: str
     first_seen: datetime
@@ -99,11 +100,12 @@ def _read_logs(request: Request, name: str) -> list[logs.Log]:
 
 @router.get("uploads/{upload}/text", auth=CONFIGURE, openapi_extra=DOWNLOAD)
 def download_upload(request: Request, upload: int) -> HttpResponse:
-    """The whole log, as gzip. No secret in it is hidden."""
+    """The whole log, as gzip. Only secrets are masked in it."""
     text = UploadText.objects.filter(upload=one(Upload.objects.all(), pk=upload)).first()
     if text is None:
         raise Http404(f"The text of upload {upload} was too large to keep, or was pruned with age.")
-    return download(bytes(text.gzipped), f"upload-{upload}.log.gz")
+    packed = bytes(text.gzipped)
+    return download(masked_gzip(packed, request.auth.redactor.text) or packed, f"upload-{upload}.log.gz")
 
 
 @router.get(PROJECT + "/inbox", auth=READ, response=Page[InboxGroupOut])

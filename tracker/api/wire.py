@@ -16,6 +16,7 @@ from ninja.parser import Parser
 from ninja.renderers import JSONRenderer
 
 from tracker.errors import UserError
+from tracker.listing.redaction import redactor_for
 from tracker.text import clean, to_json
 
 LONGEST_DETAIL = 1000
@@ -31,7 +32,8 @@ class CleanParser(Parser):
 
 class FiniteRenderer(JSONRenderer):
     def render(self, request: HttpRequest, data: Any, *, response_status: int) -> Any:
-        return super().render(request, to_json(data), response_status=response_status)
+        data = redactor_for(request).secrets.data(to_json(data))  # whatever field a secret has got into
+        return super().render(request, data, response_status=response_status)
 
 
 def absolute_url(request: HttpRequest, path: str) -> str:
@@ -67,7 +69,9 @@ ANSWERS: dict[type[Exception], Callable[[Any], HttpResponse]] = {
 
 
 def answer_errors(api: NinjaAPI) -> None:
-    def answer(_request: HttpRequest, error: Any) -> HttpResponse:
+    def answer(request: HttpRequest, error: Any) -> HttpResponse:
+        if isinstance(error, UserError):
+            error = UserError(redactor_for(request).text(str(error)))
         return next(ANSWERS[kind] for kind in type(error).__mro__ if kind in ANSWERS)(error)
 
     for kind in ANSWERS:

@@ -67,7 +67,9 @@ def main() -> None:
     except (UserError, SettingError) as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
-        _fail(error.format_message(), 2)
+        # Such a message quotes the argument at fault, which may be a secret that a space has parted from its name.
+        is_delicate = any(each.startswith("--secret") for each in sys.argv) and "extra arg" in error.format_message()
+        _fail("Got an extra argument. Write --secret KEY=VALUE as one." if is_delicate else error.format_message(), 2)
     except (typer.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
     except Exception as error:

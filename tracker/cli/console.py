@@ -3,8 +3,11 @@
 import getpass
 import json
 import re
+import sys
+import time
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +17,7 @@ from tracker.text import clean, to_json
 
 if TYPE_CHECKING:
     from tracker.models import Project
+    from workers.masking import Mask
 
 ProjectName = Annotated[str, typer.Argument(metavar="PROJECT", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -22,7 +26,7 @@ KnownBad = Annotated[str | None, typer.Option(metavar="REV", help="A revision on
 
 def plain(text: str) -> str:
     """One line with no control codes, since logs and titles are not ours to trust with a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", clean(text))
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", clean(_without_secrets(text)))
 
 
 def say(text: str = "") -> None:
@@ -30,7 +34,25 @@ def say(text: str = "") -> None:
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(to_json(data), indent=2, allow_nan=False))
+    print(json.dumps(_without_secrets(to_json(data)), indent=2, allow_nan=False))
+
+
+def _without_secrets(data: Any) -> Any:
+    mask = _mask(int(time.monotonic())) if "tracker.models" in sys.modules else None
+    return mask.data(data) if mask else data
+
+
+@lru_cache(maxsize=1)
+def _mask(_second: int) -> "Mask | None":
+    """Read once a second at most. A command that has opened no database has nothing from one to print."""
+    from django.db import Error, connection
+
+    from tracker.masking.known import known_secrets, mask_of
+
+    try:
+        return mask_of(known_secrets()) if connection.connection else None
+    except Error:
+        return None
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,7 +28,33 @@ Backend = Annotated[str | None, typer.Option(help="onnxruntime (the default), mi
 Device = Annotated[str | None, typer.Option(metavar="D", help="An execution provider or a target.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter on the runner.")]
 Variables = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="May be repeated.")]
-Sandbox = Annotated[str | None, typer.Option(metavar="CMD", help="A command that wraps every reproducer.")]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--secret",
+        metavar="KEY=VALUE",
+        help="A variable that is never shown again. KEY alone takes it from this shell, and KEY= removes it. "
+        "May be repeated.",
+    ),
+]
+Paths = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-path",
+        metavar="PATH[:ro]",
+        help="A path on the runner that confined code may write to, or with :ro only read. May be repeated.",
+    ),
+]
+Sandbox = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CMD",
+        help="'' is the default confinement, and none turns it off. Any other line wraps reproducers in its place.",
+    ),
+]
+PublicLogs = Annotated[
+    bool | None, typer.Option(help="Under `serve --public`, show anyone its logs, reproducers and machines.")
+]
 
 
 @project_app.command("add")
@@ -41,10 +68,13 @@ def add_project(
     github: GitHub = None,
     mode: Mode = None,
     onnx_version: OnnxVersion = None,
+    public_logs: PublicLogs = None,
     backend: Backend = None,
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    secrets: Secrets = None,
+    paths: Paths = None,
     sandbox: Sandbox = None,
 ) -> None:
     """Add a project, with a first environment named `local`."""
@@ -58,8 +88,9 @@ def add_project(
     details = _given(
         branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
     )
-    project = Project(name=name, **source, **details)
-    projects.add_project(project, Environment(**_environment(backend, device, python, variables, sandbox)))
+    project = Project(name=name, public_logs=bool(public_logs), **source, **details)
+    environment = Environment(**_environment(backend, device, python, variables, secrets, paths, sandbox))
+    projects.add_project(project, environment)
     say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
 
 
@@ -72,6 +103,7 @@ def set_project(
     github: GitHub = None,
     mode: Mode = None,
     onnx_version: OnnxVersion = None,
+    public_logs: PublicLogs = None,
     streak: Annotated[int | None, typer.Option(help="The fewest passes in a row that close a case.")] = None,
     flake_seconds: Annotated[int | None, typer.Option(help="Time for ruling out that a fix left a flake.")] = None,
     extra_run_minutes: Annotated[float | None, typer.Option(help="Time for checking one fix of one case.")] = None,
@@ -104,6 +136,7 @@ def set_project(
         poll_seconds=poll_seconds,
         sync_label=sync_label,
         webhook_url=webhook,
+        public_logs=public_logs,
     )
     if sync_label and not (github or project.github_repository):
         raise UserError("--sync-label needs the project's repository: give --github OWNER/REPO too.")
@@ -120,7 +153,8 @@ def list_projects() -> None:
     from tracker.models import Project
 
     for project in Project.objects.prefetch_related("environments"):
-        say(f"{project}: {without_credentials(project.location)} {project.branch}".rstrip())
+        line = f"{project}: {without_credentials(project.location)} {project.branch}".rstrip()
+        say(f"{line} (public logs)" if project.public_logs else line)
         for environment in project.environments.all():
             say(f"    {_describe(environment)}")
 
@@ -133,6 +167,8 @@ def add_environment(
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    secrets: Secrets = None,
+    paths: Paths = None,
     sandbox: Sandbox = None,
 ) -> None:
     """Add an environment. Every case of the project runs on it."""
@@ -140,7 +176,7 @@ def add_environment(
     from tracker.actions import projects
     from tracker.models import Environment
 
-    environment = Environment(name=name, **_environment(backend, device, python, variables, sandbox))
+    environment = Environment(name=name, **_environment(backend, device, python, variables, secrets, paths, sandbox))
     projects.add_environment(project, environment)
     say(f"Added {_describe(environment)}.")
 
@@ -153,34 +189,68 @@ def set_environment(
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    secrets: Secrets = None,
+    paths: Paths = None,
     sandbox: Sandbox = None,
     retired: Annotated[bool | None, typer.Option("--retire/--restore", help="Retiring keeps its history.")] = None,
 ) -> None:
-    """Change an environment. Any --set replaces all of its variables."""
+    """Change an environment. Any --set replaces all of its variables, and any --allow-path all of its paths.
+
+    '' clears either. Secrets change one by one.
+    """
     project = open_project(project_name)
     from tracker.actions import projects
 
     environment = projects.find_environment(project, name)
-    changes = _environment(backend, device, python, variables, sandbox) | _given(retired=retired)
+    changes = _environment(backend, device, python, variables, secrets, paths, sandbox) | _given(retired=retired)
     projects.update_environment(environment, **changes)
     say(f"Now {_describe(environment)}.")
 
 
 def _environment(
-    backend: str | None, device: str | None, python: str | None, variables: list[str] | None, sandbox: str | None
+    backend: str | None,
+    device: str | None,
+    python: str | None,
+    variables: list[str] | None,
+    secrets: list[str] | None,
+    paths: list[str] | None,
+    sandbox: str | None,
 ) -> dict[str, Any]:
-    from tracker.actions.projects import parse_variables
+    from tracker.actions.environments import parse_secrets, parse_variables
 
     # Runs start in other folders. Links are kept, as a virtual environment's interpreter is one.
     if python and "/" in python and not python.startswith("$"):
         python = str(Path(python).expanduser().absolute())
-    assigned = parse_variables(variables) if variables else None
-    return _given(backend=backend, device=device, python=python, variables=assigned, sandbox=sandbox)
+    return _given(
+        backend=backend,
+        device=device,
+        python=python,
+        variables=parse_variables(filter(None, variables)) if variables else None,
+        secrets=parse_secrets(map(_with_value, secrets)) if secrets else None,
+        allowed_paths=[_absolute(path) for path in paths if path] if paths else None,
+        sandbox=sandbox,
+    )
+
+
+def _with_value(secret: str) -> str:
+    if "=" in secret:
+        return secret
+    if not os.environ.get(secret):  # unnamed, as it may be a value that was given with no name
+        raise UserError("--secret KEY takes its value from this shell, which exports no such variable.")
+    return f"{secret}={os.environ[secret]}"
+
+
+def _absolute(allowed: str) -> str:
+    """~ is left for the runner, whose home may be another."""
+    path = allowed.removesuffix(":ro")
+    if not path or path.startswith("~"):
+        return allowed
+    return os.path.abspath(path) + allowed[len(path) :]  # noqa: PTH100, since links are the runner's to follow
 
 
 def _describe(environment: "Environment") -> str:
     details = [environment.backend, environment.device, environment.python, "retired" * environment.retired]
-    return f"{environment} ({', '.join(filter(None, details))})"
+    return f"{environment} ({'; '.join([', '.join(filter(None, details)), *environment.exceptions])})"
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from django.conf import settings
 
 from tracker.experiments.reading import telling_findings
 from tracker.experiments.wording import CAUSES, sentence_for
+from tracker.masking.known import for_outsiders
 from tracker.models import Issue, Outgoing, Revision, Run, Standing
 from tracker.policy.terms import Status
 from tracker.text import clean, count, figure
@@ -49,15 +50,20 @@ def explain(issue: Issue) -> str:
     lines = []
     for finding in telling_findings(issue)[:MOST_ROWS]:
         experiment = finding.experiment
-        where = f"{code(experiment.case.name)} on {code(experiment.run.environment.name)}"
+        where = f"{quoted(experiment.case.name)} on {code(experiment.run.environment.name)}"
         label = f" {code(experiment.label)}." if experiment.label in CAUSES else ""
-        lines.append(f"- {where} at {code(str(experiment.run.revision))}:{label} {sentence_for(finding.found, code)}")
+        lines.append(f"- {where} at {code(str(experiment.run.revision))}:{label} {sentence_for(finding.found, quoted)}")
     return "\n".join(["**By experiment**", *lines]) if lines else ""
 
 
 def link_to(issue: Issue) -> str:
     path = issue.get_absolute_url()
     return f"[Every run, in Allclose]({settings.SITE_URL}{path})." if settings.SITE_URL else f"Allclose: `{path}`."
+
+
+def quoted(text: str, limit: int = 150) -> str:
+    """For whatever comes from a log, a model or a title, and so may repeat a secret or a variable."""
+    return code(for_outsiders(text), limit)
 
 
 def code(text: str, limit: int = 150) -> str:
@@ -94,15 +100,15 @@ def _before_and_after(standing: Standing, regressed: bool) -> tuple[Run | None, 
 
 
 def _row(standing: Standing, before: Run | None, after: Run | None) -> str:
-    cells = (code(standing.case.name), code(standing.environment.name), figures_text(before), figures_text(after))
+    cells = (quoted(standing.case.name), code(standing.environment.name), figures_text(before), figures_text(after))
     return f"| {' | '.join(cells)} |"
 
 
 def _diagnoses(failures: list[tuple[Standing, Run | None]]) -> str:
     """As code, since the sentence comes from the reproducer's own process."""
     lines = [
-        f"- {code(standing.case.name)} on {code(standing.environment.name)}: "
-        f"{code(run.diagnosis)}. {code(run.diagnosis_text, limit=300)}"
+        f"- {quoted(standing.case.name)} on {code(standing.environment.name)}: "
+        f"{code(run.diagnosis)}. {quoted(run.diagnosis_text, limit=300)}"
         for standing, run in failures
         if run and run.diagnosis
     ]

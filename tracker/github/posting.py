@@ -12,6 +12,7 @@ from tracker.github.client import Client
 from tracker.github.delivery import Delivery
 from tracker.github.history import note
 from tracker.github.payloads import Comment, UpstreamIssue
+from tracker.masking.known import for_outsiders
 from tracker.models import Issue, Outgoing
 from tracker.text import clean
 
@@ -66,7 +67,8 @@ class Filing(Posting):
     def _post(self, issue: Issue) -> bool:
         if issue.upstream_number or not issue.is_open:
             return self._end(Outgoing.State.DROPPED, "The issue was linked or closed meanwhile.")
-        repository, fields = self.message.repository, {"title": issue.title[:256], "body": self.message.body}
+        repository = self.message.repository
+        fields = {"title": for_outsiders(issue.title)[:256], "body": self.message.body}
         with self._in_doubt(Outgoing.Write.ISSUE):
             filed = self.client.write(UpstreamIssue, "POST", repository, f"/repos/{repository}/issues", **fields)
         self._record_issue(filed)

@@ -12,6 +12,7 @@ from tracker.actions.reproducers import conformance_suite
 from tracker.errors import UserError
 from tracker.github.history import note
 from tracker.github.reading import DESCRIPTION, Post, Snapshot
+from tracker.masking.known import without_secrets
 from tracker.models import Issue, Outgoing, Project, Thread
 from tracker.text import clean
 
@@ -33,7 +34,7 @@ def changed_posts(thread: Thread, snapshot: Snapshot) -> list[Post]:
 
 def failures_in(post: Post) -> list[reports.Failure]:
     try:
-        return reports.read_text(post.text).failures
+        return reports.read_text(without_secrets(post.text)).failures
     except UserError:  # one hostile comment must not hide the others
         return []
 
@@ -74,7 +75,9 @@ def follow_posts(issue: Issue, thread: Thread, posts: list[Post], parsed: list[P
             note(issue, "The description was edited upstream")
         else:
             verb = "Edited a comment" if post.key in thread.digests else "Commented"
-            note(issue, f"{verb} upstream: {clean(' '.join(post.text.split()), 200)}", post.author.name)
+            note(
+                issue, f"{verb} upstream: {clean(' '.join(without_secrets(post.text).split()), 200)}", post.author.name
+            )
     if issue.is_open or issue.outgoing.filter(state=Outgoing.State.PENDING).exists():
         for each in parsed:
             store_post(issue, each, each.post.author.name, vouched=False)

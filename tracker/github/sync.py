@@ -17,6 +17,7 @@ from tracker.github.history import note
 from tracker.github.pulls import follow_pull
 from tracker.github.reading import Snapshot, read_upstream
 from tracker.github.turns import follow_turns
+from tracker.masking.known import without_secrets
 from tracker.models import Issue, Outgoing, Thread
 from tracker.text import clean
 
@@ -84,8 +85,8 @@ def follow_state(issue: Issue, thread: Thread, snapshot: Snapshot) -> None:
     issue.reported_at = upstream.created_at or issue.reported_at
     title = clean(" ".join(upstream.title.split()), 300)
     if title and title != thread.title and not thread.is_unread:
-        issue.title = title
-        note(issue, f"Renamed upstream, from: {thread.title}")
+        issue.title = clean(without_secrets(title), 300)
+        note(issue, f"Renamed upstream, from: {without_secrets(thread.title)}")
     thread.title, thread.etag = title, snapshot.etag if len(snapshot.etag) <= 200 else ""
     if issue.is_pull_request:
         follow_pull(issue, snapshot)

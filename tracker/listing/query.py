@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from tracker.errors import UserError
 from tracker.listing.needs import Need, needing
+from tracker.listing.redaction import Redactor
 from tracker.models import Case, Event, Issue, Person, Standing
 from tracker.text import clean
 from workers.protocol import Outcome
@@ -64,7 +65,8 @@ class IssueQuery(BaseModel):
         )
 
     def _conditions(self, person: object) -> Iterator[Q]:
-        yield from map(_mentions, self.q.split()[:MOST_WORDS])
+        redactor = Redactor(person)
+        yield from (_mentions(word, redactor) for word in self.q.split()[:MOST_WORDS])
         if self.project:
             yield Q(project__name=self.project)
         if self.state != "all":
@@ -94,12 +96,21 @@ def _has_case(**conditions: str) -> Q:
     return Q(Exists(Case.objects.filter(issue=OuterRef("pk"), **conditions)))
 
 
-def _mentions(word: str) -> Q:
-    found = Q(title__icontains=word) | Q(upstream_repository__icontains=word) | _has_case(name__icontains=word)
+def _mentions(word: str, redactor: Redactor) -> Q:
+    cases = Case.objects.filter(_shows(Case, "name", word, redactor), issue=OuterRef("pk"))
+    found = _shows(Issue, "title", word, redactor) | Q(upstream_repository__icontains=word) | Q(Exists(cases))
     if number := re.fullmatch(r"#?([0-9]{1,9})", word):
         numbered = Q(number=number[1]) | Q(upstream_number=number[1])
         return numbered if word.startswith("#") else found | numbered
     return found
+
+
+def _shows(model: type[Issue | Case], field: str, word: str, redactor: Redactor) -> Q:
+    """Not where only hidden text holds the word, or a search could spell that out a letter at a time."""
+    holds = Q(**{f"{field}__icontains": word})
+    suspects = model.objects.filter(holds, **({} if redactor.hidden else {f"{field}__contains": "@"}))  # as of a URL
+    shown = ((pk, text, redactor.text(text)) for pk, text in suspects.values_list("pk", field))
+    return holds & ~Q(pk__in=[pk for pk, text, seen in shown if seen != text and word.lower() not in seen.lower()])
 
 
 def _sort_key(sort: Sort) -> F | Subquery | models.Case:

@@ -1,22 +1,94 @@
+"""What one reader may see of stored text. The pages and the API both ask here."""
+
+from functools import cached_property
+
 from django.http import HttpRequest
 
 from tracker.access import Ability, may
-from tracker.models import Environment
-from tracker.text import without_credentials
+from tracker.masking import values
+from tracker.masking.known import known_secrets, known_values, mask_of
+from tracker.masking.quotes import without_quotes
+from tracker.models import Project
+from tracker.text import clean, without_credentials
+from workers.masking import Mask
 
-SHORTEST_SECRET = 8  # hiding the "1" of DEBUG=1 would ruin a log and protect nothing
+# From a project to what each part of a path names.
+PATHS = {
+    "project": "name",
+    "case": "issues__cases",
+    "run": "issues__cases__runs",
+    "report": "issues__reports",
+    "trial": "issues__trials",
+    "experiment": "issues__cases__experiments",
+    "sweep": "environments__sweeps",
+}
 
 
-def secrets_hidden_from(request: HttpRequest) -> list[tuple[str, str]]:
-    """The environments' variables, which only maintainers may see. The longest first, as one may hold another."""
-    if may(request.user, Ability.CONFIGURE):
-        return []
-    variables = [pair for each in Environment.objects.values_list("variables", flat=True) for pair in each.items()]
-    return sorted((pair for pair in variables if len(pair[1]) >= SHORTEST_SECRET), key=lambda pair: -len(pair[1]))
+class Redactor:
+    """It reads the database once, when it is first needed."""
+
+    def __init__(self, person: object, path: dict[str, object] | None = None) -> None:
+        self._path = path or {}
+        self.is_maintainer = may(person, Ability.CONFIGURE)
+        self._sees_all_logs = may(person, Ability.READ_LOGS)
+
+    @cached_property
+    def hidden(self) -> list[values.Named]:
+        return known_secrets() if self.is_maintainer else known_values()
+
+    @cached_property
+    def secrets(self) -> Mask:
+        return self._mask if self.is_maintainer or not self.hidden else mask_of(known_secrets())
+
+    def text(self, text: str) -> str:
+        """Nobody sees a secret. Only maintainers see variables, the build command and the credentials in a URL."""
+        text = self._mask.text(text)
+        return text if self.is_maintainer else without_credentials(text)
+
+    def build_log(self, log: str) -> str:
+        """A build's tools repeat their arguments one by one."""
+        if self.is_maintainer:
+            return self.text(log)
+        lines = [pair for pair in self.hidden if pair[0] == values.BUILD_COMMAND]
+        return mask_of(word for line in lines for word in values.words_of(*line)).text(self.text(log))
+
+    def sentence(self, text: str, project: str = "") -> str:
+        """One of the tracker's own, which may go on to quote a run."""
+        return self.text(text if self.sees_logs_of(project or self._project) else without_quotes(text))
+
+    def location(self, project: Project) -> str:
+        """Any but a package or a web address tells of the server's folders or network."""
+        is_plain = project.kind == Project.Kind.PYPI or project.location.startswith("https://")
+        return self.text(project.location) if is_plain or self.sees_logs_of(project.name) else ""
+
+    @property
+    def sees_logs(self) -> bool:
+        """Of the project that the path leads to. Where it leads to none, the public sees none."""
+        return self.sees_logs_of(self._project)
+
+    def sees_logs_of(self, project: str) -> bool:
+        return self._sees_all_logs or project in self._open_projects
+
+    @cached_property
+    def _mask(self) -> Mask:
+        return mask_of(self.hidden)
+
+    @cached_property
+    def _open_projects(self) -> set[str]:
+        return set(Project.objects.filter(public_logs=True).values_list("name", flat=True))
+
+    @cached_property
+    def _project(self) -> str:
+        part = next((part for part in PATHS if part in self._path), None)
+        if part is None or self._sees_all_logs or not self._open_projects:
+            return ""
+        named = Project.objects.filter(**{PATHS[part]: clean(str(self._path[part]))})
+        return named.values_list("name", flat=True).first() or ""
 
 
-def redact(text: str, secrets: list[tuple[str, str]]) -> str:
-    """What a runner printed may repeat a variable or a clone URL."""
-    for name, value in secrets:
-        text = text.replace(value, f"${name}")
-    return without_credentials(text)
+def redactor_for(request: HttpRequest) -> Redactor:
+    if "redactor" not in vars(request):
+        path = request.resolver_match.kwargs if request.resolver_match else {}
+        vars(request)["redactor"] = Redactor(getattr(request, "user", None), path)
+    redactor: Redactor = vars(request)["redactor"]
+    return redactor

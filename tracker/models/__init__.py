@@ -6,6 +6,7 @@ from tracker.models.environment import Environment
 from tracker.models.errand import Errand
 from tracker.models.event import Event
 from tracker.models.experiment import Experiment
+from tracker.models.hidden_value import HiddenValue
 from tracker.models.inbox import InboxGroup, InboxTest
 from tracker.models.issue import Issue
 from tracker.models.job import Job, Lease
@@ -41,6 +42,7 @@ __all__ = [
     "Errand",
     "Event",
     "Experiment",
+    "HiddenValue",
     "InboxGroup",
     "InboxTest",
     "Issue",

@@ -4,6 +4,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 
 from tracker.models.project import NAME
+from workers.protocol import NO_SANDBOX
 
 MODULE = RegexValidator(r"\A[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\Z", "Name a backend or a Python module.", flags=re.ASCII)
 
@@ -28,3 +29,12 @@ class Environment(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def exceptions(self) -> list[str]:
+        """What its reproducers get beyond the default confinement, in words for a maintainer."""
+        found = [f"secrets: {' '.join(self.secrets)}"] if self.secrets else []
+        found += [f"paths: {' '.join(self.allowed_paths)}"] if self.allowed_paths else []
+        if self.sandbox:
+            found.append("sandbox off" if self.sandbox == NO_SANDBOX else "custom sandbox")
+        return found

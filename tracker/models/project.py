@@ -55,6 +55,7 @@ class Project(models.Model):
     label_polled_at = models.DateTimeField(null=True, blank=True)
 
     webhook_url = models.CharField("webhook URL", max_length=1000, blank=True, validators=[HTTP_URL])  # a secret
+    public_logs = models.BooleanField(default=False)  # under `serve --public`: see access.Ability.READ_LOGS
 
     test_paths = models.JSONField(default=default_test_paths, blank=True)  # besides the usual ones
     base_streak = models.PositiveIntegerField(default=BASE_STREAK, validators=[MinValueValidator(BASE_STREAK)])

@@ -4,6 +4,7 @@ import html
 
 from django.conf import settings
 
+from tracker.masking.known import for_outsiders
 from tracker.models import Event, Project
 from tracker.text import clean
 
@@ -26,5 +27,5 @@ def escape(text: str) -> str:
 
     Slack needs only its three entities. Mattermost and Discord also act on a bare `@here` and on `[text](url)`.
     """
-    line = html.escape(clean(" ".join(text.split()), LONGEST_LINE), quote=False)
+    line = html.escape(clean(" ".join(for_outsiders(text).split()), LONGEST_LINE), quote=False)
     return line.replace("@", f"@{WORD_JOINER}").replace("](", f"]{WORD_JOINER}(")

@@ -9,6 +9,7 @@ from django.db.models import Count, Min, Q
 from django.utils import timezone
 
 from tracker.errors import UserError
+from tracker.masking.known import without_secrets
 from tracker.models import Environment, Job, Offer, Project, Runner, Token
 from tracker.text import clean, to_json
 from workers.protocol import Assignment, Heartbeat
@@ -48,10 +49,8 @@ def take_heartbeat(heartbeat: Heartbeat, token: Token) -> Assignment:
     # A project's `verify` shares its machine's name with the server's own runner, and speaks only for that project.
     own = runner.offers.filter(environment__project=token.project_id) if token.project_id else runner.offers.all()
     own.exclude(environment__in=ids.values()).delete()
-    offers = [
-        Offer(runner=runner, environment_id=pk, out_of_service=clean(heartbeat.out_of_service.get(pk, ""), 1000))
-        for pk in ids.values()
-    ]
+    troubles = {pk: clean(without_secrets(why), 1000) for pk, why in heartbeat.out_of_service.items()}
+    offers = [Offer(runner=runner, environment_id=pk, out_of_service=troubles.get(pk, "")) for pk in ids.values()]
     Offer.objects.bulk_create(
         offers, update_conflicts=True, unique_fields=["runner", "environment"], update_fields=["out_of_service"]
     )

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
+from tracker.masking.progress import masked_progress
 from tracker.models import Build, Environment, Issue, Job, Lease, Revision, Runner, Token
 from tracker.models.project import USUAL_TEST_PATHS
 from tracker.policy.terms import PROBES, ROUTINE, Purpose
@@ -64,6 +65,7 @@ def report(lease_id: UUID, progress: protocol.Progress) -> bool:
         return False
     lease = Lease.objects.select_related("runner").get(pk=lease_id)
     Runner.objects.filter(pk=lease.runner_id).update(seen_at=now)
+    progress = masked_progress(progress)
     if progress.build:
         _store_build(lease, progress.build)
     store_results(lease, progress.results)

@@ -11,7 +11,7 @@ from tracker.actions.cases import CaseOptions, add_cases
 from tracker.actions.editing import log_change
 from tracker.conformance import Suite
 from tracker.errors import UserError
-from tracker.github.messages import MOST_ROWS, code
+from tracker.github.messages import MOST_ROWS, code, quoted
 from tracker.github.outbox import enqueue
 from tracker.models import DraftIssue, Issue, Outgoing, Project
 from tracker.sweeps.drafting import tracked_tests
@@ -88,12 +88,12 @@ def _description(draft: DraftIssue) -> str:
     for failure in draft.failures[:MOST_ROWS]:
         result = failure["summary"] if failure["outcome"] == Outcome.MISMATCH else failure["outcome"]
         cells = (failure["test"], failure["environment"], failure["revision"], result)
-        table.append(f"| {' | '.join(map(code, cells))} |")
+        table.append(f"| {' | '.join(map(quoted, cells))} |")
     more = len(draft.failures) - MOST_ROWS
     evidence = next((failure["evidence"] for failure in draft.failures if failure["evidence"]), "")
     paragraphs = (
         f"{code(draft.operator)} fails {count(len(draft.tests), 'test')} of the conformance suite of onnx {versions}.",
-        evidence and f"Diagnosis: {code(draft.diagnosis)}. For example: {code(evidence)}",
+        evidence and f"Diagnosis: {code(draft.diagnosis)}. For example: {quoted(evidence)}",
         "\n".join(table),
         f"And {count(more, 'more row')}." if more > 0 else "",
     )

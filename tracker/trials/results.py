@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from tracker.github.messages import MOST_ROWS, code, figures_text
+from tracker.github.messages import MOST_ROWS, code, figures_text, quoted
 from tracker.github.outbox import enqueue
 from tracker.models import Case, Environment, Errand, Event, Job, Outgoing, Project, Run, Standing, Trial
 from tracker.policy.trend import CHANGES, change
@@ -75,10 +75,11 @@ def _reply(trial: Trial, lines: Sequence[Line]) -> str:
     table = ["| Case | Environment | Before | After | Change |", "|---|---|---|---|---|"]
     for line in lines[:MOST_ROWS]:
         sides = figures_text(line.before), figures_text(line.after)
-        cells = (code(line.case.name), code(line.environment.name), *sides, f"{line.change}. {line.caveat}".strip(". "))
+        names = quoted(line.case.name), code(line.environment.name)
+        cells = (*names, *sides, f"{line.change}. {line.caveat}".strip(". "))
         table.append(f"| {' | '.join(cells)} |")
     paragraphs = (
-        f"**Tried** {trial.revision.name} on the cases of {code(trial.issue.title)}: {trial.summary}.",
+        f"**Tried** {trial.revision.name} on the cases of {quoted(trial.issue.title)}: {trial.summary}.",
         "\n".join(table),
         f"And {count(len(lines) - MOST_ROWS, 'more row')}." if len(lines) > MOST_ROWS else "",
         "Each case ran once. The issue closes only on evidence from the branch.",

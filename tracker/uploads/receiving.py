@@ -7,6 +7,8 @@ from django.db import transaction
 from tracker import reports
 from tracker.actions.projects import find_environment
 from tracker.errors import UserError
+from tracker.masking.known import known_secrets, mask_of
+from tracker.masking.reports import masked_gzip, masked_report
 from tracker.models import Case, Environment, Project, Revision, Upload, UploadText
 from tracker.revisions.sync import find_revision
 from tracker.text import clean
@@ -27,8 +29,27 @@ def find_place(project: Project, revision: str, environment: str | None) -> tupl
     return find_revision(project, revision), found
 
 
-@transaction.atomic
 def receive(log: Log, revision: Revision, environment: Environment, actor: str) -> Receipt:
+    return _store(_without_secrets(log), revision, environment, actor)
+
+
+def _without_secrets(log: Log) -> Log:
+    if not (secrets := known_secrets()):
+        return log
+    hide, report = mask_of(secrets).text, log.report
+    if repacked := log.gzipped and masked_gzip(log.gzipped, hide):
+        # Read again, as an excerpt may have been cut within a secret. But a secret may also be a word that tells.
+        again = reports.read_bytes(repacked)
+        report = again if _verdicts(again) == _verdicts(report) else report
+    return Log(hide(log.name), masked_report(report, hide), log.digest, repacked or log.gzipped)
+
+
+def _verdicts(report: reports.Report) -> object:
+    return [(each.kind, each.error_type) for each in report.failures], len(report.passed), len(report.skipped)
+
+
+@transaction.atomic
+def _store(log: Log, revision: Revision, environment: Environment, actor: str) -> Receipt:
     inbox.hold(revision.project_id)
     upload, is_new = Upload.objects.get_or_create(
         revision=revision,
@@ -49,6 +70,7 @@ def reread(project: Project) -> Iterator[Receipt]:
     uploads = Upload.objects.filter(revision__project=project, environment__retired=False, text__isnull=False)
     for upload in uploads.select_related("revision", "environment").order_by("pk"):
         report = reports.read_bytes(bytes(UploadText.objects.get(upload=upload).gzipped))
+        report = masked_report(report, mask_of(known_secrets()).text)
         with transaction.atomic():
             inbox.hold(project.pk)
             receipt = _record(upload, report, kept=True)

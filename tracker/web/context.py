@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from tracker.access import Ability, may
-from tracker.listing.redaction import secrets_hidden_from
+from tracker.listing.redaction import redactor_for
 from tracker.models import InboxGroup, Job, Person, Project
 from tracker.web.replies import is_htmx
 
@@ -20,7 +20,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "projects": projects,
         "several_projects": lambda: len(projects) > 1,
         "saved_views": person.saved_views.all() if isinstance(person, Person) else [],
-        "secrets": cache(lambda: secrets_hidden_from(request)),
+        "reader": redactor_for(request),
         "inbox_size": cache(InboxGroup.objects.filter(dismissed_by="").count),
         "runs_due": cache(Job.objects.count),
     }

@@ -12,8 +12,10 @@ from django.views.decorators.http import require_POST, require_safe
 
 from tracker.access import Ability, may, refusal
 from tracker.errors import UserError
+from tracker.listing.redaction import redactor_for
 from tracker.models import Case, Issue, Project, Run
 from tracker.text import clean
+from tracker.web.masking import mask_page
 from tracker.web.pulse import pulse
 from tracker.web.replies import done, is_htmx, refuse
 
@@ -35,7 +37,7 @@ def action(route: str, view: View, name: str, ability: Ability | None = Ability.
 def _guarded(view: View, ability: Ability | None) -> Callable[..., HttpResponse]:
     @never_cache
     def guarded(request: HttpRequest, **parts: Any) -> HttpResponse:
-        if ability and not may(request.user, ability):
+        if ability and not _is_able(request, ability):
             return _turn_away(request, ability)
         if PULSE not in request.headers:
             return _answer(request, view, parts)
@@ -47,13 +49,19 @@ def _guarded(view: View, ability: Ability | None) -> Callable[..., HttpResponse]
     return guarded
 
 
+def _is_able(request: HttpRequest, ability: Ability) -> bool:
+    if ability is Ability.READ_LOGS:
+        return may(request.user, Ability.READ) and redactor_for(request).sees_logs
+    return may(request.user, ability)
+
+
 def _answer(request: HttpRequest, view: View, parts: dict[str, Any]) -> HttpResponse:
     request.GET, request.POST = _as_text(request.GET), _as_text(request.POST)  # type: ignore[assignment]
     try:
         answer = view(request, **_records(parts))
     except UserError as error:
-        return refuse(request, str(error))
-    return done(request, answer) if isinstance(answer, str) else answer
+        answer = refuse(request, redactor_for(request).text(str(error)))
+    return mask_page(done(request, answer) if isinstance(answer, str) else answer, redactor_for(request))
 
 
 def _turn_away(request: HttpRequest, ability: Ability) -> HttpResponse:

@@ -15,7 +15,8 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from tracker import text
-from tracker.listing.redaction import redact
+from tracker.listing.redaction import Redactor
+from tracker.models import Project, Runner
 from tracker.web import links, prose
 from tracker.web.views.assets import plotly_path
 from workers.protocol import FAILURES, Outcome
@@ -28,7 +29,6 @@ register.simple_tag(links.link)
 register.simple_tag(links.link_by_id)
 register.simple_tag(links.revision_link)
 register.simple_tag(plotly_path)
-register.filter(redact)
 register.filter("markdown", prose.render_markdown)
 register.filter(prose.is_prose)
 register.filter(prose.plain)
@@ -67,6 +67,36 @@ def page_link(context: template.RequestContext, key: str, number: int) -> str:
 @lru_cache
 def icon(name: str) -> SafeString:
     return format_html('<svg class="icon {0}" aria-hidden="true"><use href="#icon-{0}"/></svg>', name)
+
+
+@register.filter
+def redact(stored: object, reader: Redactor) -> str:
+    return text.without_credentials(reader.text(str(stored)))
+
+
+@register.filter
+def redact_build_log(log: str, reader: Redactor) -> str:
+    return text.without_credentials(reader.build_log(log))
+
+
+@register.filter
+def redact_sentence(sentence: str, reader: Redactor) -> str:
+    return text.without_credentials(reader.sentence(sentence))
+
+
+@register.filter
+def location_for(project: Project, reader: Redactor) -> str:
+    return text.without_credentials(reader.location(project))
+
+
+@register.filter
+def shows_logs_to(project: Project, reader: Redactor) -> bool:
+    return reader.sees_logs_of(project.name)
+
+
+@register.filter
+def is_shown_to(runner: Runner, reader: Redactor) -> bool:
+    return reader.sees_logs or any(shows_logs_to(each.environment.project, reader) for each in runner.offers.all())
 
 
 @register.filter

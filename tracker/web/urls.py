@@ -25,7 +25,7 @@ from tracker.web.views import (
     trials,
 )
 
-ANYONE = None
+ANYONE, LOGS = None, Ability.READ_LOGS
 OWN, TRIAGE, APPROVE, CONFIGURE = Ability.OWN_ACCOUNT, Ability.TRIAGE, Ability.APPROVE, Ability.CONFIGURE
 
 PROJECT = "projects/<str:project>/"
@@ -59,7 +59,7 @@ urlpatterns = [
     # An issue
     page(ISSUE, issue.show, "issue"),
     page(f"{ISSUE}chart/", issue.chart, "issue-chart"),
-    page(f"{ISSUE}reports/<int:report>.txt", issue.report_text, "issue-report"),
+    page(f"{ISSUE}reports/<int:report>.txt", issue.report_text, "issue-report", LOGS),
     action(f"{ISSUE}assign/", issue_actions.assign, "issue-assign"),
     action(f"{ISSUE}prioritise/", issue_actions.prioritise, "issue-prioritise"),
     action(f"{ISSUE}label/", issue_actions.label, "issue-label"),
@@ -79,7 +79,7 @@ urlpatterns = [
     # A case
     page(CASE, case.show, "case"),
     page(f"{CASE}chart/", case.chart, "case-chart"),
-    page(f"{CASE}reproducer/", case.reproducer, "case-reproducer"),
+    page(f"{CASE}reproducer/", case.reproducer, "case-reproducer", LOGS),
     page(f"{CASE}edit/", case.edit_form, "case-form", TRIAGE),
     action(f"{CASE}save/", case.edit, "case-edit"),
     action(f"{CASE}recheck/", case.recheck, "case-recheck"),
@@ -87,11 +87,11 @@ urlpatterns = [
     action(f"{CASE}tolerance/", case.change_tolerance, "case-tolerance"),
     action(f"{CASE}require/", case.require, "case-require"),
     action(f"{CASE}move/", case.move, "case-move"),
-    page("experiments/<int:experiment>/minimal/", experiments.minimal, "minimal"),
+    page("experiments/<int:experiment>/minimal/", experiments.minimal, "minimal", LOGS),
     action("experiments/<int:experiment>/minimal/track/", experiments.track, "minimal-track"),
     # A run
     page(RUN, run.show, "run"),
-    page(f"{RUN}reproducer/", run.reproducer, "run-reproducer"),
+    page(f"{RUN}reproducer/", run.reproducer, "run-reproducer", LOGS),
     action(f"{RUN}void/", run.void, "run-void"),
     action(f"{RUN}accept/", run.accept, "run-accept"),
     # Revisions

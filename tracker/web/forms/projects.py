@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 
-from tracker.actions.projects import parse_variables
+from tracker.actions.environments import parse_secrets, parse_variables
 from tracker.models import Environment, Project
 from tracker.web.forms.cases import code_box
 from tracker.web.inputs import RemembersInitial
@@ -31,7 +31,10 @@ HELP = {
     "backend": "onnxruntime, migraphx, tvm, reference, or a module of yours.",
     "python": "The interpreter on the runner. By default, the runner's own.",
     "variables": "One KEY=VALUE a line. Only maintainers see them.",
-    "sandbox": "A command line that wraps every reproducer.",
+    "secrets": "One KEY=VALUE a line adds or changes one, and KEY= removes it. A value is never shown again.",
+    "allowed_paths": "One a line, from / or ~/ on the runner. Confined code may write there, or with :ro only read.",
+    "sandbox": "Empty is the default confinement, and none turns it off. Any other line wraps reproducers instead.",
+    "public_logs": "Under serve --public, anyone may then read its logs, reports, reproducers and machines' details.",
     "retired": "Nothing runs here any more, and no case waits for it. Its history stays.",
 }
 
@@ -62,6 +65,7 @@ class ProjectForm(RemembersInitial, _ModelForm):
         "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
         "Sweeps": ["sweep_each_revision"],
         "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
+        "The public": ["public_logs"],
         "Evidence": ["base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day", "test_paths"],
     }
 
@@ -70,7 +74,7 @@ class ProjectForm(RemembersInitial, _ModelForm):
     class Meta:
         model = Project
         fields = ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"]
-        fields += ["github_repository", "mode", "sync_label", "webhook_url", "sweep_each_revision"]
+        fields += ["github_repository", "mode", "sync_label", "webhook_url", "sweep_each_revision", "public_logs"]
         fields += ["base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day", "test_paths"]
         labels = LABELS
         help_texts = HELP
@@ -81,13 +85,27 @@ class ProjectForm(RemembersInitial, _ModelForm):
 
 
 class EnvironmentForm(RemembersInitial, _ModelForm):
-    variables = Lines(required=False, help_text=HELP["variables"])
+    variables = Lines(required=False, help_text=HELP["variables"], widget=code_box(3))
+    secrets = Lines(required=False, help_text=HELP["secrets"], widget=code_box(2))  # not the model's, so never filled
+    allowed_paths = Lines(required=False, help_text=HELP["allowed_paths"], widget=code_box(2))
+    field_order = ["name", "backend", "device", "python", "variables", "secrets"]
 
     class Meta:
         model = Environment
-        fields = ["name", "backend", "device", "python", "variables", "sandbox", "retired"]
+        fields = ["name", "backend", "device", "python", "variables", "allowed_paths", "sandbox", "retired"]
         help_texts = HELP
         widgets = {"sandbox": code_box(2)}
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        secrets = self.fields["secrets"]
+        secrets.show_hidden_initial = False
+        secrets.widget.attrs["autocomplete"] = "off"
+        if self.instance.secrets:
+            secrets.help_text = f"It has {', '.join(self.instance.secrets)}. {HELP['secrets']}"
+
     def clean_variables(self) -> dict[str, str]:
         return parse_variables(self.cleaned_data["variables"])
+
+    def clean_secrets(self) -> dict[str, str]:
+        return parse_secrets(self.cleaned_data["secrets"])

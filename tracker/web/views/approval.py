@@ -10,7 +10,7 @@ from tracker.models import Issue
 from tracker.text import count
 from tracker.web.inputs import actor_of, posted, posted_ids
 from tracker.web.replies import go_to
-from tracker.web.reproducing import code_for
+from tracker.web.reproducing import code_for, holds_a_secret
 
 AT_ONCE = 100
 
@@ -19,7 +19,10 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
     waiting = issue.cases.filter(approved=False, reproducer__isnull=False).select_related("reproducer")
     context = {
         "issue": issue,
-        "waiting": [(case, code_for(request, case.reproducer)) for case in waiting[:AT_ONCE]],
+        "waiting": [
+            (case, code_for(request, case.reproducer), holds_a_secret(request, case.reproducer))
+            for case in waiting[:AT_ONCE]
+        ],
         "more": max(waiting.count() - AT_ONCE, 0),
         "head": issue.pull_head if issue.pull_head_id != issue.approved_head_id else None,
     }

@@ -5,11 +5,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from tracker.access import Ability, may
-from tracker.actions import cases, evidence
+from tracker.actions import cases, evidence, masked_edits
 from tracker.actions.issues import find_issue, open_issue
 from tracker.actions.reproducers import Draft
 from tracker.errors import UserError
 from tracker.experiments.reading import findings_shown
+from tracker.listing.redaction import redactor_for
+from tracker.masking.known import without_secrets
 from tracker.models import Case, Issue, Run
 from tracker.text import count
 from tracker.web.forms.cases import CaseForm, NewCaseForm, ToleranceForm
@@ -56,7 +58,7 @@ def new_form(request: HttpRequest, issue: Issue) -> HttpResponse:
 
 def add(request: HttpRequest, issue: Issue) -> HttpResponse:
     form, project = NewCaseForm(request.POST, request.FILES), issue.project
-    name = valid(form)["name"]
+    name = without_secrets(valid(form)["name"])
     if issue.cases.filter(name=name).exists():
         raise UserError(f"The issue already has a case named {name}.")
     drafts, approved = {name: form.draft(project)}, may(request.user, Ability.APPROVE)
@@ -65,7 +67,8 @@ def add(request: HttpRequest, issue: Issue) -> HttpResponse:
 
 
 def edit_form(request: HttpRequest, case: Case) -> HttpResponse:
-    initial = {"timeout": case.timeout, "expect": case.expect, "known_bad": case.known_bad and case.known_bad.name}
+    expect = redactor_for(request).text(case.expect)
+    initial = {"timeout": case.timeout, "expect": expect, "known_bad": case.known_bad and case.known_bad.name}
     if case.reproducer and case.reproducer.kind != ReproducerKind.ONNX:
         initial[case.reproducer.kind] = content_for(request, case.reproducer).decode(errors="replace")
     context = {"issue": case.issue, "case": case, "form": CaseForm(initial=initial), "to": link("case-edit", case)}
@@ -77,7 +80,8 @@ def edit(request: HttpRequest, case: Case) -> HttpResponse:
     draft, options = form.draft(project), form.options(project)
     if draft and posted(request, "was") != (case.reproducer.blob_id if case.reproducer else ""):
         raise UserError("Someone changed the reproducer meanwhile. Copy yours, and open this page again.")
-    cases.edit_case(case, draft, options, actor_of(request), approved=may(request.user, Ability.APPROVE))
+    approved = may(request.user, Ability.APPROVE)
+    masked_edits.change_case(case, draft, options, redactor_for(request), actor_of(request), approved=approved)
     return go_to(request, case.issue.get_absolute_url(), "Case saved." + _origin_of_upload(request, draft))
 
 

@@ -10,10 +10,11 @@ from django.shortcuts import get_object_or_404, render
 
 from tracker.experiments.reading import findings_shown
 from tracker.listing.needs import FAILING
-from tracker.listing.redaction import redact, secrets_hidden_from
+from tracker.listing.redaction import redactor_for
 from tracker.listing.related import attach_revisions
 from tracker.listing.summaries import summarise
-from tracker.models import Case, Issue, Job, Label, Person, Revision, Standing
+from tracker.models import Case, Issue, Job, Label, Person, Report, Revision, Standing
+from tracker.text import without_credentials
 from tracker.web.grid import grids_of
 from tracker.web.inputs import page_of
 from tracker.web.replies import plain_text
@@ -25,6 +26,7 @@ EVENTS_PER_PAGE = 40
 MOST_REPORTS = 5
 MOST_TRIALS = 10
 REPORT_EXCERPT = 40_000
+MARGIN = 20_000  # read beyond an excerpt, and dropped once masked, so that it does not end in half a hidden value
 
 
 def show(request: HttpRequest, issue: Issue) -> HttpResponse:
@@ -39,16 +41,16 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         .order_by("-pk")
     )
     leased_for = list(Job.objects.filter(case__issue=issue).order_by("pk").values_list("lease__revision", flat=True))
-    reports = issue.reports.defer("text").annotate(excerpt=Substr("text", 1, REPORT_EXCERPT), length=Length("text"))
     context = {
         "issue": issue,
+        "title": redactor_for(request).text(issue.title),
         "summary": summary,
         "verdict": verdict_of(issue, request.user),
         "cases": cases,
         "grids": grids_of(issue, list(cases)),
         "findings": findings_shown(case__in=[case.pk for case in cases]),
         "events": page_of(request, history, EVENTS_PER_PAGE, "events"),
-        "reports": reports[:MOST_REPORTS],
+        "reports": _reports(request, issue),
         "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
         "queued": len(leased_for),
         "running_at": Revision.objects.filter(pk__in=list(filter(None, leased_for))[:1]).only("name").first(),
@@ -67,7 +69,7 @@ def chart(request: HttpRequest, issue: Issue) -> HttpResponse:
 
 
 def report_text(request: HttpRequest, issue: Issue, report: int) -> HttpResponse:
-    return plain_text(redact(get_object_or_404(issue.reports, pk=report).text, secrets_hidden_from(request)))
+    return plain_text(without_credentials(redactor_for(request).text(get_object_or_404(issue.reports, pk=report).text)))
 
 
 def triage_choices() -> dict[str, Any]:
@@ -77,6 +79,16 @@ def triage_choices() -> dict[str, Any]:
         "priorities": list(reversed(Issue.Priority)),
         "resolutions": list(Issue.Resolution),
     }
+
+
+def _reports(request: HttpRequest, issue: Issue) -> list[tuple[Report, str]]:
+    """Each with the start of its text."""
+    start = Substr("text", 1, REPORT_EXCERPT + MARGIN)
+    found: list[tuple[Report, str]] = []
+    for report in issue.reports.defer("text").annotate(start=start, length=Length("text"))[:MOST_REPORTS]:
+        text = redactor_for(request).text(report.start)
+        found.append((report, (text[:-MARGIN] if report.length > len(report.start) else text)[:REPORT_EXCERPT]))
+    return found
 
 
 def _failing_first(issue: Issue) -> QuerySet[Case]:

@@ -3,9 +3,10 @@
 from django.db import transaction
 from django.http import HttpRequest
 
-from tracker.actions import evidence, issues, triage
+from tracker.actions import evidence, issues, masked_edits, triage
 from tracker.actions.people import find_person
 from tracker.errors import UserError
+from tracker.listing.redaction import redactor_for
 from tracker.models import Issue
 from tracker.text import count
 from tracker.web.inputs import actor_of, posted, whole_number
@@ -34,7 +35,8 @@ def note(request: HttpRequest, issue: Issue) -> str:
 
 
 def retitle(request: HttpRequest, issue: Issue) -> str:
-    triage.retitle(issue, posted(request, "title"), actor_of(request), request.POST.get("was"))
+    title, was = posted(request, "title"), request.POST.get("was")
+    masked_edits.retitle(issue, title, was, redactor_for(request), actor_of(request))
     return "Title changed."
 
 

@@ -15,6 +15,7 @@ from tracker.errors import UserError
 from tracker.listing.downloads import download
 from tracker.listing.needs import WORDS
 from tracker.listing.query import ME, NOBODY, IssueQuery
+from tracker.listing.redaction import redactor_for
 from tracker.listing.summaries import summarise
 from tracker.models import BulkChange, Environment, Issue, Project, Reproducer, SavedView
 from tracker.text import count
@@ -81,13 +82,13 @@ def _filters(query: IssueQuery, choices: dict[str, Any]) -> list[tuple[str, str,
 def export(request: HttpRequest) -> HttpResponse:
     issues = list(IssueQuery.read(request.GET).issues(request.user))
     prefetch_related_objects(issues, "labels", "assignee", "fixed_from", "fixed_by", "broken_from", "broken_by")
-    sheet = io.StringIO()
+    sheet, hide = io.StringIO(), redactor_for(request).text
     writer = csv.writer(sheet, quoting=csv.QUOTE_ALL)
     writer.writerow(COLUMNS)
     for summary in summarise(issues):
         issue = summary.issue
-        cells = [issue.project, issue.number, issue.title, issue.state, issue.resolution]
-        cells += [issue.get_priority_display(), issue.assignee, ", ".join(map(str, issue.labels.all()))]
+        cells = [issue.project, issue.number, hide(issue.title), issue.state, issue.resolution]
+        cells += [issue.get_priority_display(), issue.assignee, hide(", ".join(map(str, issue.labels.all())))]
         cells += [summary.cases, summary.passing, summary.mismatch_percent, summary.max_abs_diff]
         writer.writerow(map(_inert, [*cells, issue.broken_text, issue.fixed_text, issue.upstream_url]))
     return download(sheet.getvalue(), "issues.csv", "text/csv; charset=utf-8")

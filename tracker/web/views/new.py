@@ -16,6 +16,7 @@ from tracker.actions.importing import Imported, case_name, import_report
 from tracker.actions.projects import find_project
 from tracker.errors import UserError
 from tracker.github.importing import fetch_report, import_url
+from tracker.masking.known import without_secrets
 from tracker.models import Project
 from tracker.revisions.sync import find_revision
 from tracker.text import clean, count
@@ -94,7 +95,7 @@ def _source(request: HttpRequest) -> Source:
         raise UserError("Paste a log or a URL, or choose a file that is not empty.")
     if len(text) > LONGEST_TEXT:
         raise UserError(f"That is more than {LONGEST_TEXT // 2**20} MB of text. Use `allclose import` for it.")
-    return Source(project, text, clean(upload.name or "") if upload else "")
+    return Source(project, without_secrets(text), clean(upload.name or "") if upload else "")
 
 
 def _corrections(source: Source, report: reports.Report, filled_in: HttpRequest | None = None) -> list[CorrectionForm]:

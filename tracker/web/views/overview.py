@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Prefetch, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from tracker.listing.needs import WORDS, Need, count_needs, needing
 from tracker.listing.query import IssueQuery
-from tracker.models import Issue, Lease, Project, Run, Runner
+from tracker.models import Issue, Lease, Offer, Project, Run, Runner
 from tracker.scheduling.fleet import queues
 from tracker.web.charts.backlog import backlog_chart
 from tracker.web.rows import Row, rows_by_id
@@ -69,4 +69,6 @@ def _latest_runs() -> list[Run]:
 
 def _runners() -> list[tuple[Runner, Lease | None]]:
     leases = {lease.runner_id: lease for lease in Lease.objects.select_related("revision")}
-    return [(runner, leases.get(runner.pk)) for runner in Runner.objects.order_by("-seen_at")[:MOST_RUNNERS]]
+    offers = Prefetch("offers", Offer.objects.select_related("environment__project"))
+    runners = Runner.objects.order_by("-seen_at").prefetch_related(offers)[:MOST_RUNNERS]
+    return [(runner, leases.get(runner.pk)) for runner in runners]

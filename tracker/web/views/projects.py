@@ -5,6 +5,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.actions import projects
+from tracker.actions.masked_edits import whole_settings
+from tracker.listing.redaction import redactor_for
 from tracker.models import Environment, Issue, Project
 from tracker.web.forms.projects import EnvironmentForm, NewProjectForm, ProjectForm
 from tracker.web.inputs import valid
@@ -37,7 +39,8 @@ def show(request: HttpRequest, project: Project) -> HttpResponse:
 
 
 def update(request: HttpRequest, project: Project) -> HttpResponse:
-    projects.update_project(project, **ProjectForm(request.POST).changes())
+    changes = whole_settings(ProjectForm(request.POST).changes(), project, redactor_for(request))
+    projects.update_project(project, **changes)
     return go_to(request, link("project-settings", project), "Project saved.")
 
 
@@ -48,5 +51,6 @@ def add_environment(request: HttpRequest, project: Project) -> HttpResponse:
 
 def update_environment(request: HttpRequest, environment: int) -> HttpResponse:
     stored = get_object_or_404(Environment, pk=environment)
-    projects.update_environment(stored, **EnvironmentForm(request.POST).changes())
+    changes = whole_settings(EnvironmentForm(request.POST).changes(), stored, redactor_for(request))
+    projects.update_environment(stored, **changes)
     return go_to(request, link("project-settings", stored.project), "Environment saved.")

@@ -3,10 +3,10 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from tracker.access import Ability, may
 from tracker.actions import evidence
 from tracker.experiments.failures import failure_key
 from tracker.experiments.reading import findings_shown
+from tracker.listing.redaction import redactor_for
 from tracker.models import Run
 from tracker.policy.terms import Status
 from tracker.web.charts.diagnosis import pictures_of
@@ -23,7 +23,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
         "findings": findings_shown(case=run.case, failure=failure_key(run)) if run.failed else [],
         "pictures": pictures_of(run),
         "verify": verify_command(run),
-        "by_hand": run.reproducer and by_hand(run, with_secrets=may(request.user, Ability.CONFIGURE)),
+        "by_hand": run.reproducer and by_hand(run, redactor_for(request)),
         "fails_differently": run.may_be_the_bug
         and run.case.standings.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
     }

@@ -1,0 +1,87 @@
+"""Taking a new secret out of what is stored already, where it may have leaked before it was called one."""
+
+from collections.abc import Iterable
+
+from django.db import transaction
+from pydantic import TypeAdapter
+
+from tracker import models
+from tracker.actions.editing import editing_case, log_change
+from tracker.actions.importing import case_name
+from tracker.masking.known import mask_of
+from tracker.masking.reports import masked_failure, masked_gzip
+from tracker.masking.rewriting import Hide, rewrite
+from tracker.masking.values import Named
+from tracker.reports import Failure
+from tracker.text import clean
+
+FAILURE = TypeAdapter(Failure)
+
+
+def scrub(secrets: Iterable[Named]) -> None:
+    """It reads every run, so call it outside a transaction. Reproducers and settings are masked when shown instead."""
+    if not (new := list(secrets)):
+        return
+    hide = mask_of(new).text
+    _rename_cases(hide)
+    _rename_inbox_groups(hide)
+    # A run's rigour names tests, which must match those of the runs to come.
+    of_runs = ["log", "reason", "diagnosis_text", "fingerprint", "outputs", "test_diff", "changed_tests", "rigour"]
+    rewrite(models.Run.with_reported.all(), of_runs, hide)
+    # A message that may have been sent is looked for upstream by its text.
+    rewrite(models.Outgoing.objects.filter(in_doubt=""), ["body", "error"], hide)
+    rewrite(models.Issue.objects.all(), ["title"], hide)
+    rewrite(models.Case.objects.all(), ["reported"], hide)
+    rewrite(models.Report.objects.all(), ["text", "source"], hide)
+    rewrite(models.Event.objects.all(), ["text"], hide)
+    rewrite(models.Blocker.objects.all(), ["text"], hide)
+    rewrite(models.Notice.objects.all(), ["text"], hide)
+    rewrite(models.Build.objects.all(), ["log"], hide)
+    rewrite(models.Errand.objects.all(), ["result"], hide)
+    rewrite(models.Experiment.objects.all(), ["findings"], hide)
+    rewrite(models.Sweep.objects.all(), ["problem"], hide)
+    rewrite(models.DraftIssue.objects.all(), ["failures"], hide)
+    rewrite(models.Offer.objects.all(), ["out_of_service"], hide)
+    rewrite(models.InboxTest.objects.all(), ["name", "failure"], hide)
+    rewrite(models.Upload.objects.all(), ["source"], hide)
+    for pk in list(models.UploadText.objects.values_list("pk", flat=True)):
+        kept = models.UploadText.objects.filter(pk=pk)
+        if (text := kept.first()) and (repacked := masked_gzip(bytes(text.gzipped), hide)):
+            kept.update(gzipped=repacked)
+
+
+def _rename_cases(hide: Hide) -> None:
+    """To what reports and CI's logs will call them from now on."""
+    names = {case.pk: _new_name(case, hide) for case in models.Case.objects.only("name", "reported").iterator()}
+    for pk, name in names.items():
+        if name is None:
+            continue
+        with editing_case(models.Case.objects.get(pk=pk)) as case:
+            if case.issue.cases.filter(name=name).exists():
+                log_change(case.issue, "", f"Two cases now read as {name}. Results from CI go to one of them")
+            else:
+                case.name = name
+                log_change(case.issue, "", f"Renamed a case to {name}, as its name came from a secret")
+
+
+def _new_name(case: models.Case, hide: Hide) -> str | None:
+    name = clean(hide(case.name), 500)
+    if "kind" in case.reported and case.name.startswith(f"{case.reported['kind']} "):
+        failure = FAILURE.validate_python({"test": None} | case.reported)
+        if case_name(failure) == case.name:  # a nameless failure goes by a digest of its message
+            name = case_name(masked_failure(failure, hide))
+    return None if name == case.name else name
+
+
+@transaction.atomic
+def _rename_inbox_groups(hide: Hide) -> None:
+    groups = models.InboxGroup.objects.all()
+    for group in groups:
+        if (family := clean(hide(group.family), 200)) == group.family:
+            continue
+        twin = groups.filter(project=group.project_id, family=family, operator=group.operator, kind=group.kind).first()
+        if twin:
+            group.tests.update(group=twin)
+            group.delete()
+        else:
+            groups.filter(pk=group.pk).update(family=family)

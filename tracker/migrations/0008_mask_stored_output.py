@@ -1,0 +1,58 @@
+"""Reproducers used to inherit the runner's variables, and what they printed was stored as it came."""
+
+from typing import Any
+
+from django.apps.registry import Apps
+from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
+from django.db.models import Q
+
+from tracker.masking import values
+from tracker.masking.patterns import without_likely_secrets
+from tracker.masking.rewriting import rewrite
+from workers.masking import Mask
+
+# What runners sent, and where it was copied. Tests' names stay, in cases and in a run's rigour: verdicts rest on them.
+OUTPUT = {
+    "Run": ["log", "reason", "diagnosis_text", "fingerprint", "outputs", "test_diff"],
+    "Build": ["log"],
+    "Errand": ["result"],
+    "Experiment": ["findings"],
+    "Offer": ["out_of_service"],
+    "Event": ["text"],
+    "Blocker": ["text"],
+    "Sweep": ["problem"],
+    "DraftIssue": ["failures"],
+    "Outgoing": ["body"],
+}
+ONLY = {
+    # What people wrote is left as they wrote it.
+    "Event": Q(kind__in=["failing", "failing_differently", "regressed", "worse", "better"])
+    | Q(kind="changed", text__startswith="Accepted this as the bug"),
+    # A message that may have been sent is looked for upstream by its text.
+    "Outgoing": Q(in_doubt=""),
+}
+
+
+def mask_stored_output(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
+    def rows(model: str) -> Any:
+        return apps.get_model("tracker", model)._base_manager.using(schema_editor.connection.alias)
+
+    variables: dict[values.Named, None] = {}
+    names = list(rows("Project").values_list("name", flat=True))
+    for name, backend, settings in rows("Environment").values_list("name", "backend", "variables"):
+        variables |= dict.fromkeys(values.of_variables(settings))
+        names += name, backend
+    for name, value in variables:
+        rows("HiddenValue").get_or_create(name=name, value=value, is_secret=False)
+    mask = Mask(values.unless_public(variables, names))
+    for model, columns in OUTPUT.items():
+        rewrite(rows(model).filter(ONLY.get(model, Q())), columns, lambda text: without_likely_secrets(mask.text(text)))
+
+
+class Migration(migrations.Migration):
+    atomic = False  # so that millions of runs make no one huge transaction; if it is stopped, it can start again
+
+    dependencies = [("tracker", "0007_masking")]
+
+    operations = [migrations.RunPython(mask_stored_output, migrations.RunPython.noop)]
