@@ -36,7 +36,8 @@ def test_a_bad_setting_is_refused_without_repeating_a_secret(world, maintainer):
 def test_the_form_takes_secrets_and_never_sends_one_back(world, maintainer):
     save = f"/settings/environments/{world.environments[0].pk}/"
     maintainer.does(save, **filled_in(maintainer.read(PAGE), save, secrets="A=first-value\nB=second-value"))
-    assert "It has A, B." in (page := maintainer.read(PAGE))
+    page = maintainer.read(PAGE)
+    assert "It has A, B." in page
     assert "-value" not in page
     assert "xyzzy" not in maintainer.post(save, filled_in(page, save, secrets="xyzzy-value")).text
     maintainer.does(save, **filled_in(page, save, secrets="B=", allowed_paths="/data:ro\n~/cache"))

@@ -29,7 +29,7 @@ def stored_text():
 
 
 def answer(world, case, log, **result):
-    request_runs([case], world.revisions[-1:], world.environments)
+    request_runs(case.issue.cases.all(), world.revisions[-1:], world.environments)
     batch = leases.claim(protocol.Claim(runner="tests", environment=world.environments[0].pk), Token())
     result = {"outcome": "error", "exit_status": 1, "log": log, "fingerprint": {"path": log}} | result
     results = [protocol.Result(job=job.id, **result) for job in batch.jobs]
@@ -73,6 +73,12 @@ def test_a_new_secret_leaves_what_is_stored_and_each_case_stays_itself(world):
     assert upload(world.project, pytest_log(passed=[f"tests/test_a.py::test_login[{SECRET}]"])).runs == 1
     again = import_report(world.project, mismatch().replace("AssertionError: ", f"AssertionError: {SECRET}"), "tests")
     assert (again.known, Issue.objects.count()) == (1, 4)
+
+
+def test_a_new_secret_leaves_a_log_that_was_cut_within_it(world):
+    world.case("dense", {"outcome": "error", "reason": "ValueError: xyzzy-0123456789…"})
+    update_environment(world.environments[0], secrets={"KEY": "xyzzy-0123456789abcdef"})
+    assert "xyzzy" not in stored_text()
 
 
 def test_two_cases_that_come_to_read_alike_both_stay(world):

@@ -257,3 +257,19 @@ def test_every_page_is_accessible_in_both_themes_and_fits_a_phone(page, visit):
         page.set_viewport_size({"width": 360, "height": 800})
         too_wide += [path] * page.evaluate("document.documentElement.scrollWidth > innerWidth")
     assert (findings, too_wide) == ([], [])
+
+
+def test_an_environment_s_dialog_fits_a_small_screen_and_forgets_a_secret(page, visit):
+    [environment] = World().environments
+    page.set_viewport_size({"width": 1280, "height": 720})
+    visit("/settings/projects/kernels/")
+    page.get_by_label("Edit local").click()
+    dialog = page.locator("dialog[open]")
+    save = dialog.get_by_role("button", name="Save environment")
+    expect(save).to_be_in_viewport(ratio=1)
+    dialog.get_by_label("Secrets").fill("HF_TOKEN=made-up-value")
+    save.click()
+    expect(page.get_by_text("secrets: HF_TOKEN")).to_be_visible()
+    environment.refresh_from_db()
+    assert environment.secrets == {"HF_TOKEN": "made-up-value"}
+    assert "made-up-value" not in page.content()

@@ -75,9 +75,8 @@ def follow_posts(issue: Issue, thread: Thread, posts: list[Post], parsed: list[P
             note(issue, "The description was edited upstream")
         else:
             verb = "Edited a comment" if post.key in thread.digests else "Commented"
-            note(
-                issue, f"{verb} upstream: {clean(' '.join(without_secrets(post.text).split()), 200)}", post.author.name
-            )
+            start = clean(" ".join(without_secrets(post.text).split()), 200)
+            note(issue, f"{verb} upstream: {start}", post.author.name)
     if issue.is_open or issue.outgoing.filter(state=Outgoing.State.PENDING).exists():
         for each in parsed:
             store_post(issue, each, each.post.author.name, vouched=False)

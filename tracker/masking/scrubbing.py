@@ -14,6 +14,7 @@ from tracker.masking.rewriting import Hide, rewrite
 from tracker.masking.values import Named
 from tracker.reports import Failure
 from tracker.text import clean
+from workers.masking import Mask
 
 FAILURE = TypeAdapter(Failure)
 
@@ -25,23 +26,26 @@ def scrub(secrets: Iterable[Named]) -> None:
     hide = mask_of(new).text
     _rename_cases(hide)
     _rename_inbox_groups(hide)
-    # A run's rigour names tests, which must match those of the runs to come.
+    # As a runner would have masked its output. A run's rigour names tests, which must match those of later runs.
     of_runs = ["log", "reason", "diagnosis_text", "fingerprint", "outputs", "test_diff", "changed_tests", "rigour"]
-    rewrite(models.Run.with_reported.all(), of_runs, hide)
-    # A message that may have been sent is looked for upstream by its text.
-    rewrite(models.Outgoing.objects.filter(in_doubt=""), ["body", "error"], hide)
+    with_parts = Mask(new, parts=True).text
+    rewrite(models.Run.with_reported.all(), of_runs, with_parts)
+    rewrite(models.Build.objects.all(), ["log"], with_parts)
+    rewrite(models.Errand.objects.all(), ["result"], with_parts)
+    rewrite(models.Experiment.objects.all(), ["findings"], with_parts)
+    rewrite(models.Offer.objects.all(), ["out_of_service"], with_parts)
+    rewrite(models.Sweep.objects.all(), ["problem"], with_parts)
+    rewrite(models.DraftIssue.objects.all(), ["failures"], with_parts)
+    rewrite(models.Blocker.objects.all(), ["text"], with_parts)
+    rewrite(models.Event.objects.filter(actor=""), ["text"], with_parts)
+
+    rewrite(models.Event.objects.exclude(actor=""), ["text"], hide)
     rewrite(models.Issue.objects.all(), ["title"], hide)
     rewrite(models.Case.objects.all(), ["reported"], hide)
     rewrite(models.Report.objects.all(), ["text", "source"], hide)
-    rewrite(models.Event.objects.all(), ["text"], hide)
-    rewrite(models.Blocker.objects.all(), ["text"], hide)
     rewrite(models.Notice.objects.all(), ["text"], hide)
-    rewrite(models.Build.objects.all(), ["log"], hide)
-    rewrite(models.Errand.objects.all(), ["result"], hide)
-    rewrite(models.Experiment.objects.all(), ["findings"], hide)
-    rewrite(models.Sweep.objects.all(), ["problem"], hide)
-    rewrite(models.DraftIssue.objects.all(), ["failures"], hide)
-    rewrite(models.Offer.objects.all(), ["out_of_service"], hide)
+    # A message that may have been sent is looked for upstream by its text.
+    rewrite(models.Outgoing.objects.filter(in_doubt=""), ["body", "error"], hide)
     rewrite(models.InboxTest.objects.all(), ["name", "failure"], hide)
     rewrite(models.Upload.objects.all(), ["source"], hide)
     for pk in list(models.UploadText.objects.values_list("pk", flat=True)):
