@@ -6,7 +6,7 @@ import pytest
 from tests.support import GOOD
 from tests.web.world import filled_in, wrong
 from tracker.actions.projects import update_environment, update_project
-from tracker.models import Environment, Project
+from tracker.models import Environment, Project, Run
 
 LOCAL = "projects/kernels/environments/local"
 PAGE = "/settings/projects/kernels/"
@@ -78,6 +78,14 @@ def test_a_build_s_log_loses_each_word_of_the_build_command_and_a_test_s_name_do
     page = triager.read("/projects/kernels/revisions/1.5/")
     assert "test_gpu_gemm" in page
     assert "private-mirror" not in page
+
+    reason = "The build failed with exit status 1: fetch: private-mirror: no such host"
+    world.case("dense", {"outcome": "inconclusive", "reason": reason, "log": log}, issue=1)
+    run = Run.objects.latest("pk").pk
+    seen = [triager.read(f"/runs/{run}/"), triager.read(case.issue.get_absolute_url())]
+    for text in (*seen, str(triager.api("GET", f"runs/{run}"))):
+        assert "fetch: $BUILD_COMMAND: no such host" in text
+        assert "private-mirror" not in text
 
 
 @pytest.mark.slow

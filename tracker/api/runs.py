@@ -89,6 +89,10 @@ class RunDetail(RunOut):
     changed_tests: list[Redacted] = Field(description="The first few files in which the tests that ran differ.")
     test_diff: Logged = Field(description="From the tests that ran to the revision's own. Not kept for a pass.")
 
+    @staticmethod
+    def resolve_log(run: Run, context: dict[str, Request]) -> str:
+        return context["request"].auth.redactor.log(run)
+
 
 class RunQuery(BaseModel):
     environment: Text = ""

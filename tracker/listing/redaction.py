@@ -1,5 +1,6 @@
 """What one reader may see of stored text. The pages and the API both ask here."""
 
+import re
 from functools import cached_property
 
 from django.http import HttpRequest
@@ -8,10 +9,13 @@ from tracker.access import Ability, may
 from tracker.masking import values
 from tracker.masking.known import known_secrets, known_values, mask_of
 from tracker.masking.quotes import without_quotes
-from tracker.models import Project
+from tracker.models import Project, Run
 from tracker.text import clean, without_credentials
 from workers.masking import Mask
 
+FAILED_BUILD = re.compile(
+    r"The build [^:\n]{1,80}: .*"
+)  # a run's reason, which ends in the last line of the build's log
 # From a project to what each part of a path names.
 PATHS = {
     "project": "name",
@@ -43,14 +47,16 @@ class Redactor:
     def text(self, text: str) -> str:
         """Nobody sees a secret. Only maintainers see variables, the build command and the credentials in a URL."""
         text = self._mask.text(text)
-        return text if self.is_maintainer else without_credentials(text)
+        if self.is_maintainer:
+            return text
+        return without_credentials(FAILED_BUILD.sub(lambda reason: self._build_words.text(reason[0]), text))
 
     def build_log(self, log: str) -> str:
-        """A build's tools repeat their arguments one by one."""
-        if self.is_maintainer:
-            return self.text(log)
-        lines = [pair for pair in self.hidden if pair[0] == values.BUILD_COMMAND]
-        return mask_of(word for line in lines for word in values.words_of(*line)).text(self.text(log))
+        return self.text(log) if self.is_maintainer else self._build_words.text(self.text(log))
+
+    def log(self, run: Run) -> str:
+        """A run whose build failed has the build's."""
+        return self.build_log(run.log) if FAILED_BUILD.search(run.reason) else self.text(run.log)
 
     def sentence(self, text: str, project: str = "") -> str:
         """One of the tracker's own, which may go on to quote a run."""
@@ -72,6 +78,12 @@ class Redactor:
     @cached_property
     def _mask(self) -> Mask:
         return mask_of(self.hidden)
+
+    @cached_property
+    def _build_words(self) -> Mask:
+        """A build's tools repeat their arguments one by one."""
+        lines = [pair for pair in self.hidden if pair[0] == values.BUILD_COMMAND]
+        return mask_of(word for line in lines for word in values.words_of(*line))
 
     @cached_property
     def _open_projects(self) -> set[str]:

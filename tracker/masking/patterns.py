@@ -16,9 +16,9 @@ ASSIGNMENT = re.compile(
     )
     (?P<sign> \\?["']\]?[ \t]*[:=] | [ \t]*= | (?<=[A-Z]): ) (?P<gap> [ \t]* )
     (?: (?P<quote> \\?["'] ) (?P<quoted> [^"'\n]{6,}? ) (?= (?P=quote) | $ )
-      | (?P<bare> (?!=) [^\s"',;()\[\]{}]{6,}+ ) (?! [(\[] ) )
+      | (?P<bare> (?!=) [^\s"',;()\[\]{}]{6,} ) (?P<call> [(\[] )? )
     """,
-    re.VERBOSE | re.MULTILINE,
+    re.VERBOSE,
 )
 HARMLESS = re.compile(r"\$\w+|\[hidden\]|-?\d+\.\d[\d.e+-]*")
 
@@ -27,11 +27,17 @@ def without_likely_secrets(text: str) -> str:
     """Without the credentials of URLs, or what is assigned to a name such as HF_TOKEN."""
     if "@" in text:
         text = PASSWORD_IN_URL.sub("", without_credentials(text))
-    lower = text.lower()
-    return ASSIGNMENT.sub(_hide, text) if any(sign in lower for sign in SIGNS) else text
+    if not _has_a_sign(text):
+        return text
+    return "\n".join(ASSIGNMENT.sub(_hide, line) if _has_a_sign(line) else line for line in text.split("\n"))
+
+
+def _has_a_sign(text: str) -> bool:
+    """Many times quicker than the pattern, which an upgrade would run over every log."""
+    return any(map(text.lower().__contains__, SIGNS))
 
 
 def _hide(found: re.Match[str]) -> str:
-    if HARMLESS.fullmatch(found["quoted"] or found["bare"]):
+    if found["call"] or HARMLESS.fullmatch(found["quoted"] or found["bare"]):
         return found[0]
     return f"{found['name']}{found['sign']}{found['gap']}{found['quote'] or ''}{HIDDEN}"

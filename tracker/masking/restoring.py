@@ -11,7 +11,8 @@ from tracker.masking.rewriting import Hide
 
 # A URL is one token, so that its credentials never follow it to another host.
 TOKEN = re.compile(r"""https?://[^\s"']+|\$?\w+|\s+|.""")
-MOST_COMPARISONS = 4_000_000
+# Pairs of lines or words to compare: above the first only roughly, and above the second not at all.
+MANY_PAIRS, MOST_PAIRS = 10**5, 10**8
 
 
 class Same(NamedTuple):
@@ -27,6 +28,8 @@ def put_back(edited: str, original: str, hide: Hide, *, may_drop: bool) -> str:
     shown = hide(original)
     if shown == original:
         return edited
+    if "\r" not in edited and 0 < shown.count("\r\n") == shown.count("\n"):  # a form's line ends are all alike
+        edited = edited.replace("\n", "\r\n")
     if edited == shown:
         return original
     kept = _shared(shown, edited)
@@ -95,7 +98,8 @@ def _matches(old: list[str], new: list[str]) -> Iterator[Same]:
     head = _common(old, new)
     tail = _common(old[head:][::-1], new[head:][::-1])
     inner_old, inner_new = old[head : len(old) - tail], new[head : len(new) - tail]
-    matcher = SequenceMatcher(None, inner_old, inner_new, autojunk=len(inner_old) * len(inner_new) > MOST_COMPARISONS)
+    pairs = len(inner_old) * len(inner_new)
+    matcher = SequenceMatcher(None, inner_old if pairs <= MOST_PAIRS else [], inner_new, autojunk=pairs > MANY_PAIRS)
     inner = [(head + at, head + to, size) for at, to, size in matcher.get_matching_blocks()]
     old_at, new_at = (list(accumulate(map(len, parts), initial=0)) for parts in (old, new))
     for at, to, size in [(0, 0, head), *inner, (len(old) - tail, len(new) - tail, tail)]:

@@ -44,8 +44,7 @@ def scrub(secrets: Iterable[Named]) -> None:
     rewrite(models.Case.objects.all(), ["reported"], hide)
     rewrite(models.Report.objects.all(), ["text", "source"], hide)
     rewrite(models.Notice.objects.all(), ["text"], hide)
-    # A message that may have been sent is looked for upstream by its text.
-    rewrite(models.Outgoing.objects.filter(in_doubt=""), ["body", "error"], hide)
+    rewrite(models.Outgoing.objects.all(), ["body", "error"], hide)
     rewrite(models.InboxTest.objects.all(), ["name", "failure"], hide)
     rewrite(models.Upload.objects.all(), ["source"], hide)
     for pk in list(models.UploadText.objects.values_list("pk", flat=True)):

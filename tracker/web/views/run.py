@@ -19,6 +19,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
         "run": run,
         "case": run.case,
         "issue": run.case.issue,
+        "log": redactor_for(request).log(run),
         "fingerprint": list(run.fingerprint.items()),
         "findings": findings_shown(case=run.case, failure=failure_key(run)) if run.failed else [],
         "pictures": pictures_of(run),
