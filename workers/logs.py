@@ -1,6 +1,7 @@
 """A program's output in bounded memory: the head, the tail, and the lines between them that a verdict may rest on."""
 
 import re
+from collections.abc import Callable
 
 HEAD_BYTES = TAIL_BYTES = 96 * 1024
 LINE_BYTES = 400
@@ -26,7 +27,9 @@ REPEATS = 20  # of lines that differ only in their non-zero numbers
 
 
 class Log:
-    def __init__(self, expect: str = "") -> None:
+    def __init__(self, expect: str = "", hide: Callable[[str], str] = str) -> None:
+        """The pattern sees only what `hide` leaves, or whoever may set it could spell out a secret."""
+        self._hide = hide
         self._pattern = re.compile(expect, re.MULTILINE) if expect else None
         self._found = False
         self._unsearched = bytearray()
@@ -65,7 +68,7 @@ class Log:
 
     def _search(self, end: int) -> None:
         if self._pattern and not self._found:
-            self._found = bool(self._pattern.search(self._unsearched[:end].decode(errors="replace")))
+            self._found = bool(self._pattern.search(self._hide(self._unsearched[:end].decode(errors="replace"))))
 
     def _take(self, size: int) -> bytearray:
         end = _line_end(self._tail, size)

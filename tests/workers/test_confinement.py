@@ -237,11 +237,12 @@ print(base64.b64encode(b"me:" + token.encode()), os.environ["FORWARDED"])
 raise ValueError("x" * 470 + token)"""
     source = repository.commit({}, 'echo "$TOKEN" $PIP_INDEX_URL; env')
     variables = {"HEADER": "Bearer $TOKEN", "FORWARDED": "$HF_TOKEN"}
-    jobs = [bench.job("script", script, network=True)]
+    jobs = [bench.job("script", script, network=True, expect="7c1d")]
     [result] = bench.run(
         *jobs, source=source, secrets={"TOKEN": value, "UNNAMED": "for-runs-only"}, variables=variables
     )
     assert result.error_type == "ValueError" and result.log.startswith('$TOKEN "$TOKEN" $TOKEN $TOKEN Bearer $TOKEN\n')
+    assert result.expect_found is False
     assert bench.builds[0].log.startswith("$TOKEN https://name:$") and "UNNAMED" not in bench.builds[0].log
     kept = [each.model_dump_json() for each in bench.progress] + [log.read_text() for log in bench.home.rglob("*.log")]
     for trace in ("7c1d04b9", "pa$$word", SECRET, b64encode(b"me:" + value.encode()).decode()[8:20]):

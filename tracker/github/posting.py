@@ -14,6 +14,7 @@ from tracker.github.delivery import Delivery
 from tracker.github.errors import Moved, Refused
 from tracker.github.history import note
 from tracker.github.payloads import Comment, UpstreamIssue
+from tracker.masking.known import for_outsiders
 from tracker.models import Issue, Outgoing
 from tracker.text import clean
 
@@ -72,7 +73,7 @@ class Filing(Posting):
     def _post(self, issue: Issue) -> bool:
         if issue.upstream_number or not issue.is_open:
             return self._end(Outgoing.State.DROPPED, "The issue was linked or closed meanwhile.")
-        fields = {"title": issue.title[:256], "body": self.message.body}
+        fields = {"title": for_outsiders(issue.title)[:256], "body": self.message.body}
         with self._in_doubt(Outgoing.Write.ISSUE):
             filed = self.client.write(UpstreamIssue, "POST", self.message, "issues", **fields)
         self._record_issue(filed)

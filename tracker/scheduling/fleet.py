@@ -9,6 +9,7 @@ from django.db.models import Count, Min, Q
 from django.utils import timezone
 
 from tracker.errors import UserError
+from tracker.masking.known import without_secrets
 from tracker.models import Environment, Job, Offer, Project, Runner, Token
 from tracker.text import clean, to_json
 from workers.protocol import NO_SANDBOX, Assignment, Confinement, Heartbeat
@@ -53,7 +54,7 @@ def take_heartbeat(heartbeat: Heartbeat, token: Token) -> Assignment:
     own = runner.offers.filter(environment__project=token.project_id) if token.project_id else runner.offers.all()
     own.exclude(environment__in=ids.values()).delete()
     offers = [
-        Offer(runner=runner, environment=each, out_of_service=clean(_why_not(heartbeat, each), 1000))
+        Offer(runner=runner, environment=each, out_of_service=clean(without_secrets(_why_not(heartbeat, each)), 1000))
         for each in environments.values()
     ]
     Offer.objects.bulk_create(

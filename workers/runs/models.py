@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 
 from workers.cache import remove
 from workers.errors import InconclusiveError
-from workers.logs import Log, last_line
+from workers.logs import last_line
 from workers.processes import Child
 from workers.protocol import Job, Outcome
 from workers.runs.results import Fields, read_exit
@@ -65,7 +65,7 @@ class ModelRunner:
 
     def _attempt(self, job: Job, path: Path, optimize: bool) -> Fields:
         harness = self._ready_harness()
-        log = harness.log = Log(job.expect)
+        log = harness.log = self._stage.new_log(job)
         self._worker_runs = (self._worker_runs or 0) + 1
         os.link(path, shown := self._tray / path.name, follow_symlinks=False)
         harness.send(path=str(shown), seed=job.seed, optimize=optimize, **tolerances(job))

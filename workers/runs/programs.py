@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from workers.builds.pristine import clean_checkout
 from workers.errors import InconclusiveError
 from workers.harness.compare import summarize
-from workers.logs import Log, last_line
+from workers.logs import last_line
 from workers.processes import Child
 from workers.protocol import Job, Outcome
 from workers.runs.ctest import passed_by_skipping
@@ -44,7 +44,7 @@ class Messages:
 
 
 def run_command(stage: Stage, job: Job, path: Path) -> Fields:
-    log, heard, build, line = Log(job.expect), Messages(), stage.build, path.read_text("utf-8")
+    log, heard, build, line = stage.new_log(job), Messages(), stage.build, path.read_text("utf-8")
     heard.origins.update(programs_in(line, stage.variables(job), build))
     # In the checkout, where a sandbox lets a command write, and out of the way of its tests.
     folder = build.checkout / ".git" if (build.pristine / ".git").is_dir() else build.checkout
@@ -67,7 +67,7 @@ def run_command(stage: Stage, job: Job, path: Path) -> Fields:
 
 
 def run_script(stage: Stage, starter: ScriptStarter, job: Job, path: Path) -> Fields:
-    log, heard = Log(job.expect), Messages()
+    log, heard = stage.new_log(job), Messages()
     with clean_checkout(stage.build, stage.cancelled), starter.start(job, path) as child:
         child.log = log
         while "started" not in heard.rest:

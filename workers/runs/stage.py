@@ -14,7 +14,7 @@ from workers.cache import key
 from workers.confinement.launcher import Access, Launcher
 from workers.errors import InconclusiveError
 from workers.limits import Limits
-from workers.logs import last_line
+from workers.logs import Log, last_line
 from workers.processes import Child
 from workers.protocol import Environment, Job
 from workers.runs.ctest import SHOW_FAILURES
@@ -62,6 +62,9 @@ class Stage:
                 child.receive(time.monotonic() + START_SECONDS)
             if child.status != 0 or "started" not in child.log.text():
                 raise InconclusiveError(f"The sandbox did not start: {last_line(child.log.text())}", child.log.text())
+
+    def new_log(self, job: Job) -> Log:
+        return Log(job.expect, self.launcher.mask.text)
 
     def refusal(self, log: str) -> str:
         return self.launcher.refusal(log, self.variables(), self._access([self.reproducers]), is_reproducer=True)
