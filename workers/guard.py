@@ -1,4 +1,4 @@
-"""Stands between the runner and every program that it starts: `python -I -S guard.py SOCKET_FD`.
+"""Stands between the runner and every program that it starts. Its first argument is a socket to the runner.
 
 It confines the program as the runner's plan says. It kills the program and all its descendants, daemons included, when
 the program ends, when they use too much memory, or when the socket closes, which also happens if the runner is killed.
@@ -54,11 +54,10 @@ def fork() -> int:
 
 
 def fork_confined(
-    runner: int, variables: dict[str, str], method: str, terms: "Any", links_in_home: dict[str, str], path: list[str]
+    runner: int, variables: dict[str, str], method: str, terms: "Any", links_in_home: dict[str, str]
 ) -> int:
     """No program starts unless every step has worked."""
     try:
-        sys.path += path
         kernel = __import__(f"workers.confinement.{method}", fromlist=["confine"])
         folder = os.getcwd()  # noqa: PTH109
         kernel.prepare()
@@ -174,7 +173,3 @@ def access_proc(name: str, new_value: bytes = b"") -> bytes:
     except OSError:
         pass
     return b""
-
-
-if __name__ == "__main__":
-    main()

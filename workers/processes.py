@@ -27,6 +27,7 @@ from workers.logs import Log
 
 POLL_SECONDS = 0.05
 KILLED = 128 + 9
+START_GUARD = "import sys; sys.path += sys.argv[2:]; from workers.guard import main; main()"  # so its bytecode is kept
 FOR_THE_GUARD = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # which a confined program may be able to read
 
 
@@ -68,7 +69,7 @@ class Child:
         self._guard, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", guard.__file__, str(theirs.fileno())],
+                [sys.executable, "-I", "-S", "-c", START_GUARD, str(theirs.fileno()), *_import_path()],
                 cwd=folder,
                 env={name: os.environ[name] for name in FOR_THE_GUARD if name in os.environ},
                 stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
@@ -136,8 +137,7 @@ class Child:
         for name in ("TMPDIR", "HOME"):
             variables.setdefault(name, str(temporary))
         own = {"scratch": str(self._scratch), "rules": plan.terms["rules"] | {str(temporary): WRITE}}
-        path = [str(Path(guard.__file__).parents[1]), *filter(os.path.isabs, sys.path)]
-        return vars(plan) | {"terms": plan.terms | own, "path": path}
+        return vars(plan) | {"terms": plan.terms | own}
 
     def _read(self, seconds: float) -> None:
         ready = [key for key, _ in self._selector.select(seconds)]
@@ -173,6 +173,11 @@ class Child:
                     self.log.write(bytes(noise) + b"\n")
                 if marked:
                     self._messages.append(json.loads(message))
+
+
+def _import_path() -> list[str]:
+    """Ours, and that of the libraries that confine. The first entry is only where the runner was started."""
+    return [str(Path(guard.__file__).parents[1]), *filter(os.path.isabs, sys.path[1:])]
 
 
 def run_trusted(

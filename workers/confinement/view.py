@@ -63,11 +63,11 @@ class View:
 
     def reachable(self, search_path: str) -> str:
         """Landlock lets a shell find a hidden program, which then does not start, in place of a later one."""
+        partly_shown = {dirname(path) for path, mode in self.rules.items() if mode != HIDDEN}
 
         def is_hidden(entry: str) -> bool:
             real = _resolve(entry)[0]
-            holds_more = any(dirname(path) == real and mode != HIDDEN for path, mode in self.rules.items())
-            return entry.startswith("/") and mode_of(real, self.rules) in (None, HIDDEN) and not holds_more
+            return entry.startswith("/") and mode_of(real, self.rules) in (None, HIDDEN) and real not in partly_shown
 
         return os.pathsep.join(filterfalse(is_hidden, search_path.split(os.pathsep)))
 
