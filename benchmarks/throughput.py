@@ -3,7 +3,7 @@
     python -m benchmarks.throughput [--cases 1000] [--rounds 5]
 
 Every figure is the wall time of whole processes, start-up included; the median of interleaved rounds. Exits 1 if
-Allclose takes over 2.5 times as long as the bare loop.
+Allclose takes over 2.5 times as long as the bare loop. A run with `--sandbox none` shows what confinement adds.
 """
 
 import argparse
@@ -86,22 +86,28 @@ def main() -> int:
         python(*allclose, "project", "add", "p", "--git", root / "repository", home=root / "empty")
         python(*allclose, "case", "add", "p", "--issue", 1, "--onnx", *cases, home=root / "empty")
 
-        bare, ours = [], []
+        shutil.copytree(root / "empty", root / "open")
+        python(*allclose, "env", "set", "p", "local", "--sandbox", "none", home=root / "open")
+
+        bare, ours, unconfined = [], [], []
         for number in range(options.rounds):
-            home = shutil.copytree(root / "empty", root / f"home{number}")  # so that the runner has nothing cached
             bare.append(seconds("-c", BARE_LOOP, *cases))
-            ours.append(seconds(*allclose, "verify", "p", "--revision", head, home=home))
+            for start, taken in (("open", unconfined), ("empty", ours)):
+                home = shutil.copytree(root / start, root / f"{start}{number}")  # so that the runner has nothing cached
+                taken.append(seconds(*allclose, "verify", "p", "--revision", head, home=home))
         [issue] = json.loads(python(*allclose, "status", "p", "--json", home=home))["issues"]
         assert [run["outcome"] for case in issue["cases"] for run in case["runs"]] == len(cases) * ["pass"]
         fresh = statistics.mean(seconds("-c", BARE_LOOP, case) for case in cases[:FRESH_SAMPLE])
         times = {
             "Bare loop": statistics.median(bare),
             "allclose verify --revision": statistics.median(ours),
+            "The same with --sandbox none": statistics.median(unconfined),
             "onnx's BackendTest": seconds("-c", BACKEND_TEST, *cases),
             f"A fresh process for each (from {FRESH_SAMPLE})": fresh * len(cases),
         }
     for label, taken in times.items():
         print(f"{label:<40} {taken:7.2f} s {taken / times['Bare loop']:7.2f} times")
+    print(f"Confined, it takes {statistics.median(ours) / statistics.median(unconfined):.2f} times as long.")
     return statistics.median(ours) > TARGET * statistics.median(bare)
 
 
