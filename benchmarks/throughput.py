@@ -3,7 +3,8 @@
     python -m benchmarks.throughput [--cases 1000] [--rounds 5]
 
 Every figure is the wall time of whole processes, start-up included; the median of interleaved rounds. Exits 1 if
-Allclose takes over 2.5 times as long as the bare loop. A run with `--sandbox none` shows what confinement adds.
+Allclose takes over 2.5 times as long as the bare loop.
+A run with `--sandbox none` shows what confinement adds.
 """
 
 import argparse

@@ -34,6 +34,8 @@ def live_through(work, location):
         "project", "add", "kernels", "--git", location, "--backend", "planted", "--onnx-version", RELEASE, *upstream
     )
     allclose("project", "set", "kernels", "--flake-seconds", 0)
+    for secret in ("made-up-before", "made-up-after"):
+        allclose("env", "set", "kernels", "local", "--secret", f"TOKEN={secret}", "--allow-path", "/fixture/data:ro")
     _report(work, github.add(body=log()))
     allclose("verify", "kernels")
     _fix(repository)
