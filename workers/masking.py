@@ -1,6 +1,7 @@
 """Takes secrets out of text, and leaves their variables' names in their place."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,15 +11,18 @@ from ahocorasick_rs import AhoCorasick
 
 SHORTEST_SECRET = 6  # a shorter one would be found all over a log's figures
 PART = 12
+KEYS_OF_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+")  # the rest may well be the name of a model
 
 
 class Mask:
     def __init__(self, secrets: Iterable[tuple[str, str]], parts: bool = False) -> None:
         """Each secret is a name and a value. `parts` also finds what is left of one that was cut or wrapped."""
-        names = {form: name for name, value in secrets if value for form in _forms(value)}
-        if parts:
-            starts = {form: range(max(len(form) - PART, 0) + 1) for form in names}
-            names = {form[start : start + PART]: name for form, name in names.items() for start in starts[form]}
+        names = {
+            form: name
+            for name, value in secrets
+            if value
+            for form in (*_forms(value), *(_parts(value) if parts else ()))
+        }
         self._names = list(names.values())
         self._finder = AhoCorasick(list(names)) if names else None
 
@@ -46,6 +50,12 @@ class Mask:
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         return self.text(value) if type(value) is str else value
+
+
+def _parts(value: str) -> Iterator[str]:
+    keys = KEYS_OF_A_URL.findall(value) if re.match(r"\w+://", value) else []
+    for form in (form for key in keys or [value] if len(key) >= SHORTEST_SECRET for form in _forms(key)):
+        yield from (form[start : start + PART] for start in range(max(len(form) - PART, 0) + 1))
 
 
 def _forms(value: str) -> Iterator[str]:

@@ -28,6 +28,7 @@ from workers.logs import Log
 POLL_SECONDS = 0.05
 KILLED = 128 + 9
 START_GUARD = "import sys; sys.path += sys.argv[2:]; from workers.guard import main; main()"  # so its bytecode is kept
+SCRATCH_PREFIX = "allclose-run-"
 FOR_THE_GUARD = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # which a confined program may be able to read
 
 
@@ -132,7 +133,7 @@ class Child:
 
     def _with_scratch(self, plan: Plan, variables: dict[str, str]) -> dict[str, Any]:
         """A temporary folder lasts as long as the program. It is the home too, where the program was given none."""
-        self._scratch = Path(mkdtemp(prefix="allclose-")).resolve()
+        self._scratch = Path(mkdtemp(prefix=SCRATCH_PREFIX)).resolve()
         (temporary := self._scratch / "tmp").mkdir()
         for name in ("TMPDIR", "HOME"):
             variables.setdefault(name, str(temporary))

@@ -48,8 +48,12 @@ def inherited_variables() -> dict[str, str]:
 
 
 def for_a_run(variables: Mapping[str, str], network: bool) -> dict[str, str]:
-    """Only a build gets the password of an index or a proxy."""
-    kept = {name: value for name, value in variables.items() if not IN_A_URL.search(value)}
+    """Only a build gets the password of an index or a proxy, or a file that may hold one."""
+    kept = {
+        name: value
+        for name, value in variables.items()
+        if not (IN_A_URL.search(value) or name.endswith("_CONFIG_FILE"))
+    }
     return {name: value for name, value in kept.items() if network or not INSTALLERS.fullmatch(name)}
 
 
@@ -62,11 +66,22 @@ def settings_of(environment: Environment, variables: Mapping[str, str]) -> dict[
     return settings
 
 
+def settings_for_run(environment: Environment, variables: Mapping[str, str], network: bool) -> dict[str, str]:
+    settings = settings_of(environment, variables).items()
+    return {name: value for name, value in settings if network or not INSTALLERS.fullmatch(name)}
+
+
 def settings_for_build(environment: Environment, variables: Mapping[str, str], command: str) -> dict[str, str]:
     """Only those that it names, and the installers': environments share a build as long as these agree."""
     named = set(re.findall(r"\$\{?(\w+)", command))
     settings = settings_of(environment, variables).items()
     return {name: value for name, value in settings if name in named or INSTALLERS.fullmatch(name)}
+
+
+def build_key(environment: Environment, command: str) -> str:
+    """What differs from revision to revision stands for itself."""
+    places = {name: f"${name}" for name in re.findall(r"ALLCLOSE_\w+", " ".join(environment.variables.values()))}
+    return repr(sorted(settings_for_build(environment, places, command).items()))
 
 
 def credentials_given_to(environment: Environment) -> Iterator[tuple[str, str]]:

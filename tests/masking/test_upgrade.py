@@ -22,8 +22,8 @@ from tracker.masking import rewriting
 from tracker.models import DraftIssue, Environment, Errand, HiddenValue, Run, Standing
 from tracker.review.issue import review_issue
 
-LEAK = "AWS_SECRET_ACCESS_KEY=xyzzy/1+ {'HF_TOKEN': 'xyzzy-2'} https://a:xyzzy@git.invalid é\"xyzzy$3"
-MASKED = "AWS_SECRET_ACCESS_KEY=[hidden] {'HF_TOKEN': '[hidden]'} https://git.invalid $KEY"
+LEAK = "AWS_SECRET_ACCESS_KEY=xyzzy/1+ {'HF_TOKEN': 'xyzzy-2'} https://a:xyzzy@git.invalid é\"xyzzy$3 xyzzy-bare"
+MASKED = "AWS_SECRET_ACCESS_KEY=[hidden] {'HF_TOKEN': '[hidden]'} https://git.invalid $KEY $MY_TOKEN"
 VARIABLES = {"KEY": 'é"xyzzy$$3', "TYPE": "bfloat16", "WORD": "INVALID_GRAPH"}
 
 
@@ -38,6 +38,7 @@ def migrate():
 
 def test_the_upgrade_masks_stored_output_and_changes_no_verdict(world, monkeypatch):
     monkeypatch.setattr(rewriting, "ROWS_AT_ONCE", 3)
+    monkeypatch.setenv("MY_TOKEN", "xyzzy-bare")
     Environment.objects.update(variables=VARIABLES)
     error = {"outcome": "error", "reason": LEAK, "log": LEAK, "fingerprint": {"libraries": [LEAK]}}
     case = world.case("test[bfloat16]", PASS, wrong(), error | {"rigour": {"failed": ["test[bfloat16]"]}})

@@ -155,6 +155,7 @@ def test_a_refusal_names_the_flag_that_helps_and_the_flag_does(method, bench, ho
         f"cat {data}/input.txt": f"--allow-path {data}/input.txt:ro",
         "cat ~/data/input.txt": f"--allow-path {data}/input.txt:ro",
         f"touch {data}/output": f"--allow-path {data}.",
+        f'python -S -c \'open("{data}/made", "w")\'': f"--allow-path {data}.",
         "my-tool": f"--allow-path {tools}:ro",
         'echo "${ANYTHING?}"': "--set or --secret",
         f"cat {home}/state/secret-key": "Allclose's own folder",
@@ -163,7 +164,7 @@ def test_a_refusal_names_the_flag_that_helps_and_the_flag_does(method, bench, ho
         assert result.outcome == "inconclusive" and flag in result.reason, result
     given = {"allowed_paths": ["~/data", f"{tools}:ro"], "variables": {"ANYTHING": "x"}}
     results = bench.run(*[bench.job("command", line) for line in (*flags, f"touch {tools}/new")], **given)
-    assert [result.outcome for result in results] == ["pass"] * 5 + ["inconclusive"] * 2
+    assert [result.outcome for result in results] == ["pass"] * 6 + ["inconclusive"] * 2
 
 
 def test_a_file_that_is_missing_anyway_is_the_programs_own_error(method, bench, home):
@@ -178,6 +179,40 @@ def test_a_file_that_is_missing_anyway_is_the_programs_own_error(method, bench, 
     assert {result.outcome for result in bench.run(*[bench.job("command", f"cat {path}") for path in paths])} == {
         "error"
     }
+
+
+def test_a_denial_that_a_program_shrugs_off_voids_no_failure(method, bench, home):
+    denied = f"cat {home}/data/input.txt"
+    wanted = {
+        f"{denied}; kill -SEGV $$": "crash",
+        f"{denied}; echo '[  FAILED  ] Conv.Half'; exit 1": "error",
+        f"{denied}; python -S -c 'assert 1 == 2'": "error",
+        f"{denied}; python -S -c '1 / 0'": "error",
+        f"echo 'cannot open {home}/data/tuning.db, using defaults'; exit 1": "error",
+        "echo 'telemetry: Connection refused'; python -S -c 'assert 1 == 2'": "error",
+    }
+    assert [each.outcome for each in bench.run(*[bench.job("command", line) for line in wanted])] == [*wanted.values()]
+
+
+def test_a_forks_own_temporary_folder_is_no_refusal(bench, repository):
+    jobs = [bench.job("script", f"import tempfile, torch\nopen(tempfile.gettempdir() + '/{name}')") for name in "ab"]
+    results = bench.run(*jobs, source=repository.commit({"torch.py": "def manual_seed(seed): pass"}))
+    assert [result.outcome for result in results] == ["error"] * 2
+
+
+def test_a_build_gets_the_settings_that_it_names_and_is_shared_only_if_they_agree(bench, repository):
+    source = repository.commit({"build.sh": "set -u; echo $PLACE"}, 'echo $PLACE > "$ALLCLOSE_PREFIX/place"')
+    for name in ("PREFIX", "CHECKOUT"):
+        line = 'test "$(cat "$ALLCLOSE_PREFIX/place")" = "$PLACE"'
+        assert bench.command(line, source=source, variables={"PLACE": f"$ALLCLOSE_{name}"}).outcome == "pass"
+    unnamed = bench.command("true", source=repository.source("sh build.sh"), variables={"PLACE": "here"})
+    assert unnamed.reason.endswith("Start that with PLACE=$PLACE.")
+
+
+def test_the_plain_parts_of_a_secret_address_stay_in_a_log(bench):
+    secrets = {"PIP_INDEX_URL": "https://name:7c1d04b9e2@index.invalid/resnet50-fp16/simple"}
+    job = bench.job("command", 'echo "resnet50-fp16: OK$PIP_INDEX_URL"', expect="resnet50-fp16: OK$")
+    assert bench.run(job, secrets=secrets)[0].expect_found
 
 
 def test_allowing_the_whole_home_leaves_the_trackers_folder_hidden(method, bench, home):

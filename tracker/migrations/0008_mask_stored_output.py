@@ -1,5 +1,7 @@
 """Reproducers used to inherit the runner's variables, and what they printed was stored as it came."""
 
+import os
+import re
 from typing import Any
 
 from django.apps.registry import Apps
@@ -12,6 +14,7 @@ from tracker.masking.patterns import without_likely_secrets
 from tracker.masking.rewriting import rewrite
 from workers.masking import Mask
 
+HOLDS_A_KEY = re.compile(r"(TOKEN|SECRET|PASSWORD|_KEY)$")
 # What runners sent, and where it was copied. Tests' names stay, in cases and in a run's rigour: verdicts rest on them.
 OUTPUT = {
     "Run": ["log", "reason", "diagnosis_text", "fingerprint", "outputs", "test_diff"],
@@ -45,7 +48,8 @@ def mask_stored_output(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> N
         names += name, backend
     for name, value in variables:
         rows("HiddenValue").get_or_create(name=name, value=value, is_secret=False)
-    mask = Mask(values.unless_public(variables, names))
+    inherited = [(name, value) for name, value in os.environ.items() if HOLDS_A_KEY.search(name) and len(value) >= 8]
+    mask = Mask([*values.unless_public(variables, names), *inherited])  # on a laptop, the runner's are this shell's
     for model, columns in OUTPUT.items():
         rewrite(rows(model).filter(ONLY.get(model, Q())), columns, lambda text: without_likely_secrets(mask.text(text)))
 

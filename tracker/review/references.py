@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from tracker.models import Case, Errand, Event, Issue, Project, Reproducer
+from tracker.models import Case, Environment, Errand, Event, Issue, Project, Reproducer
 from tracker.scheduling.queue import send_errands
 from workers.protocol import Outcome
 
@@ -24,12 +24,12 @@ def advance_references(issue: Issue, cases: Iterable[Case]) -> None:
             case.save()
             issue.events.create(kind=Event.Kind.CHANGED, text=f"The expected outputs of {case} are {whole.origin}")
         elif (last := last_attempt(issue.project, bare)) is None or _may_work_now(last):
-            order_reference(issue.project, bare)
+            order_reference(issue.project, bare, avoid=last.environment if last else None)
 
 
-def order_reference(project: Project, bare: Reproducer) -> Errand | None:
+def order_reference(project: Project, bare: Reproducer, avoid: Environment | None = None) -> Errand | None:
     """On an environment with a live runner if there is one. The revision is not built for it."""
-    environments = project.environments.filter(retired=False)
+    environments = sorted(project.environments.filter(retired=False), key=lambda each: each == avoid)
     served = [each for each in environments if any(offer.runner.is_live for offer in each.offers.all())]
     if not (environment := next(iter(served or environments), None)) or not project.head:
         return None

@@ -10,16 +10,16 @@ from workers.builds.mirrors import Mirrors
 from workers.builds.packages import packages_of
 from workers.builds.pristine import restore
 from workers.builds.recipe import Build, Order, Recipe
-from workers.cache import Entry, key, lock, remove
+from workers.cache import key, lock, remove
 from workers.confinement.launcher import Access
+from workers.confinement.refusals import last_lines
 from workers.errors import BuildError
 from workers.limits import build_seconds
 from workers.logs import last_line
-from workers.variables import inherited_variables, settings_for_build
+from workers.variables import build_key, inherited_variables, settings_for_build
 
 COMPILERS = ("cc", "c++", "hipcc", "nvcc")
 COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
-BORROWED = "borrowed"  # lists the mirrors' object folders, which git needs in the checkout
 
 
 class GitRecipe(Recipe):
@@ -34,12 +34,8 @@ class GitRecipe(Recipe):
     def packages(self, build: Build) -> Sequence[str]:
         return packages_of(build.pristine, build.prefix)
 
-    def shared(self, entry: Entry) -> list[Path]:
-        return [self.order.launcher.runner_home / name for name in (entry.folder / BORROWED).read_text().split()]
-
     def make(self, build: Build) -> str:
-        borrowed = [path.relative_to(self.order.launcher.runner_home) for path in self._check_out(build.checkout)]
-        (build.entry.folder / BORROWED).write_text("\n".join(map(str, borrowed)))
+        build.share(self._check_out(build.checkout))
         build.prefix.mkdir()
         log = self._run_command(build) if self.order.source.build_command else ""
         restore(build.pristine, build.checkout)
@@ -49,7 +45,7 @@ class GitRecipe(Recipe):
         launcher, line = self.order.launcher, self.order.source.build_command
         with self._own_tree(build) if self.order.source.unmerged else self._build_tree() as tree:
             (home := tree.with_name("home")).mkdir(exist_ok=True)  # so ccache lasts as long as the tree's entry
-            access = Access(self.shared(build.entry), [build.checkout, build.prefix, tree], home, network=True)
+            access = Access(build.shared, [build.checkout, build.prefix, tree], home, network=True)
             variables = {**build.variables, "ALLCLOSE_BUILD_TREE": str(tree)}
             variables |= settings_for_build(launcher.environment, variables, line)
             command = launcher.run(["/bin/sh", "-c", line], build.checkout, variables, access, build_seconds())
@@ -57,7 +53,7 @@ class GitRecipe(Recipe):
                 remove(tree)  # it may hold half-written files that look up to date
         if command.status != 0:
             ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
-            if refusal := launcher.refusal(command.output, variables, access):
+            if refusal := launcher.refusal(last_lines(command.output), variables, access):
                 raise BuildError(f"The build {ending}. {refusal}", command.output)
             raise BuildError(f"The build {ending}: {last_line(command.output)}".removesuffix(": "), command.output)
         return command.output
@@ -99,14 +95,12 @@ class GitRecipe(Recipe):
     def _lineage(self) -> str:
         """All that a build depends on, but for the commit."""
         source, launcher, variables = self.order.source, self.order.launcher, inherited_variables()
-        reach = "confined" if launcher.method else "unconfined"
         if not source.build_command:
-            return key(source.location, reach)
-        settings = settings_for_build(launcher.environment, variables, source.build_command)
-        given = repr((sorted(settings.items()), sorted(launcher.environment.allowed_paths)))
+            return key(source.location, launcher.reach)
+        given = [build_key(launcher.environment, source.build_command), *sorted(launcher.environment.allowed_paths)]
         named = [variables.get(name, "") for name in COMPILER_VARIABLES]
         programs = [shutil.which(name, path=variables.get("PATH")) for name in (*COMPILERS, *named[:2]) if name]
         found = [Path(os.path.realpath(program)) for program in programs if program]
         toolchain = [f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in found]
         python = (str(launcher.interpreter.path.parent), launcher.interpreter.version)
-        return key(source.location, source.build_command, reach, given, *python, *named, *toolchain)
+        return key(source.location, source.build_command, launcher.reach, *given, *python, *named, *toolchain)

@@ -16,11 +16,12 @@ from uv import find_uv_bin
 from workers.builds.recipe import Build, Order, Recipe
 from workers.cache import Entry, key, remove
 from workers.confinement.launcher import Access
+from workers.confinement.refusals import last_lines
 from workers.errors import BuildError, InconclusiveError
 from workers.interpreters import Interpreter
 from workers.logs import last_line
 from workers.processes import Finished, run_trusted
-from workers.variables import for_a_run, settings_for_build, settings_of, trusted_variables
+from workers.variables import build_key, for_a_run, settings_for_build, settings_for_run, trusted_variables
 
 INSTALL_SECONDS = 3600
 IMPORT_SECONDS = 300
@@ -44,14 +45,12 @@ class PypiRecipe(Recipe):
         self._log = ""
 
     def name(self) -> str:
-        python, index = self.order.launcher.interpreter, repr(sorted(self._settings.items()))
-        return f"pypi-{key(str(python.path.resolve()), python.version, index, *self._requirements)}"
+        launcher = self.order.launcher
+        python, index = launcher.interpreter, build_key(launcher.environment, "")
+        return f"pypi-{key(str(python.path.resolve()), python.version, launcher.reach, index, *self._requirements)}"
 
     def packages(self, build: Build) -> Sequence[str]:
         return _main_module(self._package, build.prefix)
-
-    def shared(self, entry: Entry) -> list[Path]:
-        return [entry.folder / "prefix" / name for name in ("lib", "bin")]
 
     def interpreter(self, entry: Entry) -> Interpreter:
         return Interpreter(entry.folder / "prefix" / "bin" / "python", self.order.launcher.interpreter.version)
@@ -62,6 +61,7 @@ class PypiRecipe(Recipe):
     def make(self, build: Build) -> str:
         build.checkout.mkdir()
         build.pristine.mkdir()
+        build.share([build.prefix / "lib", build.prefix / "bin"])
         with self.order.cache.use("uv", self.order.cancelled) as downloads:
             try:
                 self._install(build, downloads)
@@ -116,13 +116,13 @@ class PypiRecipe(Recipe):
         modules = ["numpy", *self._requirements[2:], *_main_module(self._package, build.prefix)]
         argv = [str(build.interpreter.path), "-c", f"import {', '.join(modules)}"]
         launcher, variables = self.order.launcher, for_a_run(build.variables, network=False)
-        variables |= settings_of(launcher.environment, variables)
-        access = Access([build.checkout, *self.shared(build.entry)], [build.prefix])
+        variables |= settings_for_run(launcher.environment, variables, network=False)
+        access = Access([build.checkout, *build.shared], [build.prefix])
         check = launcher.run(argv, build.checkout, variables, access, IMPORT_SECONDS)
         self._log += f"$ python -c '{argv[-1]}'\n{check.output}"
         if check.status == 0 and NUMPY_CLASH not in check.output:
             return ""
-        refusal = launcher.refusal(check.output, variables, access)
+        refusal = launcher.refusal(last_lines(check.output), variables, access)
         return f"{last_line(check.output) or f'exit status {check.status}'} {refusal}".rstrip()
 
 

@@ -19,6 +19,7 @@ from workers.protocol import BuildReport, Source
 from workers.variables import inherited_variables
 
 LOG = "build.log"  # written as the build ends
+SHARED = "shared"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,6 @@ class Build:
     entry: Entry
     interpreter: Interpreter
     variables: dict[str, str]
-    shared: list[Path]  # what it has in common with other builds, and so no program may write to
 
     @property
     def checkout(self) -> Path:
@@ -51,6 +51,15 @@ class Build:
     def pristine(self) -> Path:
         """A copy of the checkout as the build left it."""
         return self.entry.folder / "pristine"
+
+    @property
+    def shared(self) -> list[Path]:
+        """What it has in common with other builds, which its programs may therefore only read."""
+        names = (self.entry.folder / SHARED).read_text().splitlines()
+        return [Path(os.path.normpath(self.entry.folder / name)) for name in names]
+
+    def share(self, folders: Sequence[Path]) -> None:
+        (self.entry.folder / SHARED).write_text("\n".join(os.path.relpath(each, self.entry.folder) for each in folders))
 
     @property
     def identity(self) -> str:
@@ -70,15 +79,11 @@ class Recipe(ABC):
 
     @abstractmethod
     def make(self, build: Build) -> str:
-        """Fills the checkout, its pristine copy and the prefix, and returns the log."""
+        """Fills the checkout, its pristine copy and the prefix, says what it shares, and returns the log."""
 
     @abstractmethod
     def packages(self, build: Build) -> Sequence[str]:
         """The names under which the finished build is imported."""
-
-    @abstractmethod
-    def shared(self, entry: Entry) -> list[Path]:
-        """As in Build."""
 
     def interpreter(self, entry: Entry) -> Interpreter:
         return self.order.launcher.interpreter
@@ -105,7 +110,6 @@ class Recipe(ABC):
                     entry.seal(self.counts_linked_files)
                     order.cache.evict()
             entry.touch(favoured=control)
-            build.shared[:] = self.shared(entry)
             build.variables["ALLCLOSE_PACKAGES"] = " ".join(self.packages(build))
             seconds = 0.0 if cached else time.monotonic() - started
             yield build, BuildReport(succeeded=True, cached=cached, log=log.read_text("utf-8"), seconds=seconds)
@@ -135,7 +139,7 @@ class Recipe(ABC):
 
     def _describe(self, entry: Entry) -> Build:
         interpreter = self.interpreter(entry)
-        build = Build(entry, interpreter, inherited_variables() | self.own_variables(entry), [])
+        build = Build(entry, interpreter, inherited_variables() | self.own_variables(entry))
         if interpreter.path != Path(sys.executable):
             build.variables.pop("PYTHONPATH", None)  # it holds packages for the runner's Python
         in_build = interpreter.path.is_relative_to(entry.folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from workers.confinement import LANDLOCK, NAMESPACES, READ, WRITE
-from workers.confinement.refusals import explain
+from workers.confinement.refusals import Given
 from workers.confinement.view import WORKERS, View, devices
 from workers.errors import InconclusiveError
 from workers.interpreters import Interpreter
@@ -57,6 +57,11 @@ class Launcher:
             raise InconclusiveError(found.refusal)
         return found.method
 
+    @property
+    def reach(self) -> str:
+        """Builds that differ in this are kept apart: what confined code has written must not run unconfined."""
+        return "confined" if self.method else "unconfined"
+
     def start(
         self,
         argv: Sequence[str | Path],
@@ -87,25 +92,33 @@ class Launcher:
     ) -> Finished:
         return self.start(argv, folder, variables, access).finish(seconds)
 
-    def refusal(self, log: str, variables: Mapping[str, str], access: Access, is_reproducer: bool = False) -> str:
-        """What a program that failed was denied, and how to give it that. Empty if the log shows no denial."""
-        is_confined = self.method and not (is_reproducer and self.line)
-        rules = self._view(access, variables).rules if is_confined else {"/": WRITE}
-        return explain(log, variables, rules, access.home, offline=bool(is_confined) and not access.network)
+    def refusal(
+        self, lines: list[str], variables: Mapping[str, str], access: Access, is_reproducer: bool = False
+    ) -> str:
+        """What a program that failed with these lines was denied, and how to give it that. Empty if nothing."""
+        method = "" if is_reproducer and self.line else self.method
+        rules = self._view(access, variables).rules if method else {"/": WRITE}
+        lacked = {*self.environment.variables, *self.environment.secrets} - variables.keys()
+        given = Given(variables, rules, access.home, access.network or not method, method == LANDLOCK, lacked)
+        refusal = given.explain(lines)
+        if "--allow-path" in refusal and (missing := [path for path in self._allowed() if not path.exists()]):
+            return f"The allowed path {missing[0]} does not exist on the runner. {refusal}"
+        return refusal
 
     def _view(self, access: Access, variables: Mapping[str, str]) -> View:
         view = View(self.runner_home)
-        for writable in (True, False):
-            given = [Path(each.removesuffix(":ro")).expanduser() for each in self._allowed(writable)]
-            view.show(given, WRITE if writable else READ)
+        for path, mode in self._allowed().items():
+            view.show([path], mode)
         view.show([*access.writes, *filter(None, [access.home])], WRITE)
         view.show_tools([WORKERS, self.interpreter.path, *self.interpreter.folders])
         view.show_search_paths(variables)
         view.show(access.reads, READ)
         return view
 
-    def _allowed(self, writable: bool) -> list[str]:
-        return [path for path in self.environment.allowed_paths if path.endswith(":ro") != writable]
+    def _allowed(self) -> dict[Path, str]:
+        """The writable first, so that no link in one is followed."""
+        given = sorted(self.environment.allowed_paths, key=lambda path: path.endswith(":ro"))
+        return {Path(path.removesuffix(":ro")).expanduser(): READ if path.endswith(":ro") else WRITE for path in given}
 
     def _own_variables(self, access: Access) -> dict[str, str]:
         own = {"PYTHONUSERBASE": self.interpreter.user_base} if self.interpreter.user_base else {}
@@ -116,11 +129,10 @@ class Launcher:
         return own
 
     def _links_in_home(self) -> dict[str, str]:
-        """So that ~/data is found under that name, once it is allowed."""
-        allowed = [Path(path.removesuffix(":ro")).expanduser() for path in self.environment.allowed_paths]
-        if Path.home() in allowed:
-            allowed = list(Path.home().iterdir())
-        return {str(path.relative_to(Path.home())): str(path) for path in allowed if Path.home() in path.parents}
+        """So that ~/data is found under that name once it is allowed, and so is the interpreter."""
+        home, shown = Path.home(), [*self._allowed(), *map(Path, self.interpreter.folders)]
+        shown += home.iterdir() if home in self._allowed() else []
+        return {str(path.relative_to(home)): str(path) for path in sorted(shown) if home in path.parents}
 
 
 def secrets_mask(environment: Environment) -> Mask:

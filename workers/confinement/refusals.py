@@ -6,25 +6,31 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from os.path import exists
 from pathlib import Path
+from tempfile import gettempdir
 
-from workers.confinement import READ, WRITE, Rules, mode_of
+from workers.confinement import HIDDEN, READ, WRITE, Rules, mode_of
 from workers.confinement.view import devices, tracker_folders
+from workers.processes import SCRATCH_PREFIX
 from workers.variables import trusted_variables
 
-LAST_CHARACTERS, MOST_PATHS = 6000, 20  # what came earlier did not stop it
+LAST_CHARACTERS, LAST_LINES, MOST_PATHS = 6000, 3, 20
+EXCEPTION = re.compile(r"(?:E\s+)?[\w.]*(?:Error|Exception|error)\b[^:]{0,20}: |\s*what\(\):|.*C\+\+ exception")
+WRONG_RESULT = re.compile(r"AssertionError|^E\s+assert |\bFAIL|(?i:mismatch|not close|\bdiff(?:erence)?\b|tolerance)")
 DENIED = re.compile("Read-only file system|Permission denied|Operation not permitted", re.IGNORECASE)
-CANNOT_FIND = re.compile(
-    r"No such file|not found|(?:does not|doesn't|non) ?exist|(?:can ?not|can't|could not|\w+ to) (?:open|find)",
+NOT_FOUND = re.compile(
+    r"No such file|not found|(?:does not|doesn't|non) ?exist|(?:can ?not|can't|could not|\w+ to) (?:open|find|cd)",
     re.IGNORECASE,
 )
+WRITING = re.compile("Read-only|cannot (?:create|touch)|for writing", re.IGNORECASE)
 PATH = re.compile(r"""(?<=['"‘`])/[^'"’`\n]+(?=['"’])|(?<![\w:/.'"])/[^\s'"’:,;()]*[^\s'"’:,;().]""")  # noqa: RUF001
-NOT_ON_A_PATH = re.compile(r"([\w.+-]+): (?:(?:command )?not found|cannot open shared object|No such file)")
+NOT_ON_A_PATH = re.compile(r"(?<!\S)([\w.+-]+): (?:(?:command )?not found|cannot open shared object|No such file)")
 NO_VARIABLE = re.compile(r"KeyError: '(\w+)'|(\w+): (?:parameter (?:null or )?not set|unbound variable)")
 NO_NETWORK = re.compile(
     "Network is unreachable|failure in name resolution|Name or service not known|Could not resolve|Connection refused"
-    "|Couldn't connect to server|Failed to establish a new connection",
+    "|Couldn't connect to|Failed to establish a new connection",
     re.IGNORECASE,
 )
 OFFLINE = (
@@ -32,55 +38,94 @@ OFFLINE = (
 )
 
 
-def explain(log: str, variables: Mapping[str, str], rules: Rules, home: Path | None, offline: bool) -> str:
-    for line in reversed(log[-LAST_CHARACTERS:].splitlines()):
-        if re.search(r"warn", line, re.IGNORECASE):
-            continue
-        if offline and NO_NETWORK.search(line):
+def fatal_lines(log: str, crashed: bool) -> list[str]:
+    """What a run died of. Programs also shrug off what they are denied, and then a failure is their own."""
+    lines = [line for line in log[-LAST_CHARACTERS:].splitlines() if line.strip()]
+    raised = list(filter(EXCEPTION.match, lines))
+    suspects = raised or ([] if crashed else lines[-LAST_LINES:])
+    return [] if any(map(WRONG_RESULT.search, suspects)) else suspects
+
+
+def last_lines(log: str) -> list[str]:
+    """For a build, whose tools say much after the cause, and where no verdict is at stake."""
+    return [line for line in log[-LAST_CHARACTERS:].splitlines() if "warn" not in line.lower()]
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a program had."""
+
+    variables: Mapping[str, str]
+    rules: Rules
+    home: Path | None
+    network: bool
+    by_landlock: bool
+    for_runs_only: set[str]  # the environment's variables that it lacked, as a build
+
+    def explain(self, lines: list[str]) -> str:
+        """Empty if the lines show no denial."""
+        return next(filter(None, map(self._explain, reversed(lines))), "")
+
+    def _explain(self, line: str) -> str:
+        if not self.network and NO_NETWORK.search(line):
             return OFFLINE
-        if (match := NO_VARIABLE.search(line)) and (name := match[1] or match[2]) in _withheld(variables):
+        if self.by_landlock and "out of pty devices" in line:
+            return "Landlock allows no pseudo-terminal. Allow user namespaces, or give --allow-path /dev."
+        if match := NO_VARIABLE.search(line):
+            return self._about_variable(match[1] or match[2])
+        if DENIED.search(line) or NOT_FOUND.search(line):
+            return next(filter(None, (self._about_path(path, line) for path in self._paths_in(line))), "")
+        return ""
+
+    def _about_variable(self, name: str) -> str:
+        if name in self.for_runs_only:
+            return f"A build gets {name} only if its command names it. Start that with {name}=${name}."
+        if name in trusted_variables() and name not in (*self.variables, "HOME", "TMPDIR"):
             return f"The runner's {name} is not passed on. Give it to the environment with --set or --secret."
-        if (denied := DENIED.search(line)) or CANNOT_FIND.search(line):
-            for path in _paths_in(line, variables, home):
-                if advice := _advice(path, rules, bool(denied)):
-                    return advice
-    return ""
-
-
-def _withheld(variables: Mapping[str, str]) -> set[str]:
-    return trusted_variables().keys() - variables.keys() - {"HOME", "TMPDIR"}
-
-
-def _paths_in(line: str, variables: Mapping[str, str], home: Path | None) -> Iterator[Path]:
-    """As they would be without confinement."""
-    for path in map(Path, PATH.findall(line)[:MOST_PATHS]):
-        if not (home and path.is_relative_to(home)):
-            yield path
-        elif exists(at_home := Path.home() / path.relative_to(home)):
-            yield at_home
-    for name in NOT_ON_A_PATH.findall(line)[:MOST_PATHS]:
-        folders = ":".join(variables.get(each, "") for each in ("PATH", "LD_LIBRARY_PATH")).split(":")
-        yield from (Path(each) for each in folders if each.startswith("/") and exists(f"{each}/{name}"))
-
-
-def _advice(path: Path, rules: Rules, denied: bool) -> str:
-    """`denied` if the system said that rather than "no such file"."""
-    place = path if exists(path) else path.parent
-    real = os.path.realpath(place)
-    mode = mode_of(real, rules)
-    if not exists(place) or mode == WRITE or real.startswith(("/proc", *devices())):
         return ""
-    if mode == READ and not (denied and os.access(place, os.W_OK) and not shutil.which(place)):
-        return ""
-    if place != path and not denied and real in (*rules, "/", "/tmp"):  # it saw the folder, and the file is missing
-        return ""
-    if any(Path(real).is_relative_to(folder.resolve()) for folder in tracker_folders()):
+
+    def _paths_in(self, line: str) -> Iterator[Path]:
+        """As they would be without confinement."""
+        for path in map(Path, PATH.findall(line)[:MOST_PATHS]):
+            if not (self.home and path.is_relative_to(self.home)):
+                yield path
+            elif exists(at_home := Path.home() / path.relative_to(self.home)):
+                yield at_home
+        folders = ":".join(self.variables.get(each, "") for each in ("PATH", "LD_LIBRARY_PATH")).split(":")
+        for name in NOT_ON_A_PATH.findall(line)[:MOST_PATHS]:
+            yield from (Path(each) for each in folders if each.startswith("/") and exists(f"{each}/{name}"))
+
+    def _about_path(self, path: Path, line: str) -> str:
+        place = path if exists(path) else path.parent
+        real = os.path.realpath(place)
+        is_everyones = real.startswith(("/proc", *devices(), os.path.realpath(f"{gettempdir()}/{SCRATCH_PREFIX}")))
+        if is_everyones or not exists(place):
+            return ""
+        mode, denied = mode_of(real, self.rules), bool(DENIED.search(line))
+        if mode == WRITE:
+            holds_hidden = any(each.startswith(f"{real}/") and its == HIDDEN for each, its in self.rules.items())
+            if self.by_landlock and denied and holds_hidden:
+                return f"Landlock allows no new files in {place}, which holds what is hidden. Use a folder inside it."
+            return ""
+        if mode == READ:
+            would_work = denied and os.access(place, os.W_OK) and not shutil.which(place)
+        else:  # a file that is missing outside too matters only if it was to be made
+            saw_the_folder = self.by_landlock or real in (*self.rules, "/", "/tmp")
+            may_be_a_write = bool(WRITING.search(line) or EXCEPTION.match(line)) and not saw_the_folder
+            would_work = place == path or denied or may_be_a_write
         return (
-            f"Confinement keeps programs out of Allclose's own folder, which holds {path}."
-            if denied or place == path
+            _advice(place, real, writes=mode == READ or place != path or bool(WRITING.search(line)))
+            if would_work
             else ""
         )
+
+
+def _advice(place: Path, real: str, writes: bool) -> str:
+    if any(Path(real).is_relative_to(folder.resolve()) for folder in tracker_folders()):
+        return f"Confinement keeps programs out of Allclose's own folder, which holds {place}."
+    if real == "/tmp":
+        return "Landlock keeps /tmp out of reach. Write to $TMPDIR, or allow user namespaces on the runner."
     flag = f"--allow-path {shlex.quote(str(place))}"
-    if mode == READ or place != path:
+    if writes:
         return f"Confinement keeps {place} out of reach. To open it, give the environment {flag}."
     return f"Confinement hides {place}. To show it, give the environment {flag}:ro, or without :ro for writing too."

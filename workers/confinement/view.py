@@ -21,11 +21,12 @@ SYSTEM = (
 DEVICES = re.compile("null|zero|full|u?random|nvidia.*|kfd|dri|dxg|accel|infiniband")
 # What these variables name is a part of the toolchain.
 SEARCH_PATHS = (
-    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
     *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "HIP_PATH"),
     *("PIP_FIND_LINKS", "PIP_CONSTRAINT", "UV_FIND_LINKS"),
 )
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+NEEDED_ANYWHERE = ("PYTHONPATH", "PIP_CONFIG_FILE", "UV_CONFIG_FILE", *CERTIFICATES)  # in the user's home too
 BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
 WORKERS = Path(__file__).resolve().parents[1]
 MOST_LINKS = 40
@@ -54,8 +55,8 @@ class View:
 
     def show_search_paths(self, variables: Mapping[str, str]) -> None:
         """What the runner merely inherited stays hidden if it is in the user's home."""
-        for name in (*SEARCH_PATHS, *CERTIFICATES):
-            inherited = () if name in ("PYTHONPATH", *CERTIFICATES) else _entries(os.environ.get(name, ""))
+        for name in (*SEARCH_PATHS, *NEEDED_ANYWHERE):
+            inherited = () if name in NEEDED_ANYWHERE else _entries(os.environ.get(name, ""))
             for entry in _entries(variables.get(name, "")):
                 if entry not in inherited or mode_of(_resolve(entry)[0], self.rules) != HIDDEN:
                     above, _, last = entry.rpartition("/")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workers.builds.crossing import Crossing
 from workers.builds.pristine import clean_checkout
+from workers.confinement.refusals import fatal_lines
 from workers.errors import CancelledError, InconclusiveError
 from workers.experiments.experimenter import Experimenter
 from workers.faults import DISK_IS_FULL, FULL_DISK, machine_fault, no_device
@@ -89,7 +90,8 @@ def _run(
 
 
 def _machine_fault(outcome: Outcome, log: str, stage: Stage) -> str:
-    if outcome in (Outcome.ERROR, Outcome.CRASH) and (refusal := stage.refusal(log)):
+    died_of = fatal_lines(log, outcome == Outcome.CRASH) if outcome in (Outcome.ERROR, Outcome.CRASH) else []
+    if died_of and (refusal := stage.refusal(died_of)):
         return refusal
     if outcome in FAILURES:
         return machine_fault(log, stage.build.entry.folder, died=outcome in (Outcome.ERROR, Outcome.CRASH))

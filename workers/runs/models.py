@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from workers.cache import remove
+from workers.confinement.refusals import last_lines
 from workers.errors import InconclusiveError
 from workers.logs import last_line
 from workers.processes import Child
@@ -107,7 +108,7 @@ class ModelRunner:
                 self.close()
                 log = harness.log.text()
                 reason = reply.get("unavailable", f"The {environment.backend} backend did not start. {last_line(log)}")
-                self._unavailable = InconclusiveError(f"{reason} {self._stage.refusal(log)}".rstrip(), log)
+                self._unavailable = InconclusiveError(f"{reason} {self._stage.refusal(last_lines(log))}".rstrip(), log)
                 raise self._unavailable
             self._versions, self._worker_runs = reply["ready"], 0
             self._origins.update(reply["origins"])

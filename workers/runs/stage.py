@@ -19,7 +19,7 @@ from workers.processes import Child
 from workers.protocol import Environment, Job
 from workers.runs.ctest import SHOW_FAILURES
 from workers.slots import Slot
-from workers.variables import for_a_run, settings_of
+from workers.variables import for_a_run, settings_for_run
 
 HARNESS = Path(harness.__file__).resolve().parent
 STARTUP = HARNESS / "startup"
@@ -66,8 +66,8 @@ class Stage:
     def new_log(self, job: Job) -> Log:
         return Log(job.expect, self.launcher.mask.text)
 
-    def refusal(self, log: str) -> str:
-        return self.launcher.refusal(log, self.variables(), self._access([self.reproducers]), is_reproducer=True)
+    def refusal(self, lines: list[str]) -> str:
+        return self.launcher.refusal(lines, self.variables(), self._access([self.reproducers]), is_reproducer=True)
 
     def variables(self, job: Job | None = None) -> dict[str, str]:
         own = {"ALLCLOSE_DEVICE": self.environment.device, **self.slot.pin(self.environment)}
@@ -75,7 +75,7 @@ class Stage:
         if self.launcher.line:
             own |= {"ALLCLOSE_HARNESS": str(HARNESS), "ALLCLOSE_REPRODUCERS": str(self.reproducers)}
         variables = SHOW_FAILURES | for_a_run(self.build.variables, self.network) | own
-        variables |= settings_of(self.environment, variables)
+        variables |= settings_for_run(self.environment, variables, self.network)
         for name in ("ALLCLOSE_RTOL", "ALLCLOSE_ATOL"):  # the tolerance belongs to the case, not to `--set`
             variables.pop(name, None)
         return variables | own
