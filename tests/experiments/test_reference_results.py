@@ -11,6 +11,7 @@ from tracker.actions.cases import approve
 from tracker.actions.issues import open_issue
 from tracker.actions.reproducers import from_onnx
 from tracker.errors import UserError
+from tracker.masking.quotes import without_quotes
 from tracker.models import Errand
 from tracker.review.issue import review_issue
 from tracker.service.errands import make_references
@@ -75,7 +76,8 @@ def test_a_model_that_the_reference_cannot_run_says_so_and_is_not_tried_again(tr
     approve(case, case.reproducer.blob_id, "tests")
     tracked.verify()
     Errand.objects.update(finished_at="2020-01-01T00:00Z")
-    assert "none can be made: onnx's reference cannot run it" in tracked.verify().blockers.get().text
+    text = tracked.verify().blockers.get().text
+    assert "none can be made: onnx's reference cannot run it" in text and without_quotes(text).endswith("be made.")
     assert (Errand.objects.count(), tracked.runs().count()) == (1, 0)
 
 

@@ -12,6 +12,7 @@ AFTER_FIGURES = rf"\.?\Z|; before, (?:{OUTCOME})\b|\. What changed: |\. The test
 SUMMARY = rf"(?:\A|: |; before, )(?:{OUTCOME})(?=: (?!(?:{FIGURE})(?:, (?:{FIGURE}))?(?:{AFTER_FIGURES})))"
 LEADS = (
     SUMMARY,
+    r"(?:none can|could not) be made(?=: )",
     r"\ASet the expected pattern",
     r"\ARead [\d,]+ cases?(?= from )",
     r"\A(?:Commented|Edited a comment) upstream",

@@ -49,7 +49,7 @@ def obstacle_to_reference(project: Project, case: Case) -> tuple[str, str]:
         return f"{case} waits for a runner to make its expected outputs.", "Keep a runner serving the project."
     reason = last.result["reason"].rstrip(".")
     if last.outcome == Outcome.INCONCLUSIVE:
-        return f"A runner could not make the expected outputs of {case}: {reason}.", "Mend that. It is tried again."
+        return f"The expected outputs of {case} could not be made: {reason}.", "Mend that. It is tried again."
     return f"{case} has no expected outputs, and none can be made: {reason}.", "Attach it with its expected outputs."
 
 

@@ -54,7 +54,7 @@ class GitRecipe(Recipe):
         if command.status != 0:
             ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
             if refusal := launcher.refusal(last_lines(command.output), variables, access):
-                raise BuildError(f"The build {ending}. {refusal}", command.output)
+                raise BuildError(f"The build {ending}: {refusal}", command.output)
             raise BuildError(f"The build {ending}: {last_line(command.output)}".removesuffix(": "), command.output)
         return command.output
 
