@@ -45,7 +45,7 @@ def kill_test(folder: Path, runs: int, seed: int, seconds_between_kills: float =
     bad, head = (repository.commit(files={f"src/{n}.sh": pair[at] for n, pair in KERNELS.items()}) for at in (0, 1))
     executed = folder / "executed"
     with Team(folder, ALLCLOSE_LEASE_SECONDS="6") as team:
-        team.allclose("project", "add", "p", "--git", repository.path)
+        team.allclose("project", "add", "p", "--git", repository.path, "--allow-path", folder)
         for number in KERNELS:
             command = f'echo {number} $ALLCLOSE_SEED >> {executed}; n={number}; . "./src/$n.sh"'
             team.allclose(

@@ -88,7 +88,8 @@ class Child:
         variables = dict(variables)
         confinement = self._with_scratch(plan, variables) if plan else None
         order = (list(map(str, argv)), variables, talks, limits.memory_bytes, limits.file_bytes, confinement)
-        self._guard.sendall(marshal.dumps(order))
+        with suppress(BrokenPipeError):  # `receive` tells of its end, with its last words
+            self._guard.sendall(marshal.dumps(order))
 
     def __enter__(self) -> Self:
         return self

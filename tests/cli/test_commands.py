@@ -120,7 +120,7 @@ def test_serve_finds_new_commits_leaves_nothing_behind_and_resumes(allclose, rep
     hang, started = tmp_path / "hang", tmp_path / "started"
     hang.touch()
     repository.commit(f"test -e {hang} && touch {started} && sleep 600; {BAD}")
-    allclose("project", "add", "p", "--git", repository.path)
+    allclose("project", "add", "p", "--git", repository.path, "--allow-path", tmp_path)
     allclose("project", "set", "p", "--poll-seconds", 1)
     allclose("case", "add", "p", "--issue", 1, "--name", "dense", "--command", CHECK)
 
@@ -150,6 +150,7 @@ def test_serve_finds_new_commits_leaves_nothing_behind_and_resumes(allclose, rep
             server.terminate()
 
 
+@pytest.mark.slow
 def test_a_second_server_process_answers_and_ends_with_the_first(allclose):
     with allclose.start("serve", "--port", 0, "--processes", 2) as server:
         try:

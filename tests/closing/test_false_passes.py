@@ -103,6 +103,7 @@ def test_a_failure_unlike_the_reported_one_is_not_the_bug(repository, track):
     assert reasons(tracked.verify()) == ["never_failed"]
 
 
+@pytest.mark.slow
 def test_a_changed_machine_is_no_fix_and_a_restored_one_is_tried_again(repository, track, tmp_path):
     driver = tmp_path / "new-driver"
     repository.commit(GOOD)
@@ -120,6 +121,7 @@ def test_a_changed_machine_is_no_fix_and_a_restored_one_is_tried_again(repositor
     assert tracked.verify().state == "closed"
 
 
+@pytest.mark.slow
 def test_the_control_is_built_again_so_that_a_changed_library_is_no_fix(repository, track, tmp_path):
     (library := tmp_path / "library.sh").write_text(BAD)
     repository.commit('. "$ALLCLOSE_PREFIX/library.sh"')

@@ -1,9 +1,12 @@
 """Old issues whose cases pass when they arrive."""
 
+import pytest
+
 from tests.support import BAD, GOOD, reasons
 from tracker.actions import issues
 
 
+@pytest.mark.slow
 def test_the_search_starts_at_the_date_of_the_report(repository, track):
     commits = [
         repository.commit({0: GOOD, 3: BAD, 5: GOOD}.get(day), date=f"2023-03-{day + 1:02}T12:00:00Z")
@@ -17,6 +20,7 @@ def test_the_search_starts_at_the_date_of_the_report(repository, track):
     assert [run.revision.name for run in tracked.runs(purpose="search")] == [commits[5], commits[4]]
 
 
+@pytest.mark.slow
 def test_a_short_lived_bug_is_found_with_no_date(repository, track):
     commits = [repository.commit({0: GOOD, 4: BAD, 5: GOOD}.get(number)) for number in range(12)]
     tracked = track()

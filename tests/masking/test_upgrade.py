@@ -76,7 +76,7 @@ def test_an_old_backup_is_masked_as_it_is_restored(allclose, tmp_path):
         old.execute("UPDATE tracker_environment SET variables = ?", [json.dumps(VARIABLES)])
         old.execute("UPDATE tracker_run SET log = ?", [LEAK])
     allclose("backup", tmp_path / "old.zip")
-    allclose.variables["ALLCLOSE_HOME"] = str(tmp_path / "new")
+    allclose.variables |= {"ALLCLOSE_HOME": str(tmp_path / "new"), "MY_TOKEN": "xyzzy-bare"}
     allclose("restore", tmp_path / "old.zip")
     with closing(sqlite3.connect(tmp_path / "new" / "allclose.sqlite3")) as new:
         assert new.execute("SELECT DISTINCT log FROM tracker_run").fetchall() == [(MASKED,)]

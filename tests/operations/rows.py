@@ -58,6 +58,8 @@ def add_extreme_runs():
 def _odd(field):
     if field.is_relation:
         return _odd(field.target_field)
+    if field.name == "secrets":  # every command reads them, to mask its output
+        return {"KEY": ODD_TEXT}
     if (kind := field.get_internal_type()) in ("CharField", "TextField"):
         return ODD_TEXT[: field.max_length]
     return ODD_VALUES.get(kind, 1000)

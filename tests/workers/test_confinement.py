@@ -146,6 +146,7 @@ def test_what_programs_commonly_need_works(method, bench):
     assert [each.outcome for each in bench.run(bench.job("script", script), bench.job("command", line))] == ["pass"] * 2
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_flag_that_helps_and_the_flag_does(method, bench, home, monkeypatch):
     data, tools = home / "data", home / "bin"
     tools.mkdir()
@@ -167,6 +168,7 @@ def test_a_refusal_names_the_flag_that_helps_and_the_flag_does(method, bench, ho
     assert [result.outcome for result in results] == ["pass"] * 6 + ["inconclusive"] * 2
 
 
+@pytest.mark.slow
 def test_a_file_that_is_missing_anyway_is_the_programs_own_error(method, bench, home):
     paths = (
         "model.onnx",
@@ -181,6 +183,7 @@ def test_a_file_that_is_missing_anyway_is_the_programs_own_error(method, bench, 
     }
 
 
+@pytest.mark.slow
 def test_a_denial_that_a_program_shrugs_off_voids_no_failure(method, bench, home):
     denied = f"cat {home}/data/input.txt"
     wanted = {
@@ -220,6 +223,7 @@ def test_allowing_the_whole_home_leaves_the_trackers_folder_hidden(method, bench
     assert result.log.count(SECRET) == 1
 
 
+@pytest.mark.slow
 def test_what_a_build_leaves_behind_does_not_lead_the_runner_outside(method, bench, repository, home):
     build = f"""ln -s {home}/.aws "$ALLCLOSE_PREFIX/lib"; cd "$ALLCLOSE_BUILD_TREE"
     git config core.fsmonitor 'touch {home}/left-behind {home}/state/left-behind; false'"""
@@ -231,6 +235,7 @@ def test_what_a_build_leaves_behind_does_not_lead_the_runner_outside(method, ben
     assert not list(home.rglob("left-behind"))
 
 
+@pytest.mark.slow
 def test_a_home_lasts_for_one_build_and_a_compilers_cache_for_all(method, bench, repository):
     count = "echo >> ~/cache; wc -l < ~/cache"
     old, new = (repository.commit({"value": value}, count) for value in "ab")
@@ -242,6 +247,7 @@ def test_a_home_lasts_for_one_build_and_a_compilers_cache_for_all(method, bench,
     )
 
 
+@pytest.mark.slow
 def test_a_kernel_that_cannot_confine_runs_nothing_until_it_is_told_to(bench, repository, home, tmp_path):
     """The kernel is made to refuse both methods, as an old one or a strict container does."""
     code = """import errno, pathlib, sys, pyseccomp
