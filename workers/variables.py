@@ -54,7 +54,11 @@ def for_a_run(variables: Mapping[str, str], network: bool) -> dict[str, str]:
         for name, value in variables.items()
         if not (IN_A_URL.search(value) or name.endswith("_CONFIG_FILE"))
     }
-    return {name: value for name, value in kept.items() if network or not INSTALLERS.fullmatch(name)}
+    return kept if network else _without_installers(kept)
+
+
+def _without_installers(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not INSTALLERS.fullmatch(name)}
 
 
 def settings_of(environment: Environment, variables: Mapping[str, str]) -> dict[str, str]:
@@ -67,8 +71,8 @@ def settings_of(environment: Environment, variables: Mapping[str, str]) -> dict[
 
 
 def settings_for_run(environment: Environment, variables: Mapping[str, str], network: bool) -> dict[str, str]:
-    settings = settings_of(environment, variables).items()
-    return {name: value for name, value in settings if network or not INSTALLERS.fullmatch(name)}
+    settings = settings_of(environment, variables)
+    return settings if network else _without_installers(settings)
 
 
 def settings_for_build(environment: Environment, variables: Mapping[str, str], command: str) -> dict[str, str]:

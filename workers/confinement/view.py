@@ -1,4 +1,4 @@
-"""Which files a confined program sees. It is drawn for every program, and pathlib would take ten times as long."""
+"""Which files a confined program sees. It is drawn for every program, so paths are plain strings."""
 # ruff: noqa: PTH100, PTH110, PTH114, PTH115, PTH118, PTH120
 
 import os

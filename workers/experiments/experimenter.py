@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from tempfile import mkdtemp
+from uuid import uuid4
 
 from workers.cache import remove
 from workers.errors import InconclusiveError
@@ -21,7 +21,7 @@ class Experimenter:
     def __init__(self, stage: Stage, paths: list[Path]) -> None:
         self._stage = stage
         self._paths = paths
-        self._folder = Path()  # the child's
+        self._folder = stage.reproducers / uuid4().hex  # the child's
         self._models = ModelRunner(stage)
         self._child: Child | None = None
         self._deadline = 0.0
@@ -51,7 +51,7 @@ class Experimenter:
         self._models.close()
         if self._child:
             self._child.close()
-            remove(self._folder)
+        remove(self._folder)
         self._child = None
 
     def _needs_optimizer(self, job: Job, path: Path, outcome: str) -> bool | None:
@@ -67,7 +67,7 @@ class Experimenter:
     def _study(self, job: Job, path: Path, failure: Fields, findings: Fields) -> None:
         stage = self._stage
         if self._child is None:
-            self._folder = Path(mkdtemp(dir=stage.reproducers))
+            self._folder.mkdir()
             self._child = children.start("study_program", stage.launcher, self._paths, self._folder, stage.limits)
         child, scratch = self._child, self._folder / "trial.zip"
         child.send(path=str(path), scratch=str(scratch), failure=_essence(failure), **tolerances(job))

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import mkdtemp
+from uuid import uuid4
 
 from workers.cache import remove
 from workers.confinement.refusals import last_lines
@@ -31,7 +31,7 @@ class ModelRunner:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._harness: Child | None = None
-        self._tray = Path()  # the harness's only sight of the reproducers: it holds the one that is running
+        self._tray = stage.reproducers / uuid4().hex  # all that the harness sees of them: the one that is running
         self._worker_runs: int | None = None  # None while there is no worker
         self._versions: dict[str, str] = {}
         self._origins: dict[str, str] = {}
@@ -61,7 +61,7 @@ class ModelRunner:
     def close(self) -> None:
         if self._harness:
             self._harness.close()
-            remove(self._tray)
+        remove(self._tray)
         self._harness = self._worker_runs = None
 
     def _attempt(self, job: Job, path: Path, optimize: bool) -> Fields:
@@ -95,7 +95,7 @@ class ModelRunner:
             raise self._unavailable
         environment = self._stage.environment
         if self._harness is None:
-            self._tray = Path(mkdtemp(dir=self._stage.reproducers))
+            self._tray.mkdir()
             arguments = ("onnx", environment.backend, environment.device)
             self._harness = self._stage.start_harness(*arguments, reproducers=[self._tray])
         harness = self._harness
