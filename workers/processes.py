@@ -68,6 +68,8 @@ class Child:
         self._partial = bytearray()
         self._scratch: Path | None = None
         self._guard, theirs = socket.socketpair()
+        for end in (self._guard, theirs):
+            end.setblocking(True)  # Celery may leave a default timeout, under which the guard's read would not wait
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", START_GUARD, str(theirs.fileno()), *_import_path()],

@@ -1,4 +1,5 @@
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -48,6 +49,14 @@ def test_a_command_gets_its_variables_and_none_of_our_secrets(bench, monkeypatch
     assert seen["LIB"] == seen["ALLCLOSE_PREFIX"] + "/lib:kept$"
     assert (seen["ALLCLOSE_REVISION"], seen["ALLCLOSE_SEED"]) == (bench.source.revision, "7")
     assert (seen["ALLCLOSE_RTOL"], seen["VERSION"]) == ("0.5", sys.version)
+
+
+def test_a_program_starts_though_a_library_has_set_a_timeout_for_all_sockets(bench, request):
+    request.addfinalizer(lambda: socket.setdefaulttimeout(None))
+    socket.setdefaulttimeout(5)  # as Celery leaves it, when two workers stop at once
+    bulk = {f"BULK{number}": str(number) * 100_000 for number in range(9)}  # so the guard has to wait for some of it
+    results = bench.run(*[bench.job("command", "true") for _ in range(5)], variables=bulk)
+    assert [result.outcome for result in results] == ["pass"] * 5
 
 
 def test_python_is_the_environments_interpreter_whatever_its_name(bench, tmp_path):
