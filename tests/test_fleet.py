@@ -124,6 +124,7 @@ def test_seeds_and_repeats_tell_the_input_from_the_device(results, expected):
     assert variation(results) is expected
 
 
+@pytest.mark.slow
 def test_repeats_of_one_lucky_seed_are_no_streak(repository, track):
     bad = repository.commit(BAD)
     head = repository.commit(f"[ $ALLCLOSE_SEED = 7 ] && {GOOD} && exit 0; {BAD}")

@@ -136,6 +136,7 @@ def test_the_quick_insert_stores_what_django_would(tracked, runner):
     assert Run.objects.filter(rigour__isnull=True, outcome="crash").count() == 2
 
 
+@pytest.mark.slow
 def test_an_issue_of_over_a_thousand_cases_is_planned_and_shown(tracked):
     drafts = {f"case{number}": reproducers.from_command(f"exit {number}") for number in range(1010)}
     issue, _ = cases.add_cases(tracked.project, 2, drafts, cases.CaseOptions(), "ana")

@@ -158,6 +158,7 @@ def test_a_bad_path_or_query_is_refused_in_json(world):
     world.viewer.refused("PUT", "issues", status=405)
 
 
+@pytest.mark.slow
 def test_a_bad_value_in_any_body_is_never_a_fault(world):
     for _, method, path, values, body in requests(world):
         if not body or "file" in body:
@@ -182,6 +183,7 @@ def test_a_name_too_long_for_git_is_refused(world):
         assert world.maintainer.refused("PATCH", "projects/kernels", {key: name}).startswith(f"Bad {key}: ")
 
 
+@pytest.mark.slow
 def test_no_list_makes_more_queries_when_it_is_longer(world):
     def grow(number):
         case = world.tracked.add(name=f"case {number}")

@@ -56,6 +56,7 @@ def send_now():
     sending.send_due()
 
 
+@pytest.mark.slow
 def test_verify_tells_of_a_fix_and_a_regression_before_it_ends(track, repository, slack, settings, monkeypatch):
     settings.SITE_URL = "https://allclose.invalid"
     monkeypatch.setattr(sending, "FIRST_BACKOFF_SECONDS", 0.05)

@@ -3,6 +3,7 @@ import io
 import zipfile
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.api.world import REPORT, Caller
@@ -12,6 +13,7 @@ from tracker.actions import people
 ISSUE = "projects/kernels/issues/1"
 
 
+@pytest.mark.slow
 def test_a_report_goes_from_import_through_approval_to_a_close(track, repository):
     bad = repository.commit(BAD)
     tracked = track()

@@ -32,6 +32,7 @@ def dump(allclose):
         return [line for line in database.iterdump() if not line.startswith('INSERT INTO "tracker_project"')]
 
 
+@pytest.mark.slow
 def test_a_pasted_log_becomes_a_closed_issue(allclose, repository, tmp_path):
     bad = repository.commit(BAD)
     (log := tmp_path / "report.txt").write_text(LOG)

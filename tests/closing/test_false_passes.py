@@ -34,6 +34,7 @@ def test_an_exit_status_alone_makes_no_pass(repository, failing, kernel, outcome
     assert {run.outcome for run in failing.runs(revision__name=head)} == {outcome}
 
 
+@pytest.mark.slow
 def test_a_pass_without_the_expected_pattern_is_none(repository, track):
     repository.commit(BAD)
     repository.commit("true")
@@ -64,6 +65,7 @@ for size in kernel.SIZES:
     ("kernel", "words"),
     [("SIZES, RTOL = [2], 1e-5", "made 1 closeness assertions, and 2"), ("SIZES, RTOL = [2, 3], 0.1", "looser")],
 )
+@pytest.mark.slow
 def test_a_script_that_checks_less_has_not_passed(repository, track, kernel, words):
     repository.commit(files={"kernel.py": "SIZES, RTOL = [2, 3], 1e-5"})
     tracked = track()
@@ -73,6 +75,7 @@ def test_a_script_that_checks_less_has_not_passed(repository, track, kernel, wor
     assert words in str(tracked.verify().blockers.get())
 
 
+@pytest.mark.slow
 def test_another_error_that_hides_the_bug_closes_nothing_and_blurs_the_fix(repository, failing):
     hiding = repository.commit("no-such-program")
     assert reasons(failing.verify()) == ["failing_differently"]
@@ -81,6 +84,7 @@ def test_another_error_that_hides_the_bug_closes_nothing_and_blurs_the_fix(repos
     assert (issue.state, issue.fixed_from.name, issue.fixed_by.name) == ("closed", hiding, passing)
 
 
+@pytest.mark.slow
 def test_an_import_error_is_not_the_bug_until_a_person_accepts_it(repository, track):
     bad = repository.commit(
         "printf 'Traceback (most recent call last):\\n  File \"a.py\", line 1\\nImportError: x\\n'; exit 1"
@@ -141,6 +145,7 @@ def test_a_loosened_test_cannot_be_closed_as_fixed(repository, failing):
         issues.close(issue, "fixed", "ana")
 
 
+@pytest.mark.slow
 def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track):
     script = "import numpy as np, kernel\nnp.testing.assert_allclose(1 + kernel.ERROR, 1)"
     repository.commit(files={"kernel.py": "ERROR = 0.5"})
@@ -156,6 +161,7 @@ def test_a_pass_that_depends_on_a_new_tolerance_is_never_a_fix(repository, track
         issues.close(issue, "fixed", "ana")
 
 
+@pytest.mark.slow
 def test_the_failing_test_must_be_among_those_that_pass(repository, track):
     suite = """import sys, unittest
 sys.path.insert(0, "src")

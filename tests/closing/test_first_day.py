@@ -28,6 +28,7 @@ def test_a_short_lived_bug_is_found_with_no_date(repository, track):
     assert tracked.verify().fixed_by.name == commits[5]
 
 
+@pytest.mark.slow
 def test_what_never_failed_is_left_to_a_person_and_reopens_if_it_ever_does(repository, track):
     repository.commit(GOOD)
     repository.commit()
@@ -42,6 +43,7 @@ def test_what_never_failed_is_left_to_a_person_and_reopens_if_it_ever_does(repos
     assert (issue.state, issue.broken_by.name) == ("open", broken)
 
 
+@pytest.mark.slow
 def test_a_test_that_was_yet_to_be_written_is_not_the_bug(repository, track):
     repository.commit("echo \"make: *** No rule to make target 'check'.  Stop.\"; exit 2")
     repository.commit(GOOD)

@@ -1,5 +1,7 @@
 """From a failing commit to a closed issue: a real repository, the real API, and a real Celery worker."""
 
+import pytest
+
 from tests.support import BAD, GOOD, mismatch, reasons
 
 
@@ -37,6 +39,7 @@ def test_a_fix_closes_the_issue_and_both_revisions_are_named(repository, track):
     assert tracked.runs().count() == total
 
 
+@pytest.mark.slow
 def test_a_revert_reopens_with_its_revision_and_a_second_fix_closes_again(repository, track):
     repository.commit(BAD)
     first_fix = repository.commit(GOOD)
@@ -57,6 +60,7 @@ def test_a_revert_reopens_with_its_revision_and_a_second_fix_closes_again(reposi
     assert (issue.state, issue.fixed_by.name) == ("closed", second_fix)
 
 
+@pytest.mark.slow
 def test_worse_and_better_are_events(repository, track):
     repository.commit(mismatch(2, 0.5))
     tracked = track()
@@ -68,6 +72,7 @@ def test_worse_and_better_are_events(repository, track):
     assert "better, still failing" in issue.events.last().text
 
 
+@pytest.mark.slow
 def test_the_issue_waits_for_its_last_case(repository, track):
     repository.commit(BAD, {"src/pool.sh": BAD, "tests/pool.sh": ". ./src/pool.sh"})
     tracked = track()

@@ -15,6 +15,7 @@ def closed(repository, track):
     return tracked
 
 
+@pytest.mark.slow
 def test_a_skip_or_a_broken_set_up_reopens_nothing_and_hides_no_regression(repository, closed):
     repository.commit("no-such-program")
     assert closed.verify().state == "closed"

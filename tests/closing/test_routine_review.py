@@ -84,6 +84,7 @@ def test_it_concludes_what_a_whole_review_does(seed):
     ]
 
 
+@pytest.mark.slow
 def test_planning_after_a_push_reads_no_more_as_the_history_grows(monkeypatch):
     read, read_sightings = [], review.read_sightings
 
@@ -101,6 +102,7 @@ def test_planning_after_a_push_reads_no_more_as_the_history_grows(monkeypatch):
     assert Run.objects.count() >= max(early) + 20
 
 
+@pytest.mark.slow
 def test_a_close_cites_its_evidence_and_no_later_run():
     story = Story()
     story.push("mismatch", KEPT_OF_A_STRETCH + 5)

@@ -19,6 +19,7 @@ from tracker.status import project_status
 from workers.protocol import Attribute, Findings, Minimal
 
 
+@pytest.mark.slow
 def test_a_fault_among_122_nodes_is_cut_down_to_two_and_told_everywhere(repository, track, tmp_path):
     bad = repository.commit(GOOD, BACKEND_FILES)
     tracked = track(environment=Environment(backend="planted"))

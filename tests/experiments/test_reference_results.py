@@ -49,6 +49,7 @@ def upload(tracked, model, tmp_path):
     return issue.cases.get()
 
 
+@pytest.mark.slow
 def test_a_runner_gives_an_approved_model_inputs_that_suit_it_and_the_same_each_time(tracked, tmp_path, monkeypatch):
     (tmp_path / "output_0.pb").write_text("of some other model")
     with monkeypatch.context() as server:

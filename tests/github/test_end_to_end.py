@@ -13,6 +13,7 @@ from tracker.models import Outgoing
 
 
 @pytest.mark.parametrize("mode", ["dry-run", "comment", "close"])
+@pytest.mark.slow
 def test_a_fix_and_a_regression_are_told_as_the_mode_allows(github, linked, repository, settings, mode):
     settings.SITE_URL = "https://allclose.example"
     update_project(linked.project, mode=mode)

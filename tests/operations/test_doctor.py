@@ -180,6 +180,7 @@ def test_a_backend_on_other_machines_is_judged_by_its_newest_run(team):
     assert said.startswith("broken") and "on gpu-box" in said and f"`allclose run show kernels {run.pk}`" in said
 
 
+@pytest.mark.slow
 def test_a_backend_that_shadows_the_checkout_is_named(repository, track, tmp_path):
     backend = "def prepare(model, device): pass"
     repository.commit(files={"src/kernels/__init__.py": backend})

@@ -106,6 +106,7 @@ def test_each_role_reaches_what_it_may_and_nothing_more(case, settings, role, pu
 
 
 @pytest.mark.parametrize("junk", ["\0", "9" * 30, "nan", "²"])
+@pytest.mark.slow
 def test_junk_in_any_field_is_never_a_server_error(case, maintainer, junk):
     for name, path in paths(case, maintainer.person).items():
         if LEVELS[name]:

@@ -64,6 +64,7 @@ def test_a_compiler_without_its_gpu_gives_no_evidence(bench, compiler, tmp_path)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "tvm"])
+@pytest.mark.slow
 def test_the_example_workloads_meet_their_float64_reference(bench, backend, tmp_path):
     environment = environment_for(backend) if backend == "tvm" else {}
     subprocess.run([sys.executable, EXAMPLES / "tvm_workloads.py", tmp_path / "cases"], check=True)
