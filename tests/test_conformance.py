@@ -93,9 +93,9 @@ def test_no_near_match_is_taken(suite):
 
 
 def test_a_bare_name_counts_only_in_a_report_about_onnx(suite):
-    assert suite.find("test_erf", report="[  FAILED  ] test_erf") is None
-    assert suite.find("test_erf", report="Fails in the ONNX suite") == "test_erf"
-    assert suite.find("test_erf_cpu", report="FAIL: test_erf_cpu") == "test_erf"
+    names = ["test_erf", "test_erf_cpu", None]
+    assert suite.find_reported(names, "[  FAILED  ] test_erf") == {"test_erf_cpu": "test_erf"}
+    assert suite.find_reported(names, "Fails in the ONNX suite") == dict.fromkeys(names[:2], "test_erf")
 
 
 @pytest.mark.parametrize(

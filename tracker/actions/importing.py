@@ -45,7 +45,8 @@ def import_report(
             raise UserError(f"No failure was recognised in {source or 'the text'}. Add the case by hand instead.")
     report = masked_report(report, hide)
     suite = reproducers.conformance_suite(project)
-    drafts = [(failure, _reproducer(suite, failure, text)) for failure in report.failures]
+    in_suite = suite.find_reported((failure.test for failure in report.failures), text)
+    drafts = [(failure, _reproducer(failure, suite, in_suite.get(failure.test))) for failure in report.failures]
     with transaction.atomic():
         issue = _issue_for(project, number, report, digest, actor)
         with editing(issue) as current:
@@ -81,9 +82,9 @@ def _issue_for(project: Project, number: int | None, report: reports.Report, dig
     return issue
 
 
-def _reproducer(suite: Suite, failure: reports.Failure, text: str) -> reproducers.Draft | None:
-    if failure.test and (name := suite.find(failure.test, text)):
-        return reproducers.from_conformance(suite, name)
+def _reproducer(failure: reports.Failure, suite: Suite, name_in_suite: str | None) -> reproducers.Draft | None:
+    if name_in_suite:
+        return reproducers.from_conformance(suite, name_in_suite)
     return reproducers.from_command(clean(failure.command)) if failure.command else None
 
 

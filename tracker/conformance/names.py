@@ -15,7 +15,7 @@ def is_random(name: str) -> bool:
     return name.startswith(("test_bernoulli", "test_training_dropout"))
 
 
-def candidate(reported: str, report: str | None = None) -> str | None:
+def candidate(reported: str, is_about_onnx: bool = True) -> str | None:
     """The conformance name that a reported one would stand for, or None if it belongs to some other suite.
 
     Many projects have a `test_erf` of their own, and ONNX's passing says nothing about theirs. So a name with no
@@ -31,4 +31,4 @@ def candidate(reported: str, report: str | None = None) -> str | None:
         return None if _PYTORCH_OWNER.search(owner) else name
     if owner:
         return name if _ONNX_OWNER.search(owner) else None
-    return name if report is None or "onnx" in report.lower() else None
+    return name if is_about_onnx else None

@@ -1,4 +1,5 @@
 import shutil
+from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import cached_property
 from importlib import metadata
@@ -26,10 +27,16 @@ class Suite:
     def names(self) -> set[str]:
         return set(self._folders)
 
-    def find(self, test_name: str, report: str | None = None) -> str | None:
-        """The test that a reported name stands for, never a near match. The report's text settles a bare name."""
-        name = candidate(test_name, report)
+    def find(self, test_name: str) -> str | None:
+        """The test that a name stands for, never a near match."""
+        name = candidate(test_name)
         return name if name and name in self._folders else None
+
+    def find_reported(self, test_names: Iterable[str | None], report: str) -> dict[str | None, str]:
+        """The same for those of a report's names that stand for one. Its text settles a bare name."""
+        is_about_onnx = "onnx" in report.lower()
+        names = {each: candidate(each, is_about_onnx) for each in test_names if each}
+        return {each: name for each, name in names.items() if name and name in self._folders}
 
     def folder(self, name: str) -> Path:
         """The test in ONNX's test-data layout, with its own tolerances in data.json. It is not to be written."""

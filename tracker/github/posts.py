@@ -43,9 +43,7 @@ def parse_posts(project: Project, posts: list[Post]) -> list[Parsed]:
     """The slow part, for outside a transaction: ONNX's tests may have to be fetched."""
     parsed, suite = [Parsed(post, failures_in(post)) for post in posts], conformance_suite(project)
     for each in parsed:
-        for failure in each.failures:
-            if failure.test and (name := suite.find(failure.test, each.post.text)):
-                suite.folder(name)
+        suite.find_reported((failure.test for failure in each.failures), each.post.text)
     return parsed
 
 

@@ -51,12 +51,13 @@ def preview(request: HttpRequest) -> HttpResponse:
     project, report = find_project(source.project), source.read()
     suite = reproducers.conformance_suite(project)
     corrections = _corrections(source, report)
+    in_suite = suite.find_reported((each.failure.test for each in corrections), source.text)
     context = {
         "source": source,
         "signed": signing.dumps(source, salt=SALT, compress=True),
         "report": report,
         "title": report.title or (case_name(report.failures[0]) if report.failures else ""),
-        "rows": [(each, each.failure.test and suite.find(each.failure.test, source.text)) for each in corrections],
+        "rows": [(each, in_suite.get(each.failure.test)) for each in corrections],
         "more": max(len(report.failures) - MOST_CORRECTIONS, 0),
     }
     return render(request, "new/preview.html", context)
