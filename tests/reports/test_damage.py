@@ -30,7 +30,7 @@ def cut_at_column(width):
 def zipped(data):
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("logs/screen.png", b"\x89PNG\r\n")
+        archive.writestr("logs/screen.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
         archive.writestr("logs/1_test.txt", data)
     return packed.getvalue()
 
@@ -84,6 +84,8 @@ def test_a_damaged_report_gives_the_same_answer(path):
     text = decode(path.read_bytes()).replace("\r\n", "\n")
     clean = answer(read_text(text))
     changed = [name for name, damage in DAMAGE.items() if answer(read_text(damage(text))) != clean]
+    if path.suffix == ".xml":  # a break in the middle of a tag's name leaves no XML
+        changed = [name for name in changed if not name.startswith("cut at column")]
     # Only its own prefix on each line tells which of several parallel tests printed it.
     assert changed == (["ctest prefix", "one line"] if path.stem == "ctest_parallel_verbose" else [])
 
@@ -102,6 +104,24 @@ def test_lines_run_together_with_no_space_keep_their_figures(name):
 
 def test_parameters_wrapped_at_a_hyphen_are_rejoined():
     assert read_text("FAILED a.py::test_dot[32-\nfloat16] - KeyError: 1").failures[0].test == "test_dot[32-float16]"
+
+
+@pytest.mark.parametrize("line", ["FAILED a.py::{} - KeyError: 1", "<b>FAILED</b> `a.py::{}` - KeyError: 1<br>"])
+def test_parameters_that_look_like_markup_or_escapes_stay(line):
+    values = ["<i>", "<b>", "<b>x</b>", "<br>", "<p>", "`x`", "x", "**x**", "a%0Ab", r"a\nb\nc", "[<td>]-1"]
+    names = [f"test_a[{value}]" for value in values]
+    assert [failure.test for failure in read_text("\n".join(map(line.format, names))).failures] == names
+
+
+@pytest.mark.parametrize("line", ["hello world line\n", "x log line\n", "\x1b[32mok\x1b[0m\n", "0 1 2 +AAA- ~{\n"])
+def test_a_log_that_begins_in_ascii_goes_on_in_utf_8(line):
+    text = line * 10_000 + "1.0 ± 0.1 in 测试\n"
+    assert decode(text.encode()).endswith(text[-100:])
+
+
+def test_a_stray_byte_does_not_change_the_answer():
+    log = "____ test_a ____\nE   assert 1.0 == 2.0 ± 1.0e-06\n".encode()
+    assert [each.kind for each in read_bytes(log + b"\xff\n").failures] == ["mismatch"]
 
 
 def test_a_windows_code_page_is_read():

@@ -20,14 +20,14 @@ def zip_of(files):
 
 
 REFUSED = {
-    "nested more than 100": lambda: b"<?xml version='1.0'?>" + b"<testsuite>" * 200,
+    "nested more than 100": lambda: b"<?xml version='1.0'?>" + b"<testsuite name='a'>" * 200,
     "declares entities": lambda: b"<?xml version='1.0'?><!DOCTYPE a [<!ENTITY b 'c'>]><testsuite>&b;</testsuite>",
     "unpacks to over": lambda: gzip.compress(b"a" * 17 * limits.MB),
     "500 times its size": lambda: zip_of({"log": b"a" * 17 * limits.MB}),
     "more than 2,000 files": lambda: zip_of({str(index): "" for index in range(2001)}),
     "nested more than 2": lambda: gzip.compress(gzip.compress(gzip.compress(b"log"))),
     "holds a zip": lambda: zip_of({"inner.zip": zip_of({"log": "text"})}),
-    "holds no text": lambda: zip_of({"screen.png": b"\x89PNG\r\n"}),
+    "holds no text": lambda: zip_of({"screen.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"}),
     "damaged": lambda: zip_of({"log": "text"})[:-10],
     "not a text file": lambda: random.Random(0).randbytes(4096),
 }

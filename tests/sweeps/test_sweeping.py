@@ -37,7 +37,8 @@ def push(project, repository):
 
 
 def test_the_command_sweeps_real_onnxruntime(project, tmp_path):
-    (excluded := tmp_path / "tests.py").write_text("t.exclude(r'test_abs_cpu')\nt.exclude(\n  r'test_(neg|abs)')")
+    excluded = tmp_path / "tests.py"
+    excluded.write_text("t.exclude(r'test_abs_cpu')\nt.exclude(\n  r'test_(neg|abs)')", encoding="utf-16")
     swept = printed_json("sweep", "kernels", "--exclusions", excluded)
     assert swept["sweeps"][0]["outcomes"] == {
         "pass": ["test_abs"],

@@ -95,7 +95,7 @@ def test_the_route_takes_a_bare_body_and_marks_its_runs(world):
 
 def test_a_refused_request_stores_none_of_its_files(world, monkeypatch):
     caller = Caller(token())
-    files = [io.BytesIO(pytest_log(["t.py::test_gemm"]).encode()), io.BytesIO(b"\x89PNG")]
+    files = [io.BytesIO(pytest_log(["t.py::test_gemm"]).encode()), io.BytesIO(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")]
     assert "not a text file" in caller.client.post(f"/api/v1/{ROUTE}", {"file": files}).json()["detail"]
     assert "Send a log" in caller.refused("POST", ROUTE)
     assert "entities" in caller.refused("POST", ROUTE, b'<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "c">]><a/>')

@@ -31,12 +31,13 @@ def sweep(
     project = open_project(project_name)
     from tracker.actions.projects import find_environment
     from tracker.cli.narration import Narrator
+    from tracker.reports import decode
     from tracker.revisions.sync import find_revision, poll
     from tracker.service.errands import run_sweeps
     from tracker.sweeps.exclusions import check_exclusions, read_exclusions
     from tracker.sweeps.running import request_sweeps
 
-    excluded = read_exclusions(read_bytes(exclusions).decode("utf-8-sig", errors="replace")) if exclusions else []
+    excluded = read_exclusions(decode(read_bytes(exclusions))) if exclusions else []
     environments = [find_environment(project, name) for name in dict.fromkeys(env or [])]
     if not revision:
         poll(project)

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from itertools import chain
 
 ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|x1b|033|[nrt"'\\/])""")
@@ -12,7 +13,11 @@ COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,30}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x
 # A browser or an XML writer drops or replaces the escape character and leaves the rest.
 COLOUR_REMAINS = re.compile(r"(?:\^\[|#x1B|[\ufffd\u241b\u2190])?\[(?:\d{1,3};){0,5}\d{1,2}m(?![\]s])")
 BREAK_TAG = re.compile(r"<(?:br ?/?|/?(?:details|summary|pre|p|tr|li|div|blockquote)(?: [^<>\n]{0,200})?)>")
-INLINE_TAG = re.compile(r"</?(?:code|b|i|em|strong|span|td)(?: [^<>\n]{0,200})?>|<!\[CDATA\[|\]\]>")
+INLINE_TAG = re.compile(r"</?(?:code|b|i|em|strong|span|td)(?: [^<>\n]{0,200})?>")
+# A test's parameters are any text at all. These look like markup or an escape, and are not.
+PARAMETERS = re.compile(
+    r"(test\w{0,200}+\[(?=[^\]\n]{0,300}(?:<(?!span )|[`*%]|\\n))(?:[^\[\]\n]|\[[^\]\n]{0,99}\]){1,300}+\])"
+)
 BOLD = re.compile(r"\*\*(?<![\w*)]\*\*)(\w[^*\n]{0,300})\*\*(?!\*)")
 MARKDOWN_ESCAPE = re.compile(r"\\([_*\[\]|#<>])")
 ODD_CHARACTERS = {"\ufeff": "", "\u200b": "", "\0": "", "\u2212": "-", "\u201c": '"', "\u201d": '"', "\u2026": "..."}
@@ -39,18 +44,14 @@ NEW_LINE = re.compile(r"E  |\[?\d{4}-\d\d-\d\dT|\d\d:\d\d:\d\d |\d+: |> |FAILED|
 
 def repair(text: str) -> str:
     """The log as the tool printed it, as far as that can be told. Line breaks that were lost stay lost."""
-    text = _unescape_lines(text)
-    for _ in range(2):
-        if "&" in text:
-            text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    text = _without_entities(unescaped(text))
     text = COLOUR.sub("", text)
     if "[0m" in text or "[00m" in text:
         text = COLOUR_REMAINS.sub("", text)
     for odd, plain in ODD_CHARACTERS.items():
         text = text.replace(odd, plain)
-    text = "\n" + unify_line_ends(text).replace("\xa0", " ")
-    text = INLINE_TAG.sub("", BREAK_TAG.sub("\n", CELL_EDGES.sub(r"\n\1", text)))
-    text = BOLD.sub(r"\1", text.replace("```", "\n").replace("`", ""))
+    text = "\n" + unify_line_ends(text).replace("\xa0", " ").replace("Â±", "±")
+    text = _outside_parameters(_without_markup, CELL_EDGES.sub(r"\n\1", text))
     if "\\_" in text or "\\|" in text:
         text = MARKDOWN_ESCAPE.sub(r"\1", text)
     if "\t" in text:
@@ -60,6 +61,11 @@ def repair(text: str) -> str:
         # A stamp in the middle of a line shows where a lost line break was.
         text = PREFIX.sub("\n", CI_STAMP.sub("\n", text))
     return text
+
+
+def unescaped(text: str) -> str:
+    """Out of one JSON string or HTML page."""
+    return _without_entities(_unescape_lines(text))
 
 
 def unify_line_ends(text: str) -> str:
@@ -80,6 +86,19 @@ def unwrapped(text: str) -> str | None:
     if len(distinct) < (1 if width % 20 == 0 or width in (72, 76, 132) else 3):
         return None
     return "".join(line if is_cut else line + "\n" for line, is_cut in zip(lines, cut, strict=True))
+
+
+def _without_entities(text: str) -> str:
+    return ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if "&" in text else text
+
+
+def _without_markup(text: str) -> str:
+    text = INLINE_TAG.sub("", BREAK_TAG.sub("\n", text))
+    return BOLD.sub(r"\1", text.replace("```", "\n").replace("`", ""))
+
+
+def _outside_parameters(change: Callable[[str], str], text: str) -> str:
+    return "".join(part if index % 2 else change(part) for index, part in enumerate(PARAMETERS.split(text)))
 
 
 def _untangled(text: str) -> str:
@@ -103,7 +122,7 @@ def _untangled(text: str) -> str:
 def _unescape_lines(text: str) -> str:
     """Expand the lines that hold a whole log as a JSON or Python string, or as a workflow annotation."""
     if "%0A" in text:
-        text = text.replace("%0D", "").replace("%0A", "\n").replace("%25", "%")
+        text = _outside_parameters(lambda part: part.replace("%0D", "").replace("%0A", "\n").replace("%25", "%"), text)
     if "\\n" not in text:
         return text
     return "\n".join(
@@ -112,6 +131,7 @@ def _unescape_lines(text: str) -> str:
 
 
 def _is_escaped(line: str) -> bool:
+    line = PARAMETERS.sub("", line)
     is_windows_path = ":\\" in line and ":\\\\" not in line and ":\\n" not in line
     return line.count("\\n") > (4 if is_windows_path else 0 if line.endswith(("\\n", '\\n"')) else 1)
 

@@ -13,13 +13,13 @@ from tracker.reports.sections import Role, Section, Sign
 # Flags that the verdict on a reproducer reads.
 UNFINISHED = "a run began and has not printed its totals"
 CTEST_VERBOSE = "ctest shows the output of passing tests"
+AT_A_TAG = Hit(Page("", "", ""), 0, limits.LINE_CHARS, "", {})  # it stands for the start of whatever text comes next
 
 
 class Ledger:
-    hit: Hit  # the match being acted on
-
     def __init__(self, *, own_output: bool = False) -> None:
         self.own_output = own_output
+        self.hit = AT_A_TAG  # the match being acted on
         self.section = Section()
         self.outer: Section | None = None  # the ctest or JUnit test that the sections stand in
         self.failing: list[Section] = []
@@ -56,7 +56,7 @@ class Ledger:
         outer, inner = self.outer, self.section
         if outer and outer.verdict and inner is not outer and inner.role is Role.RUNNING:
             self.condemn(inner, max(outer.verdict, Sign.ERROR if inner.evidence else Sign.ABORT))
-            inner.message = inner.message or outer.message
+            inner.message, inner.excerpt = inner.message or outer.message, inner.excerpt or outer.excerpt
         self.outer = None
         self.end()
 
@@ -158,20 +158,20 @@ class Ledger:
         del self.failing[self._settled :]
         for section in [*recent, self.section, self.outer or self.section]:
             if section.span and section.listed and (section.evidence or not section.excerpt):
-                section.excerpt = page.excerpt(*section.span)
+                section.excerpt = page.excerpt(*section.span) or section.excerpt
             section.span = None
         contents = [section.content() for section in recent]
         for section, content in zip(recent, contents, strict=True):
             if content not in self._seen or section in (self.section, self.outer):
                 self.failing.append(section)
         self._seen.update(contents)
-        self._settled = len(self.failing)
+        self._settled, self.hit = len(self.failing), AT_A_TAG
         if self._settled > limits.FAILURE_MENTIONS:
             raise UserError(f"The report mentions over {limits.FAILURE_MENTIONS:,} failures; give a part of it.")
 
     def skip_page(self) -> None:
         """A page went unread, so the test that was running may have ended on it."""
-        if self.outer and not self.outer.listed:
+        if self.outer and not (self.outer.listed or self.outer.is_tagged):
             self.outer = None
         if not self.section.listed or self.section.role is Role.RUNNING:
             self.end()

@@ -12,7 +12,7 @@ from tracker.reports.results import Failure, Figures, Reading, Report
 from tracker.reports.scanner import scan
 from tracker.reports.sections import Role
 from tracker.reports.settle import settle
-from tracker.reports.sources import PIECE_BYTES, Source, refuse_if_too_large, within_xml_limits
+from tracker.reports.sources import PIECE_BYTES, Source, refuse_if_too_large
 
 HEADING_CHARS = 64 * 1024
 
@@ -31,7 +31,7 @@ def read_bytes(data: bytes) -> Report:
 
 def read_text(text: str) -> Report:
     refuse_if_too_large(len(text))
-    return read_pieces(within_xml_limits(_pieces(text)))
+    return read_pieces(_pieces(text))
 
 
 def decode(data: bytes) -> str:

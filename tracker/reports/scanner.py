@@ -5,17 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
+from typing import cast
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from tracker.reports import dialects, frames, limits
 from tracker.reports.damage import unwrapped
+from tracker.reports.frames.junit import JUnit
 from tracker.reports.ledger import Ledger
 from tracker.reports.pages import Page, blocks
 from tracker.reports.rules import RULES, Hit, Rule
+from tracker.reports.tags import Tag, tags_and_text
 
-PAGES_ALWAYS_READ = 16
+CHARS_ALWAYS_READ = limits.MB
 FRUITLESS_PAGES = 16
 
 
@@ -23,6 +26,7 @@ class Skimmer:
     """Picks the pages of a long log that may name passing tests. It gives up on words that keep leading nowhere."""
 
     def __init__(self, words: set[str]) -> None:
+        self.chars_seen = 0
         self.matches_left = limits.ROUTINE_MATCHES
         self._patience = Counter(dict.fromkeys(words, FRUITLESS_PAGES))
         self._finder: AhoCorasick | None = None
@@ -50,14 +54,26 @@ class Scanner:
         self._routine_words = {word for rule in rules for word in rule.routine}
 
     def read(self, pieces: Iterable[str], ledger: Ledger) -> None:
+        skimmer, junit = Skimmer(self._routine_words), JUnit(ledger)
+        for kind, parts in groupby(tags_and_text(pieces), type):
+            if kind is str:
+                self._read_text(cast(Iterator[str], parts), ledger, skimmer)
+            else:
+                for tag in cast(Iterator[Tag], parts):
+                    junit.read(tag)
+
+    def _read_text(self, pieces: Iterable[str], ledger: Ledger, skimmer: Skimmer) -> None:
         """Read the pages that may hold a failure, and the others while they yield passing tests."""
-        skimmer = Skimmer(self._routine_words)
+        test = ledger.outer
+        end = ("", not (test and test.is_tagged and not test.listed))
         marked = ((block, bool(self._alarm_finder.find_matches_as_indexes(block))) for block in blocks(pieces))
         before = ""
-        for index, ((block, alarming), (after, alarm_follows)) in enumerate(pairwise(chain(marked, [("", True)]))):
+        for (block, alarming), (after, alarm_follows) in pairwise(chain(marked, [end])):
+            if not block.strip():  # as between two tags
+                continue
             if ledger.own_output:
                 self._read_page(Page(before, block, after), ledger)
-            elif alarming or alarm_follows or index < PAGES_ALWAYS_READ:
+            elif alarming or alarm_follows or skimmer.chars_seen < CHARS_ALWAYS_READ:
                 self._read_page(self._best_page(before, block, after), ledger)
             elif skimmer.matches_left <= 0:
                 ledger.skip_page()
@@ -69,6 +85,7 @@ class Scanner:
                 else:
                     skimmer.read_in_vain(words)
             before = block
+            skimmer.chars_seen += len(block)
 
     def _read_page(self, page: Page, ledger: Ledger) -> int:
         matches = 0

@@ -38,6 +38,7 @@ class Section:
     holds_failures: bool = False  # tests that it ran failed under their own names
     announced: bool = False  # a line says in plain words that it failed
     listed: bool = False
+    is_tagged: bool = False  # XML marks its end, which therefore lies on no page
     tensors: list[Values] = field(default_factory=list)
     unjudged: Values = field(default_factory=dict)  # the latest figures that nothing has called a failure
     defaults: Values = field(default_factory=dict)  # tolerances printed once for all tensors

@@ -11,8 +11,7 @@ from tracker.reports.names import Name, labels
 from tracker.reports.results import Failure, Kind, Tensor
 from tracker.reports.sections import Role, Section, Sign
 
-# Where line breaks are lost, or the message is an XML attribute, its line runs on past its end.
-MESSAGE_END = re.compile(r'"{1,2}(?: type="| ?/?>)|</(?:failure|error)>| E (?=[A-Z])| [=_-]{5}')
+MESSAGE_END = re.compile(r" E (?=[A-Z])| [=_-]{5}")  # where line breaks are lost, its line runs on past its end
 KINDS: dict[Sign, Kind] = {
     Sign.ERROR: "error",
     Sign.ABORT: "crash",

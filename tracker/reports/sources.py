@@ -1,4 +1,4 @@
-"""Bytes to text, a piece at a time: archives, encodings and the limits on both."""
+"""Bytes to text, a piece at a time: archives, and the limits on them."""
 
 import codecs
 import gzip
@@ -6,25 +6,19 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import IO, cast
-from xml.parsers import expat
+
+import chardet
 
 from tracker.errors import UserError
 from tracker.reports import limits
 
 PIECE_BYTES = 64 * 1024
 GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-NOT_TEXT = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"\x7fELF", b"\x93NUMPY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
-CONTROL_BYTES = bytes([*range(7), *range(14, 27), *range(28, 32)])
+TERMINAL_CODES = bytes.maketrans(b"\a\b\x1b", b"   ")  # to chardet, a log with many is binary
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class NotTextError(UserError):
@@ -120,65 +114,9 @@ def refuse_if_too_large(size: int) -> None:
 
 def _decoded(pieces: Iterator[bytes]) -> Iterator[str]:
     first = next(pieces)
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
-    texts = chain(map(decoder.decode, chain([first], pieces)), map(decoder.decode, [b""], [True]))
-    return within_xml_limits(texts)
-
-
-def _encoding(start: bytes) -> str:
-    for mark, encoding in MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 3 and min(even, odd) < len(start) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    controls = len(start) - len(start.translate(None, CONTROL_BYTES))
-    if start.startswith(NOT_TEXT) or controls > len(start) / 20:
+    sample = first.translate(TERMINAL_CODES)
+    encoding = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding="utf-8")["encoding"]
+    if encoding is None:
         raise NotTextError("This is not a text file; give a log, a saved page, JUnit XML, or a gzip or zip of them.")
-    text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode(start)
-    broken = text.count("\ufffd")
-    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return "cp1252" if broken and broken == non_ascii else "utf-8"
-
-
-def within_xml_limits(texts: Iterable[str]) -> Iterator[str]:
-    """Pass text through, refusing XML that nests too deep or declares entities. Ill-formed XML is just text."""
-    texts = iter(texts)
-    first = next(texts, "")
-    texts = chain([first], texts)
-    if not first.lstrip("\ufeff \t\r\n").startswith(("<?xml", "<testsuite", "<!DOCTYPE", "<!--")):
-        yield from texts
-        return
-    parser = _limited_parser()
-    for index, text in enumerate(texts):
-        try:
-            parser.Parse(text if index else text.lstrip("\ufeff \t\r\n"))
-        except (expat.ExpatError, UnicodeEncodeError):
-            yield text
-            break
-        yield text
-        # The rules read XML as text, so no depth can harm them, and checking it all would halve the speed.
-        if index * PIECE_BYTES > limits.XML_CHECKED_CHARS:
-            break
-    yield from texts
-
-
-def _limited_parser() -> expat.XMLParserType:
-    depth = 0
-
-    def enter(*_: object) -> None:
-        nonlocal depth
-        depth += 1
-        if depth > limits.XML_DEPTH:
-            raise UserError(f"The XML is nested more than {limits.XML_DEPTH} deep, which no JUnit report is.")
-
-    def leave(*_: object) -> None:
-        nonlocal depth
-        depth -= 1
-
-    def refuse_entity(*_: object) -> None:
-        raise UserError("The XML declares entities, which no JUnit report needs; remove its DOCTYPE.")
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler, parser.EntityDeclHandler = enter, leave, refuse_entity
-    return parser
+    # Only the first piece was looked at, so a log that begins in ASCII may go on in UTF-8.
+    return codecs.iterdecode(chain([first], pieces), encoding.replace("ascii", "utf-8"), errors="replace")
