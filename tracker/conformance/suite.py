@@ -27,16 +27,15 @@ class Suite:
     def names(self) -> set[str]:
         return set(self._folders)
 
-    def find(self, test_name: str) -> str | None:
+    def find(self, test_name: str, is_about_onnx: bool = True) -> str | None:
         """The test that a name stands for, never a near match."""
-        name = candidate(test_name)
+        name = candidate(test_name, is_about_onnx)
         return name if name and name in self._folders else None
 
     def find_reported(self, test_names: Iterable[str | None], report: str) -> dict[str | None, str]:
         """The same for those of a report's names that stand for one. Its text settles a bare name."""
         is_about_onnx = "onnx" in report.lower()
-        names = {each: candidate(each, is_about_onnx) for each in test_names if each}
-        return {each: name for each, name in names.items() if name and name in self._folders}
+        return {each: name for each in test_names if each and (name := self.find(each, is_about_onnx))}
 
     def folder(self, name: str) -> Path:
         """The test in ONNX's test-data layout, with its own tolerances in data.json. It is not to be written."""

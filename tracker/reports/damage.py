@@ -20,7 +20,16 @@ PARAMETERS = re.compile(
 )
 BOLD = re.compile(r"\*\*(?<![\w*)]\*\*)(\w[^*\n]{0,300})\*\*(?!\*)")
 MARKDOWN_ESCAPE = re.compile(r"\\([_*\[\]|#<>])")
-ODD_CHARACTERS = {"\ufeff": "", "\u200b": "", "\0": "", "\u2212": "-", "\u201c": '"', "\u201d": '"', "\u2026": "..."}
+ODD_CHARACTERS = {
+    "\ufeff": "",
+    "\u200b": "",
+    "\0": "",
+    "\u2212": "-",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2026": "...",
+    "Â±": "±",
+}
 
 TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 DAY = r"\d{4}[-/]\d\d[-/]\d\d"
@@ -50,7 +59,7 @@ def repair(text: str) -> str:
         text = COLOUR_REMAINS.sub("", text)
     for odd, plain in ODD_CHARACTERS.items():
         text = text.replace(odd, plain)
-    text = "\n" + unify_line_ends(text).replace("\xa0", " ").replace("Â±", "±")
+    text = "\n" + unify_line_ends(text).replace("\xa0", " ")
     text = _outside_parameters(_without_markup, CELL_EDGES.sub(r"\n\1", text))
     if "\\_" in text or "\\|" in text:
         text = MARKDOWN_ESCAPE.sub(r"\1", text)

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO, cast
 
-import chardet
-
 from tracker.errors import UserError
 from tracker.reports import limits
 
@@ -113,6 +111,8 @@ def refuse_if_too_large(size: int) -> None:
 
 
 def _decoded(pieces: Iterator[bytes]) -> Iterator[str]:
+    import chardet  # slow to load, and most commands read no file
+
     first = next(pieces)
     sample = first.translate(TERMINAL_CODES)
     encoding = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding="utf-8")["encoding"]
