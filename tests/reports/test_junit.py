@@ -59,6 +59,11 @@ def test_what_is_ill_formed_loses_no_failure(inside):
     assert told(suite(f'<testcase name="test_bad">{inside}</testcase>', PASSING)) == ([("test_bad", 2)], ["test_good"])
 
 
+@pytest.mark.parametrize("tag", ["<testsuite>", "<testsuites>"])
+def test_a_tag_named_in_prose_begins_no_xml(tag):
+    assert told(f"The {tag} tag is odd.\nFAILED a.py::test_a[<i>] - KeyError: 1\n")[0] == [("test_a[<i>]", None)]
+
+
 def test_a_test_that_is_cut_has_not_passed():
     text = suite('<testcase name="test_cut"><system-out>running')[: -len("</testsuite>\n")]
     assert told(text) == ([], [])

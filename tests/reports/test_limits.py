@@ -20,8 +20,9 @@ def zip_of(files):
 
 
 REFUSED = {
-    "nested more than 100": lambda: b"<?xml version='1.0'?>" + b"<testsuite name='a'>" * 200,
+    "nested more than 100": lambda: b"<?xml version='1.0'?>" + b"<testsuite>" * 200,
     "declares entities": lambda: b"<?xml version='1.0'?><!DOCTYPE a [<!ENTITY b 'c'>]><testsuite>&b;</testsuite>",
+    "remove its DOCTYPE": lambda: b"<!-- saved --><!DOCTYPE a [<!ENTITY b 'c'>]><testsuite>&b;</testsuite>",
     "unpacks to over": lambda: gzip.compress(b"a" * 17 * limits.MB),
     "500 times its size": lambda: zip_of({"log": b"a" * 17 * limits.MB}),
     "more than 2,000 files": lambda: zip_of({str(index): "" for index in range(2001)}),

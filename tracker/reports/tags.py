@@ -11,7 +11,7 @@ from tracker.reports.damage import COLOUR, unescaped
 from tracker.reports.pages import blocks
 
 # Only where to set the parser going. Once it runs, it alone says what is a tag.
-START = re.compile(r"(?=<(?:testsuites>|(?:testsuites?|testcase|failure|error|skipped)\s+[\w:-]+=[\"']))")
+START = re.compile(r"(?=<(?:testsuites?>\s*(?:<|\Z)|(?:testsuites?|testcase|failure|error|skipped)\s+[\w:-]+=[\"']))")
 ESCAPED_START = re.compile(r'&lt;testsuites?\s+\w+=|<testsuites? \w+=\\"')
 FORBIDDEN = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # nose writes them all the same
 FAILED_ON = re.compile(r'\Afailed on \w+ with "(.*)"\Z', re.DOTALL)  # how pytest quotes a fixture's error
@@ -97,7 +97,8 @@ def tags_and_text(pieces: Iterable[str]) -> Iterator[Tag | str]:
 
 
 def _declares_entities(start: str) -> bool:
-    return start.lstrip().startswith(("<?xml", "<!DOCTYPE")) and "<!ENTITY" in start.partition("<test")[0]
+    prolog = start.lstrip("\ufeff \t\r\n").partition("<test")[0]
+    return prolog.startswith(("<?xml", "<!DOCTYPE", "<!--")) and "<!ENTITY" in prolog
 
 
 def _may_hold_xml(block: str) -> bool:
