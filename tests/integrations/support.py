@@ -4,7 +4,7 @@ from tests.support import BAD, GOOD
 from tracker.integrations.github.client import Client
 from tracker.integrations.github.importing import import_url
 from tracker.integrations.github.polling import Visit
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.jobs.revisions import poll
 from tracker.models import Job, Outgoing, Run, Token
 from tracker.review.issue import review_issue
@@ -79,7 +79,7 @@ class Linked:
     def work(self):
         review_issue(self.issue.pk)
         while job := Job.objects.first():
-            batch = leases.claim(
+            batch = claims.claim(
                 protocol.Claim(runner="tests", installs_packages=True, environment=job.environment_id), Token()
             )
             passes = self.tracked.repository.git("show", f"{batch.source.revision}:src/kernel.sh") == GOOD

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tracker.issues import actions, cases, reproducers, triage
 from tracker.issues.backlog import Group, Why, sort_backlog, waiting_cases
 from tracker.issues.backlog_export import as_json, as_markdown
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.models import Environment, Job, Person, Project, Revision, Run, Token
 from tracker.review.issue import review_due
 from tracker.security.redaction import Redactor
@@ -50,7 +50,7 @@ class World:
             review_due(self.project.issues.all())
             if not (job := Job.objects.first()):
                 break
-            batch = leases.claim(
+            batch = claims.claim(
                 protocol.Claim(runner="tests", installs_packages=True, environment=job.environment_id), Token()
             )
             jobs = Job.objects.filter(lease=batch.lease).values_list("pk", "case", "revision__position")

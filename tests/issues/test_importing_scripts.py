@@ -9,7 +9,7 @@ from tracker.integrations.github.importing import fetch_report, import_url
 from tracker.issues import cases, reproducers
 from tracker.issues.finding import MOST_FOUND, reported_revision
 from tracker.issues.importing import import_report
-from tracker.jobs.leases import claim
+from tracker.jobs.claims import claim
 from tracker.jobs.queue import new_job
 from tracker.models import Case, Project, Revision, Token
 from tracker.policy.evidence import WRONG_VALUES, signatures

@@ -168,7 +168,7 @@ def test_repeats_of_one_lucky_seed_are_no_streak(repository, track):
 
 def test_verify_does_not_wait_for_ever_on_jobs_that_nobody_takes(repository, track, monkeypatch):
     monkeypatch.setattr("tracker.server.foreground.SECONDS_TO_WAIT_FOR_A_RUNNER", 0)
-    monkeypatch.setattr("tracker.jobs.leases.claim", lambda *_: None)
+    monkeypatch.setattr("tracker.jobs.claims.claim", lambda *_: None)
     repository.commit(BAD)
     tracked = track()
     tracked.add()

@@ -12,7 +12,7 @@ from tests.issues.uploads.support import pytest_log
 from tests.repository import BAD, CHECK, GOOD, Repository, mismatch
 from tracker.cli import app
 from tracker.issues import people
-from tracker.jobs import leases
+from tracker.jobs import claims
 from tracker.models import Issue, Job, Token
 from tracker.review.issue import review_issue
 from workers import protocol
@@ -100,6 +100,6 @@ def _leave_work_in_flight():
     allclose("issue", "recheck", "kernels", 2)
     for pk in Issue.objects.values_list("pk", flat=True):
         review_issue(pk)
-    assert leases.claim(
+    assert claims.claim(
         protocol.Claim(runner="gpu", installs_packages=True, environment=Job.objects.first().environment_id), Token()
     )

@@ -11,7 +11,7 @@ from tests.integrations.conftest import fixed, github, linked, tracked  # noqa: 
 from tests.integrations.fake import TOKEN
 from tests.ops.make_fixture import ROOT
 from tests.support import BAD, GOOD
-from tracker.jobs import leases
+from tracker.jobs import claims
 from tracker.jobs.queue import request_runs
 from tracker.models import Job, Token
 from tracker.ops.backup import back_up
@@ -37,7 +37,7 @@ def test_work_goes_on_in_a_bare_home(repository, track, installation, tmp_path, 
     old.verify()
     request_runs(case.issue.cases.all(), [old.project.tip], old.project.environments.all())
     settings.LEASE_SECONDS = 0
-    assert leases.claim(
+    assert claims.claim(
         protocol.Claim(runner="gone", installs_packages=True, environment=Job.objects.get().environment_id), Token()
     )
     back_up(tmp_path / "saved.zip")

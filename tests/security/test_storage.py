@@ -11,7 +11,7 @@ from tests.web.world import wrong
 from tracker.issues import actions, triage
 from tracker.issues.importing import import_report
 from tracker.issues.projects import add_environment, update_environment, update_project
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.jobs.queue import request_runs
 from tracker.models import Environment, Issue, Run, Token, UploadText
 from tracker.review.issue import review_issue
@@ -30,7 +30,7 @@ def stored_text():
 
 def answer(world, case, log, **result):
     request_runs(case.issue.cases.all(), world.revisions[-1:], world.environments)
-    batch = leases.claim(
+    batch = claims.claim(
         protocol.Claim(runner="tests", installs_packages=True, environment=world.environments[0].pk), Token()
     )
     result = {"outcome": "error", "exit_status": 1, "log": log, "fingerprint": {"path": log}} | result

@@ -9,7 +9,7 @@ from django.db import OperationalError
 from tests.jobs.test_queue import Runner, lose_the_runner
 from tests.servers import wait_until
 from tests.support import BAD
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.jobs.queue import request_runs
 from tracker.models import Case, Job, Lease, Run, Token
 from tracker.server.http import http_server
@@ -84,7 +84,7 @@ def test_while_the_database_is_down_a_runner_is_told_to_keep_trying(tracked, run
 
 def test_jobs_that_may_have_killed_a_runner_together_run_one_at_a_time(tracked, tmp_path):
     queue(tracked, *(f"mkdir {tmp_path}/busy && sleep 0.3 && rmdir {tmp_path}/busy # {n}" for n in range(2)))
-    Job.objects.update(likely_seconds=leases.BATCH_SECONDS, runners_lost=leases.RUNNERS_LOST_IN_COMPANY)
+    Job.objects.update(likely_seconds=claims.BATCH_SECONDS, runners_lost=claims.RUNNERS_LOST_IN_COMPANY)
     with http_server(runners_only=True) as url:
         slots = [Slot(), Slot()]
         runner = RealRunner(url, Token.issue(Token.Kind.RUNNER)[1], tmp_path / "runner", "box", slots)

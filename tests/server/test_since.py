@@ -10,7 +10,7 @@ import pytest
 from tests.support import BAD
 from tracker.base.errors import UserError
 from tracker.issues.projects import add_project, update_project
-from tracker.jobs import leases, revisions
+from tracker.jobs import claims, revisions
 from tracker.jobs.queue import request_runs
 from tracker.models import Environment, Job, Project, Token
 from workers.protocol import Claim
@@ -84,7 +84,7 @@ def test_a_job_that_a_runner_holds_on_an_older_revision_does_not_come_back(commi
     tracked = track()
     environment = tracked.project.environments.get()
     request_runs(tracked.add().issue.cases.all(), [tracked.project.revisions.get(position=0)], [environment])
-    assert leases.claim(Claim(runner="box", installs_packages=True, environment=environment.pk), Token())
+    assert claims.claim(Claim(runner="box", installs_packages=True, environment=environment.pk), Token())
     update_project(tracked.project, since=commits[2])
     assert not Job.objects.exists()
 

@@ -13,7 +13,7 @@ from tests.support import GOOD, Tracked
 from tests.web.world import PASS, World, filled_in, wrong
 from tracker.issues import actions, cases, deleting, people
 from tracker.issues.projects import update_environment, update_project
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.jobs.problems import Work
 from tracker.jobs.queue import send_adhoc_runs
 from tracker.jobs.revisions import mirror_of
@@ -150,7 +150,7 @@ def test_what_an_environment_leaves_behind(world, maintainer):
     send_adhoc_runs(adhoc_runs := [AdhocRun(**here), AdhocRun(**here)])
     trial = case.issue.trials.create(ref="fix", revision=world.revisions[0], base=world.revisions[5])
     trial.tried.create(case=case, before=adhoc_runs[0], after=adhoc_runs[1])
-    batch = leases.claim(protocol.Claim(runner="box", installs_packages=True, environment=local.pk), Token())
+    batch = claims.claim(protocol.Claim(runner="box", installs_packages=True, environment=local.pk), Token())
 
     assert "Nothing was deleted" in maintainer.is_refused(path_of(local) + "delete/", confirm="gpu")
     maintainer.does(path_of(local) + "delete/", confirm="local")

@@ -13,7 +13,7 @@ from ninja.security import HttpBearer
 
 from tracker.base.errors import UserError
 from tracker.issues.reproducers import store_reference
-from tracker.jobs import fleet, leases
+from tracker.jobs import claims, fleet, leases
 from tracker.jobs.queue import wakeup
 from tracker.models import Blob, Job, Token
 from workers import protocol
@@ -41,7 +41,7 @@ def heartbeat(request: RunnerRequest, heartbeat: protocol.Heartbeat) -> HttpResp
 
 @api.post(protocol.CLAIM_ROUTE)
 def claim(request: RunnerRequest, claim: protocol.Claim) -> HttpResponse:
-    batch = leases.claim(claim, request.auth)
+    batch = claims.claim(claim, request.auth)
     return HttpResponse(batch.model_dump_json(), content_type="application/json") if batch else HttpResponse(status=204)
 
 

@@ -1,142 +1,25 @@
-"""Handing jobs to runners, taking their results, and taking the jobs back from runners that went quiet.
+"""Taking a runner's progress on its batch, and taking the jobs back from runners that went quiet.
 
-A runner calls `claim` for a batch of jobs, and then `report` as it goes. The scheduler calls `take_back_expired`.
+A runner calls `report` as it goes. The scheduler calls `take_back_expired`.
 """
 
-import re
-from datetime import date, timedelta
+from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import F
 from django.utils import timezone
 
 from tracker.base.text import clean
-from tracker.jobs.fleet import SCRIPTS, is_too_old
 from tracker.jobs.results import masked_progress, store_results
-from tracker.models import Build, Case, Environment, Issue, Job, Lease, Project, Revision, Run, Runner, Token
-from tracker.models.projects import USUAL_TEST_PATHS
-from tracker.policy.evidence import GRAVE
-from tracker.policy.types import PROBES, ROUTINE, Purpose
+from tracker.models import Build, Issue, Lease, Runner
+from tracker.policy.types import PROBES
 from workers import protocol
 
-BATCH_SECONDS = 30  # so that a new head never waits long behind one batch
-BATCH_JOBS = 500
-LEASE_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # What keeps killing its runner must not do so for ever, be it a job or the build that the job waits for.
 MOST_RUNNERS_LOST = 5
 MOST_LEASES_LOST = 12
-RUNNERS_LOST_IN_COMPANY = 2  # after which a job runs apart from others like it, as any of them may be the cause
-
-
-@transaction.atomic
-def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
-    """Lease the most urgent job of an environment, with the others that need the same build."""
-    runner, _ = Runner.objects.update_or_create(name=clean(request.runner, 200), defaults={"seen_at": timezone.now()})
-    if request.cut_off:
-        _release_without_blame(request.cut_off)
-    # The lock lets only one runner at a time choose from this queue.
-    environment = Environment.objects.select_for_update(no_key=True).filter(pk=request.environment).first()
-    if environment is None or token.project_id not in (None, environment.project_id):
-        return None
-    if (request.unconfined_only and not environment.sandbox) or is_too_old(runner, environment):
-        return None
-    waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
-    if not request.installs_packages:
-        unfit = environment.jobs.all() if environment.packages else environment.jobs.filter(SCRIPTS)
-        waiting = waiting.exclude(pk__in=unfit.values("pk"))
-    if token.purpose:
-        waiting = waiting.filter(purpose=token.purpose)
-    first = waiting.select_related("revision__project", "tests_from").first()
-    if first is None:
-        return None
-    chosen = _fitting_one_batch(waiting.filter(revision=first.revision, tests_from=first.tests_from))
-    lease = Lease.objects.create(
-        runner=runner,
-        environment=environment,
-        revision=first.revision,
-        expires_at=timezone.now() + timedelta(seconds=settings.LEASE_SECONDS),
-    )
-    # A review may have moved or dropped some of them meanwhile.
-    waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
-    jobs = list(lease.jobs.select_related("case__reproducer", "adhoc_run__reproducer").order_by("rank", "pk"))
-    built_after = max((job.built_after for job in jobs if job.built_after), default=None)
-    first_failed = _days_of_first_failures(jobs) if first.revision.project.kind == Project.Kind.PYPI else {}
-    return protocol.Batch(
-        lease=str(lease.pk),
-        lease_seconds=settings.LEASE_SECONDS,
-        source=source_of(first.revision, first.tests_from),
-        environment=protocol.Environment.model_validate(environment, from_attributes=True),
-        jobs=[_job_message(job, first_failed.get(job.case_id or 0)) for job in jobs],
-        control=any(job.purpose in (Purpose.CONFIRM, Purpose.CONTROL) for job in jobs),
-        max_build_age=(timezone.now() - built_after).total_seconds() if built_after else None,
-        announce=[job.pk for job in jobs if job.lost_lease],
-        apart=[job.pk for job in jobs if job.runners_lost >= RUNNERS_LOST_IN_COMPANY],
-    )
-
-
-def _release_without_blame(leases: list[str]) -> None:
-    """The runner of these leases is well, and it was the tracker that could not be reached."""
-    lease_ids = [UUID(lease) for lease in leases if re.fullmatch(LEASE_ID, lease)]
-    Lease.objects.filter(pk__in=lease_ids).delete()
-    Job.objects.filter(lost_lease__in=lease_ids).update(lost_lease=None, leases_lost=0, runners_lost=0)
-
-
-def _fitting_one_batch(jobs: QuerySet[Job]) -> list[int]:
-    chosen: list[int] = []
-    seconds = 0.0
-    for job_id, likely_seconds in jobs.values_list("pk", "likely_seconds")[:BATCH_JOBS]:
-        seconds += likely_seconds
-        if chosen and seconds > BATCH_SECONDS:
-            break
-        chosen.append(job_id)
-    return chosen
-
-
-def source_of(revision: Revision, tests_from: Revision | None = None) -> protocol.Source:
-    project = revision.project
-    return protocol.Source.model_validate(
-        {
-            "kind": project.kind,
-            "location": project.location,
-            "revision": revision.name,
-            "ref": revision.ref or (project.branch and f"refs/heads/{project.branch}"),
-            "build_command": project.build_command,
-            "unmerged": revision.position is None,
-            "test_paths": [*USUAL_TEST_PATHS, *project.test_paths],
-            "tests_from": tests_from.name if tests_from else "",
-        }
-    )
-
-
-def _days_of_first_failures(jobs: list[Job]) -> dict[int, date]:
-    """By case, for scripts. From that release on their packages hold still, or a newer onnx could pass for the fix."""
-    wrong = Q(outcome__in=GRAVE) | Q(error_type="AssertionError")
-    failures = Run.objects.filter(wrong, case=OuterRef("pk"), voided=False).order_by("pk")
-    scripts = Case.objects.filter(pk__in={job.case_id for job in jobs}, reproducer__kind=protocol.ReproducerKind.SCRIPT)
-    days = scripts.annotate(day=Subquery(failures.values("revision__dated")[:1])).values_list("pk", "day")
-    return {case: day.date() for case, day in days if day}
-
-
-def _job_message(job: Job, as_of: date | None) -> protocol.Job:
-    subject, test = job.subject, job.original or job.subject
-    assert test.reproducer is not None
-    return protocol.Job(
-        id=job.pk,
-        kind=protocol.ReproducerKind(test.reproducer.kind),
-        reproducer=test.reproducer.blob_id,
-        rtol=test.rtol,
-        atol=test.atol,
-        timeout=subject.timeout,
-        seed=job.seed,
-        fresh=job.purpose not in ROUTINE,
-        expect="" if job.original else subject.expect,
-        experiment=job.adhoc_run is not None and job.adhoc_run.is_experiment,
-        reference=test.reproducer.needs_reference,
-        network=test.reproducer.by_maintainer,
-        as_of=as_of,
-    )
 
 
 @transaction.atomic

@@ -1,43 +1,23 @@
-"""A runner claims batches from the tracker, builds their revisions and runs their jobs, so that each gets a result."""
+"""A runner claims batches from the tracker, and holds what they share: the slots, the caches and the limits."""
 
 import compileall
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Condition, Event
 
-from workers.builds.added.needs import Needs, needs_of
-from workers.builds.added.supply import with_added
-from workers.builds.crossing import Crossing, cross
-from workers.builds.git import GitRecipe
-from workers.builds.pypi import PypiRecipe
-from workers.builds.recipe import Build, BuildRequest, Recipe, clean_checkout
-from workers.client.api import Api, ApiError, fetch_reproducers
-from workers.client.health import HealthCheck
-from workers.client.lease import Lease
+from workers.client.api import Api, ApiError
+from workers.client.batch import BatchRun
 from workers.client.pool import Pool
-from workers.confinement.launcher import Launcher, kernel_confinement
+from workers.confinement.launcher import kernel_confinement
 from workers.confinement.view import WORKERS
-from workers.execution import Fields
-from workers.execution.attachments import source_of
-from workers.execution.onnx_cases import ModelRunner
-from workers.execution.origins import about_tests
-from workers.execution.programs import ScriptStarter, run_command, run_script
-from workers.execution.results import make_result, no_evidence, run_job
-from workers.execution.trials import try_out
-from workers.execution.workspace import Workspace, open_workspace
-from workers.experiments.experimenter import Experimenter, NoReferenceError, make_reference
-from workers.machine.cache import Cache, lock
-from workers.machine.interpreters import find_interpreter
+from workers.machine.cache import Cache
 from workers.machine.limits import Limits, build_seconds, cache_budget
 from workers.machine.slots import Slot
-from workers.protocol import Batch, BuildReport, Claim, Job, Outcome, ReproducerKind, Result
-from workers.shared import disk
-from workers.shared.errors import BuildError, CancelledError, InconclusiveError
-from workers.shared.variables import secrets_mask
+from workers.protocol import Batch, Claim
+from workers.shared.errors import CancelledError
 
 logger = logging.getLogger(__name__)
 
@@ -128,187 +108,3 @@ class Runner:
         batch = self.api.claim(claim, cancelled)
         self._cut_off.difference_update(claim.cut_off)
         return batch
-
-
-class BatchRun:
-    """One batch on its way: fetch the reproducers, make the builds, run the jobs, and hand each result to the lease."""
-
-    def __init__(self, runner: Runner, environment_id: int, batch: Batch, cancelled: Event) -> None:
-        self._runner = runner
-        self._environment_id = environment_id
-        self._batch = batch
-        self._cancelled = cancelled
-        self._mask = secrets_mask(batch.environment)
-        self.lease = Lease(runner.api, batch, self._mask, cancelled)
-        self._health = HealthCheck(batch.environment, runner.cache, runner.stopped)
-        self._folders = (runner.home, disk.temporary_folder())  # in which a full disk can spoil a result
-        self._built_since = None if batch.max_build_age is None else time.time() - batch.max_build_age
-        self._answered_at = time.monotonic()
-        self._paths: dict[int, Path] = {}  # of the reproducers, by job
-        self._crossings: dict[int, Crossing] = {}  # which tests each script or command of a git project has, by job
-
-    def run(self) -> None:
-        runner, batch, cancelled = self._runner, self._batch, self._cancelled
-        with (
-            self.lease,
-            suppress(CancelledError),
-            disk.watching(self._folders),
-            self._answering(batch.jobs),
-            runner.cache.use("reproducers", cancelled) as store,
-        ):
-            self._paths = fetch_reproducers(batch.jobs, store, runner.api, cancelled)
-            fetched = [job for job in batch.jobs if job.id in self._paths]
-            interpreter = find_interpreter(batch.environment.python)
-            launcher = Launcher(batch.environment, interpreter, runner.home, self._mask, cancelled)
-            for job in fetched:
-                if job.reference:
-                    self._make_reference(job, launcher)
-            cache = runner.unmerged_cache if batch.source.unmerged else runner.cache
-            request = BuildRequest(batch.source, launcher, cache)
-            jobs = [job for job in fetched if not job.reference]
-            self._crossings = self._cross(request, jobs)
-            for recipe, group in self._group_by_build(request, jobs):
-                self._build_and_run(recipe, group, store.folder)
-            if len(fetched) < len(batch.jobs):
-                raise InconclusiveError("The tracker sent no reproducer that fits the digest.")
-
-    def _make_reference(self, job: Job, launcher: Launcher) -> None:
-        with self._starting(job):
-            try:
-                bundle, origin = make_reference(self._paths[job.id], launcher)
-            except NoReferenceError as error:
-                self._answer(make_result(job, {"outcome": Outcome.UNSUPPORTED, "reason": str(error)}))
-            else:
-                self._runner.api.send_reference(self._batch.lease, job.id, bundle, origin, self._cancelled)
-                self._answer(Result(job=job.id, outcome=Outcome.PASS))
-
-    def _cross(self, request: BuildRequest, jobs: list[Job]) -> dict[int, Crossing]:
-        """A model brings its own test, and a release has none."""
-        commands = {
-            job.id: self._paths[job.id].read_text("utf-8") if job.kind == ReproducerKind.COMMAND else ""
-            for job in jobs
-            if request.source.kind == "git" and job.kind != ReproducerKind.ONNX
-        }
-        crossings = cross(request, set(commands.values())) if commands else {}
-        return {job: crossings[command] for job, command in commands.items()}
-
-    def _group_by_build(self, request: BuildRequest, jobs: list[Job]) -> list[tuple[Recipe, list[Job]]]:
-        if request.source.kind == "git":
-            by_commit: dict[str, list[Job]] = {}
-            for job in jobs:
-                commit = self._crossings[job.id].commit if job.id in self._crossings else request.source.revision
-                by_commit.setdefault(commit, []).append(job)
-            return [(GitRecipe(request, commit), group) for commit, group in by_commit.items()]
-        by_need: dict[bool, list[Job]] = {}
-        for job in jobs:
-            needs_onnx = job.kind == ReproducerKind.ONNX and self._batch.environment.backend != "onnxruntime"
-            by_need.setdefault(needs_onnx, []).append(job)
-        return [(PypiRecipe(request, needs_onnx), group) for needs_onnx, group in by_need.items()]
-
-    def _group_by_needs(self, request: BuildRequest, jobs: list[Job]) -> list[tuple[Needs, list[Job]]]:
-        """Those that ask for least come first, so that few wait for a long download."""
-        groups: dict[Needs, list[Job]] = {}
-        for job in jobs:
-            with self._answering([job]):
-                script = source_of(self._paths[job.id]) if job.kind == ReproducerKind.SCRIPT else ""
-                groups.setdefault(needs_of(request, script, job.as_of), []).append(job)
-        return sorted(groups.items(), key=lambda group: len(group[0].wanted))
-
-    def _build_and_run(self, recipe: Recipe, jobs: list[Job], reproducers: Path) -> None:
-        crossing = self._crossings.get(jobs[0].id)
-        other_tests = crossing if crossing and crossing.changed else None
-        with (
-            self._answering(jobs, other_tests),
-            recipe.built(self._batch.control, self._built_since) as (build, report),
-        ):
-            if not build.entry.is_complete():
-                raise InconclusiveError(disk.DISK_IS_FULL, report.log)
-            if not other_tests:  # a build with another commit's tests says nothing of the revision's own
-                self.lease.add(report)
-            for needs, group in self._group_by_needs(recipe.request, jobs):
-                with self._answering(group):
-                    self._add_and_run(recipe.request, build, needs, group, reproducers)
-
-    def _add_and_run(
-        self, request: BuildRequest, bare: Build, needs: Needs, jobs: list[Job], reproducers: Path
-    ) -> None:
-        limits = self._runner.limits
-        with (
-            with_added(request, bare, needs, partial(try_out, request, reproducers, limits)) as build,
-            self._runner.pool.take(self._environment_id, self._cancelled) as slot,
-        ):
-            for network in dict.fromkeys(job.network for job in jobs):
-                with open_workspace(request, build, reproducers, limits, slot, network) as workspace:
-                    self._run_jobs(workspace, [job for job in jobs if job.network == network])
-
-    def _run_jobs(self, workspace: Workspace, jobs: list[Job]) -> None:
-        """Models come first, then scripts and commands. Experiments are last, so that no evidence waits for them."""
-
-        def run_one(job: Job, run: Callable[[Job, Path], Fields]) -> None:
-            with self._starting(job):
-                result = run_job(workspace, job, self._paths[job.id], run, self._crossings.get(job.id))
-                self._answer(result, workspace.slot)
-
-        workspace.check_sandbox()
-        if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
-            # The harness ends, and frees the device, before any script or command starts.
-            with clean_checkout(workspace.build, self._cancelled), closing(ModelRunner(workspace)) as models:
-                for job in sorted(model_jobs, key=lambda job: job.fresh):
-                    run_one(job, models.run)
-        scripts = [self._paths[job.id] for job in jobs if job.kind == ReproducerKind.SCRIPT]
-        with closing(ScriptStarter(workspace, scripts)) as starter:
-            for job in jobs:
-                if job.kind == ReproducerKind.SCRIPT:
-                    run_one(job, partial(run_script, workspace, starter))
-                elif job.kind == ReproducerKind.COMMAND:
-                    run_one(job, partial(run_command, workspace))
-        if experiments := [job for job in jobs if job.experiment]:
-            experimenter = Experimenter(workspace, [self._paths[job.id] for job in experiments])
-            with clean_checkout(workspace.build, self._cancelled), closing(experimenter):
-                for job in experiments:
-                    run_one(job, experimenter.run)
-
-    @contextmanager
-    def _starting(self, job: Job) -> Iterator[None]:
-        """Takes the precautions that the batch asks for, with a job that may have killed a runner before."""
-        with lock(self._runner.home / "apart.lock", self._cancelled) if job.id in self._batch.apart else nullcontext():
-            if job.id in self._batch.announce:
-                self.lease.announce(job)
-            yield
-
-    def _answer(self, result: Result, slot: Slot | None = None) -> None:
-        """Sends the result, as inconclusive if the machine may be to blame for it."""
-        if disk.was_full(self._answered_at, *self._folders):  # even a pass may have lost the record of a failure
-            result = Result(job=result.job, outcome=Outcome.INCONCLUSIVE, reason=disk.DISK_IS_FULL, log=result.log)
-        self._answered_at = time.monotonic()
-        fault = self._health.find_fault(result, slot)
-        if fault and result.outcome != Outcome.INCONCLUSIVE:
-            result = result.model_copy(update={"outcome": Outcome.INCONCLUSIVE, "reason": fault.reason})
-        self.lease.add(result)
-        if fault and self._runner.leaves_service:
-            logger.warning("Out of service for %s. %s", self._batch.environment.name, fault.reason)
-            self._runner.pool.withdraw(self._environment_id, slot, fault)
-            raise CancelledError  # the other jobs go back to the queue
-
-    @contextmanager
-    def _answering(self, jobs: list[Job], other_tests: Crossing | None = None) -> Iterator[None]:
-        """If the block fails, the jobs that have no result yet get one that says why."""
-        started = time.monotonic()
-        try:
-            yield
-        except (CancelledError, ApiError):
-            raise
-        except Exception as raised:
-            error = raised
-            if disk.was_full(started, *self._folders):
-                error = InconclusiveError(disk.DISK_IS_FULL, getattr(raised, "log", ""))
-            fields = no_evidence(error)
-            if isinstance(error, BuildError) and other_tests:  # this code and those tests do not fit together
-                fields |= {"outcome": Outcome.UNSUPPORTED, **about_tests(other_tests, used=True)}
-            elif isinstance(error, BuildError):
-                seconds = time.monotonic() - started
-                self.lease.add(BuildReport(succeeded=False, log=error.log or str(error), seconds=seconds))
-                fields["log"] = error.log[-2000:]  # the whole of it is in the report, once
-            for job in jobs:
-                if job.id not in self.lease.answered:
-                    self._answer(make_result(job, fields))

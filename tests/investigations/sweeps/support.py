@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tracker.cli import app
 from tracker.conformance.generate import write_case
-from tracker.jobs import leases
+from tracker.jobs import claims, leases
 from tracker.models import Job, SweptTest, Token
 from workers import protocol
 
@@ -55,7 +55,7 @@ def answer(**outcomes):
     """Answer the queued tests in place of a runner. Those not named pass."""
     while job := Job.objects.exclude(adhoc_run=None).first():
         claim = protocol.Claim(runner="tests", installs_packages=True, environment=job.environment_id)
-        batch = leases.claim(claim, Token(purpose="adhoc"))
+        batch = claims.claim(claim, Token(purpose="adhoc"))
         names = dict(SweptTest.objects.values_list("adhoc_run__job", "name"))
         results = [protocol.Result(job=job.id, outcome=outcomes.get(names[job.id], "pass")) for job in batch.jobs]
         leases.report(UUID(batch.lease), protocol.Progress(results=results, finished=True))
