@@ -17,6 +17,7 @@ import datetime
 import re
 from enum import StrEnum
 from typing import Annotated, Literal
+from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
@@ -33,6 +34,7 @@ REFERENCE_ROUTE = "leases/{lease}/references/{job}"
 HEARTBEAT_SECONDS = 10
 NO_SANDBOX = "none"
 ONNX_RTOL, ONNX_ATOL = 1e-3, 1e-7  # for a model that has none of its own, as in ONNX's backend tests
+LIVE_LOG_BYTES = 64 * 1024  # how much of the end of its log is sent while a build lasts
 MOST_CHANGED_TESTS = 20  # in one result
 ORIGIN_PREFIX = "origin of "  # starts each key of a fingerprint that tells where a package was loaded from
 ADDED_PREFIX = "added "  # starts each key that gives the version of a package added for a script or an environment
@@ -302,9 +304,29 @@ class BuildReport(Message):
     seconds: float = 0.0
 
 
+class BuildStage(StrEnum):
+    BUILDS = "builds"
+    AWAITS_BUILD = "awaits_build"  # another slot is making the same build
+    AWAITS_TREE = "awaits_tree"  # another commit is being built in the incremental tree
+
+
+class BuildProgress(Message):
+    """A build that is under way. Each takes the place of the one before. Times are spans, since clocks differ."""
+
+    id: UUID
+    revision: str
+    other_tests: bool = False  # it is built with the tests of Source.tests_from
+    stage: BuildStage = BuildStage.BUILDS
+    seconds: float = 0.0  # at this stage
+    quiet_seconds: float = 0.0  # since it last printed anything
+    log: str = ""  # its last whole lines
+    lines: int = 0  # that it has printed in all
+
+
 class Progress(Message):
     """What has happened in a batch since the last such message."""
 
+    building: BuildProgress | None = None  # in every message while a build lasts
     build: BuildReport | None = None
     results: list[Result] = []
     starting: int | None = None  # the job that starts once this is answered

@@ -71,15 +71,20 @@ class PypiRecipe(Recipe):
                 downloads.seal()
         return self._log
 
+    def _note(self, output: str) -> None:
+        self._log += output
+        self.request.watch.write(output.encode(errors="replace"))
+
     def _install(self, build: Build, downloads: Entry) -> None:
         """uv has the user's own settings and credentials, so the venv is empty whenever uv may start its Python."""
 
         def uv(*arguments: str | Path) -> Finished:
             argv = [*uv_command(), "--cache-dir", downloads.folder / "cache", *arguments]
+            self._note(f"$ uv {' '.join(map(str, arguments))}\n")
             done = run_trusted(
                 argv, build.entry.folder, trusted_variables() | self._settings, self.request.cancelled, INSTALL_SECONDS
             )
-            self._log += f"$ uv {' '.join(map(str, arguments))}\n{done.output}"
+            self._note(done.output)
             if done.status != 0 and NO_SOLUTION not in done.output:
                 raise InconclusiveError(f"Could not install {self._release}: {uv_cause(done.output)}", self._log)
             return done
@@ -123,8 +128,9 @@ class PypiRecipe(Recipe):
         launcher, variables = self.request.launcher, for_a_run(build.variables, network=False)
         variables |= settings_for_run(launcher.environment, variables, network=False)
         access = Access([build.checkout, *build.shared], [build.prefix])
+        self._note(f"$ python -c '{argv[-1]}'\n")
         check = launcher.run(argv, build.checkout, variables, access, IMPORT_SECONDS)
-        self._log += f"$ python -c '{argv[-1]}'\n{check.output}"
+        self._note(check.output)
         if check.status == 0 and NUMPY_CLASH not in check.output:
             return ""
         refusal = launcher.refusal(last_lines(check.output), variables, access)

@@ -8,19 +8,19 @@ import os
 import shutil
 import stat
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
+from workers.builds.watch import BuildWatch
 from workers.confinement.launcher import Launcher
 from workers.machine.cache import Cache, Entry, lock, remove, try_lock
 from workers.machine.faults import machine_fault
 from workers.machine.interpreters import Interpreter
-from workers.protocol import BuildReport, Source
+from workers.protocol import BuildReport, BuildStage, Source
 from workers.shared.errors import BuildError, InconclusiveError
 from workers.shared.variables import inherited_variables
 
@@ -35,6 +35,7 @@ class BuildRequest:
     source: Source
     launcher: Launcher
     cache: Cache
+    watch: BuildWatch = field(default_factory=BuildWatch)
 
     @property
     def cancelled(self) -> Event:
@@ -90,6 +91,7 @@ class Recipe(ABC):
     """One way to make a build. `built` makes it, or finds it in the cache."""
 
     counts_linked_files = True
+    has_other_tests = False  # than the revision's own
 
     def __init__(self, request: BuildRequest) -> None:
         self.request = request
@@ -120,8 +122,10 @@ class Recipe(ABC):
             self._discard_if_older(since)
         with request.cache.use(self.name(), request.cancelled) as entry:
             build, log = self._describe(entry), entry.folder / LOG
-            started = time.monotonic()
-            with lock(entry.lock_file("build"), request.cancelled):
+            with (
+                request.watch.watching(request.source.revision, self.has_other_tests),
+                request.watch.turn(entry.lock_file("build"), request.cancelled, BuildStage.AWAITS_BUILD),
+            ):
                 cached = entry.is_complete()
                 if not cached:
                     entry.clear()
@@ -132,7 +136,7 @@ class Recipe(ABC):
                     request.cache.evict()
             entry.touch(favoured=control)
             build.variables["ALLCLOSE_PACKAGES"] = " ".join(self.packages(build))
-            seconds = 0.0 if cached else time.monotonic() - started
+            seconds = 0.0 if cached else request.watch.seconds
             yield build, BuildReport(succeeded=True, cached=cached, log=log.read_text("utf-8"), seconds=seconds)
 
     def _discard_if_older(self, since: float) -> None:

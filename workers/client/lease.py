@@ -6,6 +6,7 @@ from collections import Counter, deque
 from threading import Event, Thread
 from typing import Self
 
+from workers.builds.watch import BuildWatch
 from workers.client.api import Api, ApiError
 from workers.protocol import Batch, BuildReport, Job, Outcome, Progress, Result
 from workers.shared.errors import CancelledError
@@ -22,6 +23,7 @@ class Lease:
         """Sets `cancelled` when the lease is lost."""
         self.answered: dict[int, Outcome] = {}  # by job
         self.cut_off = False  # whether it was lost because the tracker was out of reach
+        self.watch = BuildWatch()
         self._started = self._renewed = time.monotonic()
         self._api = api
         self._batch = batch

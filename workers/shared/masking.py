@@ -23,6 +23,7 @@ class Mask:
             if value
             for form in (*_forms(value), *(_parts(value) if parts else ()))
         }
+        self._multiline = [form for form in names if "\n" in form.strip("\n")]
         self._names = list(names.values())
         self._finder = AhoCorasick(list(names)) if names else None
 
@@ -40,6 +41,18 @@ class Mask:
                 pieces += [text[done:start], f"${self._names[index]}"]
             done = max(done, end)
         return "".join([*pieces, text[done:]])
+
+    def excerpt(self, lines: str) -> str:
+        """Masks whole lines from the middle of a text. A secret of several lines that an edge has cut is left out."""
+        start, end = 0, len(lines)
+        for form in self._multiline:
+            for cut in (found.end() for found in re.finditer("\n", form.rstrip("\n"))):
+                before, after = form[:cut], form[cut:]
+                if after.startswith(lines[: len(after)]):
+                    start = max(start, len(after))
+                if lines.endswith(before):
+                    end = min(end, len(lines) - len(before))
+        return self.text(lines[start:end])
 
     def data(self, value: Any) -> Any:
         """All the text in JSON-like data, but for the keys."""
