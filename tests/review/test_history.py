@@ -5,9 +5,10 @@ import pytest
 from tests.support import BAD, GOOD, reasons
 from tracker.issues import cases
 from tracker.jobs.revisions import find_revision, poll
-from tracker.models import Build, Job
+from tracker.models import Bisection, Build, Job
 from tracker.ops.status import project_status
 from tracker.review.issue import review_issue
+from tracker.server.foreground import verify
 
 BUILD = "test ! -e BROKEN"
 
@@ -169,3 +170,16 @@ def test_the_latest_break_is_named_though_an_older_bad_revision_is_known(reposit
     tracked = track()
     tracked.add(known_bad=old)
     assert tracked.verify().broken_by.name == again
+
+
+def test_a_bisection_shows_its_range_until_it_is_over(repository, track):
+    first = repository.commit(BAD)
+    commits = [repository.commit(BAD if number < 5 else GOOD) for number in range(8)]
+    tracked = track(build_command=BUILD)
+    tracked.add(known_bad=first)
+    told = []
+    verify(tracked.project, lambda: told.extend(map(str, Bisection.objects.to_show())))
+    assert tracked.issue().fixed_by.name == commits[5]
+    span = f"the 8 revisions from {commits[0][:10]} to {commits[7][:10]}"
+    assert f"Looking for the fix among {span}: now at {commits[3][:10]}, with up to 2 more builds to go." in told
+    assert not Bisection.objects.exists()

@@ -9,5 +9,5 @@ A review uses them in this order:
 3. `closing.decide` takes the assessments of all of an issue's cases, and says whether the issue may close.
 
 `types` holds what they pass to each other. Revisions appear here only as positions on the branch, counted from its
-oldest. `trend` compares results for people to read.
+oldest. `trend` compares results, and `progress` sums up a bisection, for people to read.
 """

@@ -19,7 +19,7 @@ STEPS_PAST_A_SKIP = (2, 4, 8)  # how far back to try, when the revision before a
 def find_fix(evidence: Evidence, context: Context, head: int) -> Span | Want:
     """Where a case that has failed before began to pass, or the next runs that would tell."""
     last_bad, enough = evidence.bad[-1], luck.passes_to_probe(evidence)
-    good = next((at for at in evidence.above(last_bad) if _is_good(evidence, at, enough)), head)
+    good = next((at for at in evidence.above(last_bad) if is_good(evidence, at, enough)), head)
     return _narrow(evidence, context, bad=last_bad, good=good) or Span(last_bad + 1, good)
 
 
@@ -55,7 +55,7 @@ def find_break(evidence: Evidence, context: Context) -> Span | Want | None:
 def latest_stretch(evidence: Evidence) -> tuple[int | None, int]:
     """The newest good revision that a bad one follows, if any, and the first bad revision after it."""
     enough = luck.passes_to_probe(evidence)
-    good = next((at for at in reversed(evidence.below(evidence.bad[-1])) if _is_good(evidence, at, enough)), None)
+    good = next((at for at in reversed(evidence.below(evidence.bad[-1])) if is_good(evidence, at, enough)), None)
     return good, evidence.bad[0 if good is None else bisect_right(evidence.bad, good)]
 
 
@@ -90,7 +90,7 @@ def _probe(evidence: Evidence, position: int) -> Want:
     return Want(Purpose.BISECT, position, luck.passes_to_probe(evidence) - evidence.at(position).passes)
 
 
-def _is_good(evidence: Evidence, position: int, passes: int) -> bool:
+def is_good(evidence: Evidence, position: int, passes: int) -> bool:
     tally = evidence.tallies[position]
     return tally.latest is Meaning.PASS and not tally.failures and tally.passes >= passes
 

@@ -10,6 +10,6 @@
    words. `tracker.integrations` sends them later.
 5. If it may not, `blockers` says why, and `planning` queues the runs that would tell more.
 
-Either way, `statuses` and `summaries` store what pages and lists show. `points` and `findings` read runs and
-experiments for display, and decide nothing.
+Either way, `statuses`, `bisections` and `summaries` store what pages and lists show. `points` and `findings` read runs
+and experiments for display, and decide nothing.
 """

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tracker.base.text import count
 from tracker.models import Blocker, Case, Issue, Outgoing, Run, Thread
+from tracker.models.bisections import GOALS
 from tracker.models.projects import span_text
 from tracker.policy.closing import Obstacle, Reason
 from tracker.policy.luck import FAILURES_TO_MEASURE, is_flaky
@@ -224,5 +225,4 @@ def _checking(review: CaseReview) -> str:
         return (
             f"ruling out luck ({min(assessment.streak, assessment.streak_needed)} of {assessment.streak_needed} passes)"
         )
-    sought = "the fix" if want.purpose is Purpose.BISECT else "a revision that fails"
-    return f"looking for {sought}, now at {revision}"
+    return f"looking for {GOALS[review.progress.sought]}" if review.progress else f"making sure of {revision}"

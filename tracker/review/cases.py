@@ -10,6 +10,7 @@ from tracker.policy import checks
 from tracker.policy.closing import EnvironmentFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
+from tracker.policy.progress import Progress, progress
 from tracker.policy.types import PASSING, Purpose, Status
 from tracker.review.branch import Branch
 from tracker.review.runs import RunFacts, bug_of, find_redundant
@@ -23,7 +24,7 @@ class CaseReview:
 
     def __init__(self, environment: Environment, branch: Branch, versions: Versions, *, search: bool) -> None:
         self.case, self.environment, self.branch, self.versions = versions.case, environment, branch, versions
-        context = branch.context(self.case, environment.pk, search=search, outrun=self._is_outrun())
+        self._context = context = branch.context(self.case, environment.pk, search=search, outrun=self._is_outrun())
         reverts_of = partial(branch.reverts_of, tested=versions.own_evidence.positions)
         self.assessment = assess(versions.evidence_by_test(), replace(context, reverts_of=reverts_of))
         # The runs that the verdict rests on.
@@ -60,6 +61,12 @@ class CaseReview:
             return assessment.control
         there = [evidence.tallies.get(tip) for evidence in (self.versions.own_evidence, self.evidence)]
         return tip if not there[0] or any(tally and tally.latest is Meaning.INCONCLUSIVE for tally in there) else None
+
+    @cached_property
+    def progress(self) -> Progress | None:
+        want = self.assessment.wanted
+        of_test = self.versions.of_test(want.test) if want and want.test else None
+        return progress(of_test[1] if of_test else self.versions.own_evidence, self._context, want)
 
     @cached_property
     def facts(self) -> EnvironmentFacts:

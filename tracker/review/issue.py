@@ -31,6 +31,7 @@ from tracker.policy.closing import (
 from tracker.policy.evidence import GRAVE, Meaning
 from tracker.policy.types import Purpose, Span, Status
 from tracker.review import lifecycle
+from tracker.review.bisections import store_bisections
 from tracker.review.blockers import blocker_for, flag_closed_upstream
 from tracker.review.branch import ChangesUnread, branch_of
 from tracker.review.cases import CaseReview, fetch_head_runs, review_case, store_redundancy
@@ -89,6 +90,7 @@ class Review:
             Job.objects.filter(case__issue=issue, lease=None).exclude(purpose=Purpose.REQUESTED).delete()
             CaseStatus.objects.filter(case__issue=issue).update(stalled_on=None)
             issue.blockers.all().delete()
+            issue.bisections.all().delete()
             store_summary(issue)
         issue.save()
 
@@ -113,6 +115,8 @@ class Review:
         else:
             self._reopen_if_regressed(required)
         changed |= self._store_blockers(decision)
+        if whole:  # a routine review wants no runs but the tip's
+            store_bisections(issue, reviews)
         if whole or changed:
             store_summary(issue)
         if schedule:
