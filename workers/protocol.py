@@ -14,6 +14,7 @@ disk is full, the tracker answers 503 or 507, and the runner keeps trying. The t
 """
 
 import datetime
+import hashlib
 import re
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -43,6 +44,15 @@ VARIABLE_REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)\}|\$)")  # $NAME, ${NAME} o
 
 def queue_name(environment_id: int) -> str:
     return f"allclose.environment.{environment_id}"
+
+
+def runner_queue_name(environment_id: int, runner: str) -> str:
+    """For messages to one runner, such as the one that has the build."""
+    return f"{queue_name(environment_id)}.{hashlib.sha256(runner.encode()).hexdigest()[:16]}"
+
+
+def build_name(revision: str, tests_from: str | None = None) -> str:
+    return f"{revision}+{tests_from}" if tests_from else revision
 
 
 class Outcome(StrEnum):
@@ -98,6 +108,7 @@ class Heartbeat(Message):
     out_of_service: dict[int, str] = {}  # why, by environment id
     confinement: Confinement | None = None  # None from a runner that is too old to confine
     installs_packages: bool = False  # as in Claim
+    builds: dict[str, list[str]] = {}  # the `build_name` of each build in its cache, by the environment's name
 
 
 class Assignment(Message):
@@ -123,6 +134,7 @@ class Source(Message):
     revision: str  # a full commit id or a release number
     ref: str = ""  # the git ref that leads to the commit
     build_command: str = ""
+    incremental: bool = False  # the command runs in the build tree, and the checkout is a copy of that
     unmerged: bool = False  # off the branch, so it shares no build tree and no disk budget with what is on it
     test_paths: list[str] = []  # as in .gitignore; with the files that a command names, they are the tests
     tests_from: str = ""  # a commit whose tests take the place of the revision's own
@@ -134,6 +146,7 @@ class Environment(Message):
     device: str = ""
     python: str = ""  # the runner's own interpreter when empty
     variables: dict[str, str] = {}
+    build_variables: dict[str, str] = {}  # which no run gets
     secrets: dict[str, str] = {}  # more variables, taken as they are, and masked in all that the runner sends
     allowed_paths: list[str] = []  # each starts with / or ~/, and may be written to unless it ends in :ro
     packages: list[str] = []  # requirements that all its runs get, whose pins beat a script's

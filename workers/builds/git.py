@@ -12,7 +12,7 @@ from workers.builds.recipe import Build, BuildRequest, Recipe, restore
 from workers.confinement.launcher import Access
 from workers.confinement.logs import last_line
 from workers.confinement.refusals import last_lines
-from workers.machine.cache import key, lock, remove
+from workers.machine.cache import key, remove
 from workers.machine.limits import build_seconds
 from workers.shared.errors import BuildError
 from workers.shared.variables import build_key, inherited_variables, settings_for_build
@@ -27,6 +27,7 @@ class GitRecipe(Recipe):
         """`commit` takes the revision's place, when it has been given another's tests."""
         super().__init__(request)
         self._commit = commit or request.source.revision
+        self.has_other_tests = self._commit != request.source.revision
 
     def name(self) -> str:
         return f"git-{key(self._settings_key(), self._commit, CHECKOUT_VERSION)}"
@@ -48,7 +49,8 @@ class GitRecipe(Recipe):
             access = Access(build.shared, [build.checkout, build.prefix, tree], home, network=True)
             variables = {**build.variables, "ALLCLOSE_BUILD_TREE": str(tree)}
             variables |= settings_for_build(launcher.environment, variables, line)
-            command = launcher.run(["/bin/sh", "-c", line], build.checkout, variables, access, build_seconds())
+            shell = launcher.start(["/bin/sh", "-c", line], build.checkout, variables, access)
+            command = self.request.watch.follow(shell).finish(build_seconds())
             if command.status is None or command.status > 128:
                 remove(tree)  # it may hold half-written files that look up to date
         if command.status != 0:
@@ -76,7 +78,7 @@ class GitRecipe(Recipe):
         request = self.request
         with (
             request.cache.use(f"tree-{self._settings_key()}", request.cancelled) as entry,
-            lock(entry.lock_file("build"), request.cancelled),
+            request.watch.turn(entry.lock_file("build"), request.cancelled),
         ):
             tree, resting = entry.folder / "tree", entry.folder / "resting"
             remove(tree)
