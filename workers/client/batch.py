@@ -76,7 +76,7 @@ class BatchRun:
                 if job.reference:
                     self._make_reference(job, launcher)
             cache = runner.unmerged_cache if batch.source.unmerged else runner.cache
-            request = BuildRequest(batch.source, launcher, cache)
+            request = BuildRequest(batch.source, launcher, cache, self.lease.watch)
             jobs = [job for job in fetched if not job.reference]
             self._crossings = self._cross(request, jobs)
             for recipe, group in self._group_by_build(request, jobs):
