@@ -20,7 +20,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat
 
 IN_MEMORY = "memory://localhost/"  # the broker's address when there is no Redis
 WORK_TASK = "allclose.work"  # takes the environment's id
@@ -321,25 +321,33 @@ class BuildStage(StrEnum):
     BUILDS = "builds"
     AWAITS_BUILD = "awaits_build"  # another slot is making the same build
     AWAITS_TREE = "awaits_tree"  # another commit is being built in the incremental tree
+    AWAITS_TURN = "awaits_turn"  # the machine is making as many builds as it may at once
+
+
+class BuildEnding(StrEnum):
+    BUILT = "built"
+    FAILED = "failed"
+    STOPPED = "stopped"  # through no fault of the revision
 
 
 class BuildProgress(Message):
-    """A build that is under way. Each takes the place of the one before. Times are spans, since clocks differ."""
+    """A build that is under way, or has just ended. Times are spans, since clocks differ."""
 
     id: UUID
     revision: str
     other_tests: bool = False  # it is built with the tests of Source.tests_from
     stage: BuildStage = BuildStage.BUILDS
-    seconds: float = 0.0  # at this stage
-    quiet_seconds: float = 0.0  # since it last printed anything
-    log: str = ""  # its last whole lines
+    ending: BuildEnding | None = None
+    seconds: FiniteFloat = 0.0  # at this stage
+    quiet_seconds: FiniteFloat = 0.0  # since it last printed anything
+    log: str | None = None  # its last whole lines, unless they are as in the message before
     lines: int = 0  # that it has printed in all
 
 
 class Progress(Message):
     """What has happened in a batch since the last such message."""
 
-    building: BuildProgress | None = None  # in every message while a build lasts
+    building: list[BuildProgress] = []
     build: BuildReport | None = None
     results: list[Result] = []
     starting: int | None = None  # the job that starts once this is answered

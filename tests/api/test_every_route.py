@@ -22,7 +22,7 @@ def expectations(world):
     """Each route's least role, a good body, and what its path needs beyond `parts`."""
     reading = [
         *("projects", PROJECT, PROJECT + "/environments", PROJECT + "/revisions", PROJECT + "/inbox", "queues"),
-        *("issues", "needs", "labels", "events", "reports/{report}"),
+        *("issues", "needs", "labels", "events", "reports/{report}", PROJECT + "/builds"),
         *(ISSUE + end for end in ("", "/blockers", "/cases", "/events", "/outgoing", "/reports", "/runs")),
         *(REVISION + end for end in ("", "/fixed", "/broken", "/builds", "/events", "/runs")),
         *(REVISION + "/changes", REVISION + "/compare/{base}"),

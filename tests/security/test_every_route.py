@@ -2,6 +2,8 @@
 
 import gzip
 import re
+from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.test import Client
@@ -71,6 +73,10 @@ def plant(world):
     case.issue.outgoing.create(event=note, **sent)
     runner = models.Runner.objects.create(name="xlogrunner", devices=["xloggpu"], seen_at=timezone.now())
     runner.offers.create(environment=environment, out_of_service=logged("probe"))
+    where = {"runner": runner, "environment": environment, "revision": world.run.revision}
+    lease = models.Lease.objects.create(**where, expires_at=timezone.now() + timedelta(hours=1))
+    times = {"seconds": 5, "quiet_seconds": 0, "reported_at": timezone.now()}
+    lease.live_builds.create(attempt=uuid4(), stage="builds", log=logged("live"), lines=1, **where, **times)
     result = Result(job=1, outcome="error", reason=logged("tried"), log=logged("tried")).model_dump()
     tried = {"environment": environment, "reproducer": case.reproducer, "outcome": "error", "result": result}
     before, after = (world.run.revision.adhoc_runs.create(**tried) for _ in range(2))

@@ -44,6 +44,11 @@ def _build_log(log: str, info: ValidationInfo) -> str:
     return redactor.build_log(log) if redactor.sees_logs else ""
 
 
+def _live_log(lines: str, info: ValidationInfo) -> str:
+    redactor = caller_of(info).redactor
+    return redactor.live_log(lines) if redactor.sees_logs else ""
+
+
 def _sentence(text: str, info: ValidationInfo) -> str:
     """A note is a person's own words, and quotes no run."""
     redactor, so_far = caller_of(info).redactor, info.data
@@ -78,6 +83,7 @@ Redacted = Annotated[str, REDACTED]
 LOGGED = AfterValidator(_if_logs_are_shown)
 Logged = Annotated[str, LOGGED]
 BuildLog = Annotated[str, AfterValidator(_build_log)]
+LiveLog = Annotated[str, AfterValidator(_live_log)]
 Sentence = Annotated[str, AfterValidator(_sentence)]
 ReadFailure = Annotated[dict[str, Any], AfterValidator(_failure)]
 FOR_MAINTAINERS = AfterValidator(_withhold)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from django.db import transaction
-from django.db.models import Count, QuerySet, prefetch_related_objects
+from django.db.models import Count, Prefetch, QuerySet, prefetch_related_objects
 from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
@@ -16,8 +16,10 @@ from tracker.base.errors import UserError
 from tracker.issues import actions, cases, masked_edits, triage
 from tracker.issues.listing import IssueQuery, prefetch_revisions
 from tracker.issues.people import find_person
-from tracker.models import BulkChange, Issue, Label, Revision, Summary
+from tracker.models import Bisection, BulkChange, Issue, Label, Revision, Summary
+from tracker.policy.progress import Sought
 from tracker.review.summaries import NEED_WORDS, Need, count_needs, summarise
+from tracker.review.waiting import explain_waits
 from tracker.security.access import Ability
 
 issue_router = Router(tags=["Issues"])
@@ -47,6 +49,14 @@ class Span(Schema):
     last: str
 
 
+class BisectionOut(Schema):
+    sought: Sought
+    trying: str
+    range: list[str] | None = Field(description="The first and the last suspect, once both are known.")
+    suspects: int | None
+    builds_left: int | None = Field(description="At most.")
+
+
 class IssueOut(Schema):
     id: int
     project: str
@@ -64,6 +74,7 @@ class IssueOut(Schema):
     upstream: UpstreamOut | None
     fixed: Span | None
     broken: Span | None
+    bisections: list[BisectionOut] = Field(description="Those under way.")
     cases: int = Field(description="Not counting waived ones.")
     passing: int
     failing: int
@@ -183,7 +194,10 @@ def change_issue(request: Request, project: str, number: int, body: IssueChange)
 @issue_router.get(ISSUE + "/blockers", auth=READ, response=Page[BlockerOut])
 def list_blockers(request: Request, project: str, number: int, paging: Query[Paging]) -> Paged:
     """Why it is not closing."""
-    return paging.by_key(request, issue_at(project, number).blockers.select_related("environment"))
+    issue = issue_at(project, number)
+    page = paging.by_key(request, issue.blockers.select_related("environment"))
+    explain_waits(issue.project, page["items"])
+    return page
 
 
 @issue_router.get("needs", auth=READ, response=Page[NeedOut])
@@ -281,7 +295,8 @@ def page_of_issues(request: Request, paging: Paging, issues: QuerySet[Issue]) ->
 
 
 def _describe_all(issues: Sequence[Issue]) -> list[dict[str, Any]]:
-    prefetch_related_objects(issues, "project", "assignee", "duplicate_of", "labels")
+    bisections = Prefetch("bisections", Bisection.objects.to_show())
+    prefetch_related_objects(issues, "project", "assignee", "duplicate_of", "labels", bisections)
     prefetch_revisions(issues, *REVISIONS)
     return [_describe(summary.issue, summary) for summary in summarise(issues)]
 
@@ -293,6 +308,7 @@ def _describe(issue: Issue, summary: Summary) -> dict[str, Any]:
         "diagnosis": summary.diagnosis or None,
         "fixed": _span(issue.fixed_from, issue.fixed_by),
         "broken": _span(issue.broken_from, issue.broken_by),
+        "bisections": [each.as_data() for each in issue.bisections.all()],
         "project": issue.project.name,
         "url": issue.get_absolute_url(),
         "resolution": issue.resolution or None,

@@ -6,13 +6,14 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import READ, Request
-from tracker.api.fields import BuildLog, Figure, Redacted
+from tracker.api.fields import BuildLog, Figure, LiveLog, Logged, Redacted
 from tracker.api.issues import IssueOut, page_of_issues
 from tracker.api.lookups import PROJECT, REVISION, Page, Paged, Paging, project_at, revision_at
 from tracker.issues import comparison
+from tracker.jobs.building import under_way
 from tracker.models import Revision
 from tracker.policy.trend import CHANGES
-from workers.protocol import Outcome
+from workers.protocol import BuildStage, Outcome
 
 router = Router(tags=["Revisions"])
 ROUTERS = (router,)
@@ -37,6 +38,21 @@ class BuildOut(Schema):
     seconds: float
     finished_at: datetime
     log: BuildLog
+
+
+class LiveBuildOut(Schema):
+    id: int
+    revision: str = Field(validation_alias=AliasPath("revision", "name"))
+    tests_from: str | None = Field(None, validation_alias=AliasPath("tests_from", "name"))
+    environment: str = Field(validation_alias=AliasPath("environment", "name"))
+    runner: Logged = Field(validation_alias=AliasPath("runner", "name"))
+    stage: BuildStage
+    seconds: float = Field(description="At this stage, as of `reported_at`.")
+    usual_seconds: float | None = Field(description="The median of the project's last builds.")
+    quiet_seconds: float = Field(description="Since it last printed anything.")
+    reported_at: datetime
+    lines: int = Field(description="How many it has printed in all.")
+    log: LiveLog = Field(description="The last of those lines.")
 
 
 class PointOut(Schema):
@@ -67,6 +83,12 @@ def list_revisions(request: Request, project: str, paging: Query[Paging]) -> Pag
     """Those on the branch, newest first."""
     revisions = project_at(project).revisions.exclude(position=None).defer(*Revision.BULKY)
     return paging.by_key(request, revisions.prefetch_related("tags"), "-position")
+
+
+@router.get(PROJECT + "/builds", auth=READ, response=Page[LiveBuildOut])
+def list_builds_under_way(request: Request, project: str, paging: Query[Paging]) -> Paged:
+    """Oldest first, with those that wait to start."""
+    return paging.by_offset(request, under_way(environment__project=project_at(project)))
 
 
 @router.get(REVISION + "/fixed", auth=READ, response=Page[IssueOut])

@@ -18,6 +18,7 @@ from tracker.base.home import full_disk, naming_a_full_disk
 from tracker.cli import (
     approvals,
     backlog,
+    builds,
     cases,
     files,
     github,
@@ -61,6 +62,7 @@ for commands in (
     uploads.app,
     issues.issue_app,
     issues.run_app,
+    builds.build_app,
     github.github_app,
     people.person_app,
     people.token_app,

@@ -13,9 +13,10 @@ from django.utils import timezone
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
+from tracker.cli.build_progress import BuildNarrator, Footer
 from tracker.cli.console import say
 from tracker.issues.backlog import issues_of, sort_backlog
-from tracker.models import Build, Event, Issue, Job, Lease, Project, Run
+from tracker.models import Bisection, Event, Issue, Job, Lease, Project, Run
 from tracker.server.scheduler import GRACE_SECONDS
 
 SECONDS_BETWEEN_LOOKS = 0.5
@@ -38,6 +39,8 @@ def narrating(project: Project, *, quiet: bool = False) -> Iterator[Callable[[],
     except UserError:  # such as when some of the work failed, and the rest was done
         narrator.tell_news()
         raise
+    finally:
+        narrator.footer.erase()
     narrator.tell_news()
 
 
@@ -52,7 +55,8 @@ class Narrator:
         self._last_event = Event.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_before = Run.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_carried = 0
-        self._last_build = timezone.now()
+        self._builds, self.footer = BuildNarrator(self._projects), Footer()
+        self._bisections: set[tuple[Issue, str]] = set()
         self._looked_at = self._counted_at = self._tallied_at = time.monotonic()
         self._last_count = self._last_tally = ""
         self._project = project
@@ -65,15 +69,21 @@ class Narrator:
         if time.monotonic() - self._looked_at < SECONDS_BETWEEN_LOOKS:
             return
         self._looked_at = time.monotonic()
-        self._tell_waits()
         self.tell_news()
+        self._tell_waits()
+        self._tell_bisections()
         if self._looked_at - self._counted_at >= SECONDS_BETWEEN_COUNTS:
             self._tell_count()
         if self._project and self._looked_at - self._tallied_at >= SECONDS_BETWEEN_TALLIES:
             self._tell_tally(self._project)
+        if self.footer.is_possible:
+            self.footer.draw(self._builds.footer())
+        else:
+            self._builds.tell_progress()
 
     def tell_news(self) -> None:
-        self._tell_builds()
+        self.footer.erase()
+        self._builds.tell_endings()
         self._tell_events()
 
     def _tell_waits(self) -> None:
@@ -92,14 +102,17 @@ class Narrator:
                 f"If it was killed, its lease runs out in {seconds:.0f} s, and the work starts again."
             )
 
-    def _tell_builds(self) -> None:
-        builds = Build.objects.filter(environment__project__in=self._projects, finished_at__gt=self._last_build)
-        for build in builds.select_related("revision__project").defer("log").order_by("finished_at"):
-            self._last_build, project = build.finished_at, build.revision.project
-            if not build.succeeded:
-                say(f"{project} {build.revision} does not {'build' if project.branch else 'install'}")
-            elif project.compiles or not project.branch:
-                say(f"{project} {build.revision} {'built' if project.branch else 'installed'} in {build.seconds:.1f} s")
+    def _tell_bisections(self) -> None:
+        """Only where each step takes a build or an installation. Elsewhere they pass too quickly to read."""
+        slow = self._projects.exclude(kind=Project.Kind.GIT, build_command="")
+        found = {(each.issue, str(each)): None for each in Bisection.objects.filter(issue__project__in=slow).to_show()}
+        by_text = defaultdict(list)
+        for issue, text in found:
+            if (issue, text) not in self._bisections:
+                by_text[issue.project, text].append(issue)
+        self._bisections = set(found)
+        for (_, text), (first, *others) in by_text.items():
+            say(f"{first} and {len(others):,} more: {text}" if others else f"{first}: {text}")
 
     def _tell_events(self) -> None:
         events = Event.objects.filter(issue__project__in=self._projects, pk__gt=self._last_event)

@@ -88,16 +88,17 @@ def status(project_name: ProjectName, as_json: AsJson = False) -> None:
 
 def _print_issues(project: "Project") -> None:
     from django.conf import settings
-    from django.db.models import Prefetch
     from django.utils.timesince import timesince
 
+    from tracker.cli.build_progress import progress_line, say_quoted
     from tracker.cli.narration import tally_of
     from tracker.jobs import fleet
-    from tracker.models import Blocker
+    from tracker.jobs.building import distinct, under_way
     from tracker.ops.problems import list_problems, waiting_trials
+    from tracker.ops.status import issues_to_show
 
-    issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
-    for issue in issues.prefetch_related(Prefetch("blockers", Blocker.objects.select_related("run"))):
+    issues = issues_to_show(project)
+    for issue in issues:
         facts = [
             "open" if issue.is_open else f"closed as {issue.get_resolution_display()}",
             issue.broken_text and f"broken by {issue.broken_text}",
@@ -109,6 +110,11 @@ def _print_issues(project: "Project") -> None:
         if issue.flake_text:
             say(f"    {issue.flake_text}")
         _print_blockers(issue)
+        for bisection in issue.bisections.all():
+            say(f"    {bisection}")
+    for build in distinct(under_way(environment__project=project)):
+        say(progress_line(build))
+        say_quoted(build.last_line)
     if tally := tally_of(project):
         say(f"{tally} `allclose backlog show {project}` lists each group.")
     if settings.REDIS_URL:

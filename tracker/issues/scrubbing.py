@@ -29,6 +29,7 @@ def scrub(secrets: Iterable[Named]) -> None:
     with_parts = Mask(new, parts=True).text
     rewrite(models.Run.with_reported.all(), of_runs, with_parts)
     rewrite(models.Build.objects.all(), ["log"], with_parts)
+    rewrite(models.LiveBuild.objects.all(), ["log"], with_parts)
     rewrite(models.AdhocRun.objects.all(), ["result"], with_parts)
     rewrite(models.Experiment.objects.all(), ["findings"], with_parts)
     rewrite(models.Offer.objects.all(), ["out_of_service"], with_parts)

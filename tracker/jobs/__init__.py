@@ -5,6 +5,6 @@
 3. A runner claims a batch of jobs from `claims`, and reports its results to `leases`.
 4. `results` stores each as a run, deletes its job, and marks its issue for review. `tracker.review` goes on from there.
 
-`verdicts` weighs a script's result against what is known of its case. `fleet` knows which runners are alive, and
-`problems` records background work that fails.
+`verdicts` weighs a script's result against what is known of its case. `fleet` knows which runners are alive,
+`building` what they are building, and `problems` records background work that fails.
 """

@@ -12,6 +12,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from tracker.base.text import clean
+from tracker.jobs.building import store_progress
 from tracker.jobs.results import masked_progress, store_results
 from tracker.models import Build, Issue, Lease, Runner
 from tracker.policy.types import PROBES
@@ -33,6 +34,7 @@ def report(lease_id: UUID, progress: protocol.Progress) -> bool:
     lease = Lease.objects.select_related("runner").get(pk=lease_id)
     Runner.objects.filter(pk=lease.runner_id).update(seen_at=now)
     progress = masked_progress(progress)
+    store_progress(lease, progress.building)
     if progress.build:
         _store_build(lease, progress.build)
     store_results(lease, progress.results)

@@ -35,6 +35,12 @@ class Bisection(models.Model):
         among = f" among the {self.suspects:,} revisions from {self.first} to {self.last}" if self.suspects else ""
         return f"Looking for {self.goal}{among}: now at {self.trying}{self.rest}."
 
+    def as_data(self) -> dict[str, object]:
+        """For `status --json` and the API."""
+        span = [self.first.name, self.last.name] if self.first and self.last else None
+        counts = {"suspects": self.suspects, "builds_left": self.builds_left}
+        return {"sought": self.sought, "trying": self.trying.name, "range": span, **counts}
+
     @property
     def goal(self) -> str:
         return GOALS[Sought(self.sought)]

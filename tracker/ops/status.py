@@ -3,26 +3,35 @@
 from collections import defaultdict
 from typing import Any
 
-from django.db.models import F, Prefetch
+from django.db.models import F, Prefetch, prefetch_related_objects
 
 from tracker.base.text import to_json
-from tracker.models import Blocker, Case, Issue, Project, Revision, Run
+from tracker.jobs.building import under_way
+from tracker.models import Bisection, Blocker, Case, Issue, LiveBuild, Project, Revision, Run
 from tracker.models.runs import FIGURES, basis_of
 from tracker.ops.problems import list_problems, waiting_trials
 from tracker.policy.checks import basis_text
 from tracker.policy.types import Purpose
 from tracker.review.findings import FAILURE_FIELDS, diagnosis_of, findings_of, with_concluded
+from tracker.review.waiting import explain_waits
+
+
+def issues_to_show(project: Project) -> list[Issue]:
+    """With their bisections, and with blockers that say which build they wait for."""
+    issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
+    blockers = Prefetch("blockers", Blocker.objects.select_related("run"))
+    found = list(issues.prefetch_related(blockers, Prefetch("bisections", Bisection.objects.to_show())))
+    explain_waits(project, (blocker for issue in found for blocker in issue.blockers.all()))
+    return found
 
 
 def project_status(project: Project) -> dict[str, Any]:
-    runs = _runs_by_case(project)
-    issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
+    runs, issues = _runs_by_case(project), issues_to_show(project)
     # Joined, since prefetching a thousand foreign keys makes a query that SQLite refuses.
     cases = Prefetch("cases", Case.objects.select_related("reproducer"))
-    blockers = Prefetch("blockers", Blocker.objects.select_related("run"))
-    found = [
-        _issue(issue, runs) for issue in issues.prefetch_related(blockers, cases, with_concluded("cases__experiments"))
-    ]
+    prefetch_related_objects(issues, cases, with_concluded("cases__experiments"))
+    found = [_issue(issue, runs) for issue in issues]
+    builds = [_build(each) for each in under_way(environment__project=project)]
     problems = [
         {"kind": each.kind, "text": each.text, "cause": each.cause, "issues": each.issues}
         for each in list_problems(project)
@@ -30,7 +39,18 @@ def project_status(project: Project) -> dict[str, Any]:
     tries = [
         {"issue": each.issue.number, "ref": each.ref, "commit": each.revision.name} for each in waiting_trials(project)
     ]
-    return {"project": project.name, **to_json({"issues": found, "problems": problems, "waiting_tries": tries})}
+    lists = {"issues": found, "builds": builds, "problems": problems, "waiting_tries": tries}
+    return {"project": project.name, **to_json(lists)}
+
+
+def _build(build: LiveBuild) -> dict[str, Any]:
+    return {
+        "revision": build.revision.name,
+        "tests_from": build.tests_from and build.tests_from.name,
+        "environment": build.environment.name,
+        "runner": build.runner.name,
+        **{name: getattr(build, name) for name in ("stage", "seconds", "usual_seconds", "quiet_seconds", "last_line")},
+    }
 
 
 def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any]:
@@ -47,6 +67,7 @@ def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any
         "evidence_at": issue.evidence_at and issue.evidence_at.isoformat(),
         "blockers": [str(blocker) for blocker in issue.blockers.all()],
         "test_diffs": [blocker.run.test_diff for blocker in issue.blockers.all() if blocker.run],
+        "bisections": [each.as_data() for each in issue.bisections.all()],
         "streak": issue.streak,
         "cases": [_case(case, runs[case.pk]) for case in issue.cases.all()],
     }

@@ -70,6 +70,10 @@ class Redactor:
     def build_log(self, log: str) -> str:
         return self.text(log) if self.is_maintainer else self._build_words.text(self.text(log))
 
+    def live_log(self, lines: str) -> str:
+        """Lines from the middle of a build's log."""
+        return self.build_log(self._mask.excerpt(lines))
+
     def log(self, run: Run) -> str:
         """The log of a run whose build failed is the build's log."""
         return self.build_log(run.log) if FAILED_BUILD.search(run.reason) else self.text(run.log)

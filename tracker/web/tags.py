@@ -187,6 +187,11 @@ def without_colours(log: str) -> str:
 
 
 @register.filter
+def last_lines(log: str, most: int) -> str:
+    return "\n".join(log.rstrip().split("\n")[-most:])
+
+
+@register.filter
 def is_prose(text: str) -> bool:
     """A bare log is not prose: Markdown would make headings and emphasis of its rules and underscores."""
     fences = re.findall(r"^ {0,3}```[\w+-]*\s*$", text, flags=re.MULTILINE)
@@ -219,6 +224,11 @@ def redact(stored: object, reader: Redactor) -> str:
 @register.filter
 def redact_build_log(log: str, reader: Redactor) -> str:
     return text.without_credentials(reader.build_log(log))
+
+
+@register.filter
+def redact_live_log(lines: str, reader: Redactor) -> str:
+    return text.without_credentials(reader.live_log(lines))
 
 
 @register.filter

@@ -23,7 +23,7 @@ class Lease:
         """Sets `cancelled` when the lease is lost."""
         self.answered: dict[int, Outcome] = {}  # by job
         self.cut_off = False  # whether it was lost because the tracker was out of reach
-        self.watch = BuildWatch()
+        self.watch = BuildWatch(mask)
         self._started = self._renewed = time.monotonic()
         self._api = api
         self._batch = batch
@@ -86,8 +86,10 @@ class Lease:
             self._urgent.wait(min(FLUSH_SECONDS, renewal_seconds))
             self._urgent.clear()
             ended = self._ended.is_set()
-            while ended or self._pending or time.monotonic() - sent >= renewal_seconds:
+            building = self.watch.news()
+            while ended or building or self._pending or time.monotonic() - sent >= renewal_seconds:
                 progress = self._gather()
+                progress.building, building = building, []
                 progress.finished = ended and not self._pending
                 sent = time.monotonic()
                 if not self._api.report(self._batch.lease, progress, self._cancelled):

@@ -17,13 +17,14 @@ KEYS_OF_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+")  # the rest may w
 class Mask:
     def __init__(self, secrets: Iterable[tuple[str, str]], parts: bool = False) -> None:
         """Each secret is a name and a value. `parts` also finds what is left of one that was cut or wrapped."""
+        secrets = list(secrets)
         names = {
             form: name
             for name, value in secrets
             if value
             for form in (*_forms(value), *(_parts(value) if parts else ()))
         }
-        self._multiline = [form for form in names if "\n" in form.strip("\n")]
+        self._multiline = [value for _, value in secrets if "\n" in value.strip()]
         self._names = list(names.values())
         self._finder = AhoCorasick(list(names)) if names else None
 
@@ -43,16 +44,18 @@ class Mask:
         return "".join([*pieces, text[done:]])
 
     def excerpt(self, lines: str) -> str:
-        """Masks whole lines from the middle of a text. A secret of several lines that an edge has cut is left out."""
-        start, end = 0, len(lines)
-        for form in self._multiline:
-            for cut in (found.end() for found in re.finditer("\n", form.rstrip("\n"))):
-                before, after = form[:cut], form[cut:]
+        """For whole lines from the middle of a text. A secret of several lines is completed where an edge cuts it."""
+        if not lines:
+            return ""
+        opening = closing = ""
+        for value in self._multiline:
+            for cut in (found.end() for found in re.finditer(r"\n(?=\s*\S)", value)):
+                before, after = value[:cut], value[cut:]
                 if after.startswith(lines[: len(after)]):
-                    start = max(start, len(after))
-                if lines.endswith(before):
-                    end = min(end, len(lines) - len(before))
-        return self.text(lines[start:end])
+                    opening = max(opening, before, key=len)
+                if before.strip() and (opening + lines).endswith(before):
+                    closing = max(closing, f"{after}\n", key=len)
+        return self.text(opening + lines + closing)
 
     def data(self, value: Any) -> Any:
         """All the text in JSON-like data, but for the keys."""

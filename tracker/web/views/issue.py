@@ -14,6 +14,7 @@ from tracker.base.text import count, without_credentials
 from tracker.issues import actions, cases, masked_edits, triage
 from tracker.issues.listing import prefetch_revisions
 from tracker.issues.people import find_person
+from tracker.jobs.building import awaited_by
 from tracker.models import Case, CaseStatus, Environment, Issue, Job, Label, Person, Report, Revision
 from tracker.review.findings import findings_shown
 from tracker.review.points import Point, evidence, order_of, points_of
@@ -29,6 +30,7 @@ CASES_PER_PAGE = 25
 EVENTS_PER_PAGE = 40
 MOST_REPORTS = 5
 MOST_TRIALS = 10
+MOST_BUILDS = 4
 REPORT_EXCERPT = 40_000
 MARGIN = 20_000  # read beyond an excerpt, and dropped once masked, so that it does not end in half a hidden value
 NEWEST_REVISIONS = 18
@@ -59,9 +61,8 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         .defer("revision__changed_files", "revision__changed_lines")
         .order_by("-pk")
     )
-    leased_revisions = list(
-        Job.objects.filter(case__issue=issue).order_by("pk").values_list("lease__revision", flat=True)
-    )
+    jobs = Job.objects.filter(case__issue=issue)
+    leased_revisions = list(jobs.order_by("pk").values_list("lease__revision", flat=True))
     context = {
         "issue": issue,
         "title": redactor_for(request).text(issue.title),
@@ -73,6 +74,8 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "events": page_of(request, history, EVENTS_PER_PAGE, "events"),
         "reports": _reports(request, issue),
         "trials": issue.trials.select_related("revision").order_by("-pk")[:MOST_TRIALS],
+        "bisections": issue.bisections.to_show(),
+        "builds": awaited_by(jobs)[:MOST_BUILDS] if leased_revisions else [],
         "queued": len(leased_revisions),
         "running_at": Revision.objects.filter(pk__in=list(filter(None, leased_revisions))[:1]).only("name").first(),
         **(chart_for_a_page(request, charted) if charted else {}),

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from tracker.issues.backlog import waiting_cases
 from tracker.issues.listing import IssueQuery
+from tracker.jobs.building import distinct, under_way
 from tracker.jobs.fleet import in_force, queues
 from tracker.models import Event, Issue, Lease, Offer, Project, Run, Runner
 from tracker.ops.problems import list_problems, waiting_trials
@@ -24,6 +25,7 @@ from workers.protocol import Confinement
 ROWS_PER_SECTION = 6
 LATEST_RUNS = 7
 RUNNERS_ON_OVERVIEW = 12
+BUILDS_ON_OVERVIEW = 4
 MOST_TRIALS = 10
 BACKLOG_PERIOD = timedelta(days=90)
 BACKLOG_STEPS = {Event.Kind.OPENED: 1, Event.Kind.REOPENED: 1, Event.Kind.CLOSED: -1}
@@ -50,6 +52,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "with_approvals": lambda: [each for each in Project.objects.all() if waiting_cases(each).exists()][:2],
         "chart": backlog_chart(totals["open"]),
         "latest_runs": _latest_runs(),
+        "builds": distinct(under_way())[:BUILDS_ON_OVERVIEW],
         "runners": _newest_runners(),
         "queues": [queue for queue in queues() if queue.waiting or queue.trouble],
         "problems": list_problems(),
@@ -126,7 +129,8 @@ def runners(request: HttpRequest) -> HttpResponse:
         Prefetch("leases", Lease.objects.select_related("revision").annotate(jobs_left=Count("jobs"))),
     )
     listed = sorted(newest[:MOST_RUNNERS], key=lambda runner: (not runner.is_live, runner.name))
-    return render(request, "runners.html", {"queues": queues(), "runners": [(each, _offers(each)) for each in listed]})
+    context = {"queues": queues(), "runners": [(each, _offers(each)) for each in listed], "builds": under_way()}
+    return render(request, "runners.html", context)
 
 
 def _offers(runner: Runner) -> list[tuple[Offer, str]]:

@@ -10,6 +10,7 @@ from tracker.base.errors import UserError
 from tracker.investigations import trials
 from tracker.investigations.trials import jobs_of, lines_of
 from tracker.issues import comparison
+from tracker.jobs.building import awaited_by, distinct, under_way
 from tracker.jobs.revisions import stored_revision
 from tracker.models import Build, Issue, Project, Revision, Run, Tag, Trial
 from tracker.models.addresses import site_url
@@ -34,6 +35,7 @@ def index(request: HttpRequest, project: Project) -> HttpResponse:
         Prefetch("broken_issues", issues),
     )
     context = {"project": project, "page": page, "revisions": shown, **_suggestions(project)}
+    context["live_builds"] = distinct(under_way(environment__project=project))
     return render(request, "revisions/list.html", context)
 
 
@@ -45,6 +47,7 @@ def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
         "project": project,
         "revision": revision,
         "fixed_and_broken": _fixed_and_broken(revision),
+        "live_builds": distinct(under_way(revision=revision)),
         "builds": revision.builds.select_related("environment").order_by("environment"),
         **_suggestions(project),
         **_table(request, comparison.since_last_tried(revision)),
@@ -72,7 +75,8 @@ def compare(request: HttpRequest, project: Project) -> HttpResponse:
 def show_trial(request: HttpRequest, trial: int) -> HttpResponse:
     found = get_object_or_404(Trial.objects.select_related("issue__project", "revision", "base"), pk=trial)
     project = found.issue.project
-    context = {"trial": found, "issue": found.issue, "left": jobs_of(found).count()}
+    jobs = jobs_of(found)
+    context = {"trial": found, "issue": found.issue, "left": jobs.count(), "builds": awaited_by(jobs)}
     if repository := found.pull_repository or project.github_repository:
         context["changes_url"] = f"{site_url()}/{repository}/compare/{project.branch}...{found.revision.name}"
     return render(request, "revisions/trial.html", context | {"page": page_of(request, lines_of(found), PAGE_SIZE)})

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from django.urls import reverse
@@ -11,6 +12,7 @@ from tracker.models import Blocker, CaseStatus, Event, Issue
 from tracker.policy.closing import Reason
 from tracker.policy.types import Status
 from tracker.review.blockers import MEND_OR_ACCEPT, WAIT
+from tracker.review.waiting import explain_waits
 from tracker.security.access import Ability, may
 from tracker.web.tags import link
 
@@ -141,6 +143,7 @@ def verdict_of(issue: Issue, reader: object) -> Verdict:
         for_all = _remedies_for_all(reason, issue, reader) if len(blockers) > SHOWN else []
         more = max(len(blockers) - SHOWN, 0)
         groups.append(Group(_clause(reason, blockers), entries[:SHOWN], entries[SHOWN:], more, for_all))
+    explain_waits(issue.project, chain(*by_reason.values()))  # only now, since the stored action decides the buttons
     return Verdict(_why_open([group.clause for group in groups]), groups)
 
 
