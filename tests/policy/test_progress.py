@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tracker.policy.bisection import anywhere
 from tracker.policy.crossing import EvidenceByTest, assess
 from tracker.policy.evidence import Evidence, Meaning, Observation
 from tracker.policy.progress import Progress, Sought, progress
@@ -34,10 +35,15 @@ class Search:
 
 
 def builds_for(searches, tip):
+    """One runner takes the most urgent revision, with every search that waits for it."""
     built = set()
-    while due := [search for search in searches if search.review(tip, built)]:
-        for search in due:
+    queue = [search for search in searches if search.review(tip, built)]
+    while queue:
+        at = min(queue, key=lambda search: search.want.purpose is Purpose.SEARCH).want.position
+        for search in [search for search in queue if search.want.position == at]:
+            queue.remove(search)
             search.run()
+            queue += [search] if search.review(tip, built) else []
     return len(built)
 
 
@@ -74,3 +80,8 @@ def test_issues_that_bisect_the_same_range_share_builds():
     assert [search.assessment.fixed for search in together] == [Span(fix, fix) for fix in fixes]
     assert shared < 0.45 * apart
     assert builds_for([Search(0, 77) for _ in range(10)], tip=200) == builds_for([Search(0, 77)], tip=200)
+
+
+@pytest.mark.parametrize(("built", "chosen"), [(44, 49), (45, 45), (47, 47), (50, 50), (51, 49)])
+def test_a_step_back_takes_a_build_from_half_to_twice_as_far(built, chosen):
+    assert anywhere(57, [53, 55, 56, 57], set(), [built]) == chosen

@@ -145,9 +145,9 @@ def _oldest_step(start: int, tried: Sequence[int]) -> int:
 
 
 def _back_from(position: int, distance: int, built: Sequence[int]) -> int:
+    """Any built revision from half as far back to twice as far will do, so that searches fall into step."""
     target = max(0, position - distance)
-    slack = (distance + 1) // 2
-    return _nearest_built(target, target - slack, min(target + slack, position), built)
+    return _nearest_built(target, position - 2 * distance - 1, min(target + (distance + 1) // 2, position), built)
 
 
 def _nearest_built(target: int, low: int, high: int, built: Sequence[int]) -> int:
