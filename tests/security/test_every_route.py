@@ -23,6 +23,7 @@ from workers.protocol import Result
 
 SECRETS = "xsecretold xsecretnew&<"
 SETTINGS = "xsettingold xsetting$cash /xsettingpart make K=xsettingbuild make K=xsettingoldbuild jail -p xsettingjail"
+SETTINGS += " xsettingtool"
 ANYWHERE = f"{SECRETS} {SETTINGS}"
 
 
@@ -34,6 +35,7 @@ def plant(world):
     case, project, environment = world.case, world.project, world.project.environments.get()
     update_project(project, build_command="make K=xsettingoldbuild")
     update_environment(environment, variables={"A": "xsettingold"}, secrets={"TOKEN": "xsecretold"})
+    update_environment(environment, build_variables={"E": "xsettingtool", "F": "xsecretold"})
     update_project(project, build_command="make K=xsettingbuild")
     variables = {"B": "xsetting$$cash", "C": "$ALLCLOSE_PREFIX/xsettingpart", "D": "a copy of xsecretold"}
     more = {"sandbox": "jail -p xsettingjail", "allowed_paths": ["/xsettingpath"], "device": "xlogdevice"}

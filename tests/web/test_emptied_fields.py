@@ -31,9 +31,11 @@ def test_each_field_of_a_project_and_an_environment(track, repository, maintaine
     repository.git("branch", "release")
     project = track(branch="release", since=first, flake_seconds=5).project
     texts = {"build_command": "make", "onnx_version": "1.14.1", "github_repository": "acme/kernels", "sync_label": "a"}
-    update_project(project, **texts, webhook_url="https://hooks.invalid/1", test_paths=["qa/*", "checks/*"])
+    update_project(
+        project, **texts, incremental=True, webhook_url="https://hooks.invalid/1", test_paths=["qa/*", "checks/*"]
+    )
     environment = project.environments.get()
-    given = {"variables": {"A": "1"}, "packages": ["scipy"]}
+    given = {"variables": {"A": "1"}, "build_variables": {"B": "1"}, "packages": ["scipy"]}
     update_environment(environment, device="cpu", python="python3", sandbox="none", **given)
 
     numbers = {"poll_seconds", "base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day"}

@@ -87,6 +87,9 @@ class Bench:
     def builds(self):
         return [progress.build for progress in self.progress if progress.build]
 
+    def is_at_stage(self, stage):
+        return any(build.stage == stage for progress in self.progress for build in progress.building)
+
     def answer(self, route, body):
         if route == "/api/runner/heartbeat":
             self.heartbeats.append(heartbeat := Heartbeat.model_validate_json(body))

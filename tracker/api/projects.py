@@ -32,6 +32,9 @@ class EnvironmentOut(Schema):
     device: Logged
     python: Secret
     variables: Annotated[dict[str, str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
+    build_variables: Annotated[dict[str, str] | None, FOR_MAINTAINERS] = Field(
+        description="Null except to maintainers."
+    )
     secrets: Annotated[list[str] | None, FOR_MAINTAINERS] = Field(description="Their names, to maintainers.")
     allowed_paths: Annotated[list[str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
     packages: Annotated[list[str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
@@ -63,6 +66,7 @@ class EnvironmentSettings(Input):
     device: str | None = None
     python: str | None = None
     variables: dict[str, str] | None = Field(None, description="Replaces all of them.")
+    build_variables: dict[str, str] | None = Field(None, description="Replaces all of them. Only builds get these.")
     secrets: dict[str, str | None] | None = Field(None, description="Only those named change. Null or empty removes.")
     allowed_paths: list[str] | None = Field(None, description="Replaces all. Each from / or ~/, and may end in :ro.")
     packages: list[str] | None = Field(None, description="Replaces all. Each as `scipy` or `onnx==1.16.1`.")
@@ -85,6 +89,7 @@ class ProjectOut(Schema):
     branch: str
     since: str
     build_command: Secret
+    incremental: bool
     onnx_version: str
     github_repository: str
     mode: Project.Mode
@@ -116,6 +121,7 @@ class ProjectSettings(Input):
     branch: Name | None = None
     since: Name | None = Field(None, description="The oldest revision.")
     build_command: str | None = None
+    incremental: bool | None = Field(None, description="Whether each build starts from the files of the last.")
     onnx_version: Name | None = None
     github_repository: str | None = None
     mode: Annotated[Project.Mode, BY_VALUE] | None = None
@@ -209,9 +215,9 @@ def list_queues(request: Request, paging: Query[Paging]) -> Paged:
 
 
 def _with_valid_variables(settings: dict[str, Any]) -> dict[str, Any]:
-    variables = settings.get("variables", {})
-    if projects.parse_variables(f"{name}={value}" for name, value in variables.items()) != variables:
-        raise UserError("A variable's name cannot hold =.")
+    for variables in (settings.get("variables", {}), settings.get("build_variables", {})):
+        if projects.parse_variables(f"{name}={value}" for name, value in variables.items()) != variables:
+            raise UserError("A variable's name cannot hold =.")
     if "secrets" in settings:
         settings["secrets"] = {name: value or "" for name, value in settings["secrets"].items()}
     return settings

@@ -23,6 +23,9 @@ NEW_NAME_NEEDED = "CI needs the new name, and so do runners when they next start
 
 Branch = Annotated[str | None, typer.Option(metavar="B", help="By default, the repository's own.")]
 Build = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line, run in each revision's checkout.")]
+Incremental = Annotated[
+    bool | None, typer.Option(help="Start each build from the files of the last, to compile only what changed.")
+]
 GitHub = Annotated[str | None, typer.Option(metavar="OWNER/REPO")]
 OnnxVersion = Annotated[str | None, typer.Option(metavar="V", help="The onnx release to take conformance tests from.")]
 Since = Annotated[str | None, typer.Option(metavar="REV", help="Ignore all revisions before this one.")]
@@ -31,7 +34,12 @@ BACKENDS = ", ".join(["onnxruntime (the default)", *backend_names()[1:]])
 Backend = Annotated[str | None, typer.Option(help=f"{BACKENDS} or a module.")]
 Device = Annotated[str | None, typer.Option(metavar="D", help="An execution provider or a target.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter on the runner.")]
-Variables = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="May be repeated.")]
+Variables = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A variable for runs. May be repeated.")
+]
+BuildVariables = Annotated[
+    list[str] | None, typer.Option("--build-set", metavar="KEY=VALUE", help="A variable for builds. May be repeated.")
+]
 Secrets = Annotated[
     list[str] | None,
     typer.Option(
@@ -77,6 +85,7 @@ def add_project(
     pypi: Annotated[str | None, typer.Option(metavar="PACKAGE", help="Track the releases of this package.")] = None,
     branch: Branch = None,
     build: Build = None,
+    incremental: Incremental = None,
     since: Since = None,
     github: GitHub = None,
     mode: Mode = None,
@@ -86,6 +95,7 @@ def add_project(
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    build_variables: BuildVariables = None,
     secrets: Secrets = None,
     paths: Paths = None,
     packages: Packages = None,
@@ -102,9 +112,9 @@ def add_project(
     details = _given(
         branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
     )
-    project = Project(name=name, public_logs=bool(public_logs), **source, **details)
+    project = Project(name=name, incremental=bool(incremental), public_logs=bool(public_logs), **source, **details)
     environment = Environment(
-        **_environment_settings(backend, device, python, variables, secrets, paths, packages, sandbox)
+        **_environment_settings(backend, device, python, variables, build_variables, secrets, paths, packages, sandbox)
     )
     projects.add_project(project, environment)
     say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
@@ -115,6 +125,7 @@ def set_project(
     name: ProjectName,
     branch: Branch = None,
     build: Build = None,
+    incremental: Incremental = None,
     since: Since = None,
     github: GitHub = None,
     mode: Mode = None,
@@ -139,6 +150,7 @@ def set_project(
     changes = _given(
         branch=branch,
         build_command=build,
+        incremental=incremental,
         since=since,
         github_repository=github,
         mode=mode,
@@ -199,6 +211,7 @@ def add_environment(
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    build_variables: BuildVariables = None,
     secrets: Secrets = None,
     paths: Paths = None,
     packages: Packages = None,
@@ -210,7 +223,8 @@ def add_environment(
     from tracker.models import Environment
 
     environment = Environment(
-        name=name, **_environment_settings(backend, device, python, variables, secrets, paths, packages, sandbox)
+        name=name,
+        **_environment_settings(backend, device, python, variables, build_variables, secrets, paths, packages, sandbox),
     )
     projects.add_environment(project, environment)
     say(f"Added {_describe(environment)}.")
@@ -224,23 +238,24 @@ def set_environment(
     device: Device = None,
     python: Python = None,
     variables: Variables = None,
+    build_variables: BuildVariables = None,
     secrets: Secrets = None,
     paths: Paths = None,
     packages: Packages = None,
     sandbox: Sandbox = None,
     retired: Annotated[bool | None, typer.Option("--retire/--restore", help="Retiring keeps its history.")] = None,
 ) -> None:
-    """Change an environment. Any --set replaces all of its variables, and so do --allow-path and --with for theirs.
+    """Change an environment. Each of --set, --build-set, --allow-path and --with replaces all its earlier values.
 
-    '' clears any of the three. Secrets change one by one.
+    '' clears any of the four. Secrets change one by one.
     """
     project = load_project(project_name)
     from tracker.issues import projects
 
     environment = projects.find_environment(project, name)
-    changes = _environment_settings(backend, device, python, variables, secrets, paths, packages, sandbox) | _given(
-        retired=retired
-    )
+    changes = _environment_settings(
+        backend, device, python, variables, build_variables, secrets, paths, packages, sandbox
+    ) | _given(retired=retired)
     projects.update_environment(environment, **changes)
     say(f"Now {_describe(environment)}.")
 
@@ -283,6 +298,7 @@ def _environment_settings(
     device: str | None,
     python: str | None,
     variables: list[str] | None,
+    build_variables: list[str] | None,
     secrets: list[str] | None,
     paths: list[str] | None,
     packages: list[str] | None,
@@ -298,6 +314,7 @@ def _environment_settings(
         device=device,
         python=python,
         variables=parse_variables(filter(None, variables)) if variables else None,
+        build_variables=parse_variables(filter(None, build_variables)) if build_variables else None,
         secrets=parse_secrets(map(_with_value, secrets)) if secrets else None,
         allowed_paths=[_absolute(path) for path in paths if path] if paths else None,
         packages=list(filter(None, packages)) if packages else None,

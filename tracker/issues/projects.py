@@ -158,7 +158,7 @@ def _read_source(project: Project) -> list[Listed]:
 def _check_settings(project: Project) -> None:
     if not project.location.strip() or clean(project.location) != project.location:
         raise UserError("Give a git URL or the name of a package.")
-    if project.kind == Project.Kind.PYPI and (project.branch or project.build_command):
+    if project.kind == Project.Kind.PYPI and (project.branch or project.build_command or project.incremental):
         raise UserError("Releases from PyPI have no branch and no build command.")
     if re.search(r"[\s:*?\[\\^~\0]", project.branch):
         raise UserError(f"{project.branch!r} is not the name of a branch.")
@@ -197,6 +197,8 @@ def _add_environment(project: Project, environment: Environment) -> None:
 def _save_environment(environment: Environment, secrets: Mapping[str, str]) -> None:
     _change_secrets(environment, secrets)
     _check_paths(environment.allowed_paths)
+    if environment.build_variables and environment.project.kind == Project.Kind.PYPI:
+        raise UserError("Releases from PyPI are not built, so they take no build variables.")
     environment.packages = _checked_packages(environment.packages, environment.project)
     environment.sandbox = environment.sandbox.strip()
     environment.project.issues.all().mark_for_review()  # first, as in `update_project`

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from tracker.base.text import clean
 from tracker.jobs.fleet import SCRIPTS, is_too_old
+from tracker.jobs.placement import SLOW_SECONDS, Placement, unlocked
 from tracker.models import Case, Environment, Job, Lease, Project, Revision, Run, Runner, Token
 from tracker.models.projects import USUAL_TEST_PATHS
 from tracker.policy.evidence import GRAVE
@@ -25,7 +26,7 @@ RUNNERS_LOST_IN_COMPANY = 2  # after which a job runs apart from others like it,
 
 @transaction.atomic
 def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
-    """Lease the most urgent job of an environment, with the others that need the same build."""
+    """Lease the most urgent job that suits the runner, with its share of the others that need the same build."""
     runner, _ = Runner.objects.update_or_create(name=clean(request.runner, 200), defaults={"seen_at": timezone.now()})
     if request.cut_off:
         _release_without_blame(request.cut_off)
@@ -41,18 +42,23 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
         waiting = waiting.exclude(pk__in=unfit.values("pk"))
     if token.purpose:
         waiting = waiting.filter(purpose=token.purpose)
+    share = Placement(environment).share_for(runner.name, waiting)
+    if share is None:
+        return None
+    waiting = share.group.among(waiting)
     first = waiting.select_related("revision__project", "tests_from").first()
     if first is None:
         return None
-    chosen = _fitting_one_batch(waiting.filter(revision=first.revision, tests_from=first.tests_from))
+    chosen = _fitting_one_batch(waiting, share.seconds)
     lease = Lease.objects.create(
         runner=runner,
         environment=environment,
         revision=first.revision,
+        making=share.making,
         expires_at=timezone.now() + timedelta(seconds=settings.LEASE_SECONDS),
     )
     # A review may have moved or dropped some of them meanwhile.
-    waiting.filter(pk__in=chosen, revision=first.revision).update(lease=lease)
+    unlocked(waiting.filter(pk__in=chosen)).update(lease=lease)
     jobs = list(lease.jobs.select_related("case__reproducer", "adhoc_run__reproducer").order_by("rank", "pk"))
     built_after = max((job.built_after for job in jobs if job.built_after), default=None)
     first_failed = _days_of_first_failures(jobs) if first.revision.project.kind == Project.Kind.PYPI else {}
@@ -76,12 +82,15 @@ def _release_without_blame(leases: list[str]) -> None:
     Job.objects.filter(lost_lease__in=lease_ids).update(lost_lease=None, leases_lost=0, runners_lost=0)
 
 
-def _fitting_one_batch(jobs: QuerySet[Job]) -> list[int]:
+def _fitting_one_batch(jobs: QuerySet[Job], share_seconds: float) -> list[int]:
     chosen: list[int] = []
-    seconds = 0.0
+    seconds = slow_seconds = 0.0
     for job_id, likely_seconds in jobs.values_list("pk", "likely_seconds")[:BATCH_JOBS]:
         seconds += likely_seconds
-        if chosen and seconds > BATCH_SECONDS:
+        is_slow = likely_seconds >= SLOW_SECONDS
+        slow_seconds += likely_seconds * is_slow
+        is_past_the_share = is_slow and slow_seconds - likely_seconds / 2 > share_seconds
+        if chosen and (seconds > BATCH_SECONDS or is_past_the_share):
             break
         chosen.append(job_id)
     return chosen
@@ -96,6 +105,7 @@ def source_of(revision: Revision, tests_from: Revision | None = None) -> protoco
             "revision": revision.name,
             "ref": revision.ref or (project.branch and f"refs/heads/{project.branch}"),
             "build_command": project.build_command,
+            "incremental": project.incremental,
             "unmerged": revision.position is None,
             "test_paths": [*USUAL_TEST_PATHS, *project.test_paths],
             "tests_from": tests_from.name if tests_from else "",

@@ -1,14 +1,20 @@
-"""Telling runners, through Celery, that an environment has work. A lost message only costs a short wait."""
+"""Telling runners, through Celery, that an environment has work. A lost message only costs a short wait.
+
+Any runner may take a message from the environment's queue, and then leave the jobs to a better placed one. So each
+idle runner that should claim also gets a message in a queue of its own.
+"""
 
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from django.db.models import Count, Max, QuerySet
 from kombu.exceptions import OperationalError
 
-from tracker.models import Job
-from workers.protocol import WORK_TASK, queue_name
+from tracker.jobs.placement import Placement
+from tracker.models import Environment, Job
+from workers.protocol import WORK_TASK, queue_name, runner_queue_name
 from workers.shared.broker import check_before_starting, describe_failure, make_app
 
 log = logging.getLogger(__name__)
@@ -23,6 +29,7 @@ class Sent:
     """The last announcement of one environment's queue."""
 
     queue: tuple[int, int]  # its length and newest job
+    wakings: Counter[str]
     at: float
     wait: float
 
@@ -35,26 +42,31 @@ class Dispatcher:
 
     def announce(self, jobs: QuerySet[Job]) -> None:
         """Announce each queue that has changed, and remind, ever more rarely, of each that has not."""
-        queues = jobs.filter(lease=None).values_list("environment").order_by()
-        for environment, length, newest, builds in queues.annotate(
-            length=Count("pk"), newest=Max("pk"), builds=Count("revision", distinct=True)
-        ):
-            last = self._sent.get(environment)
+        waiting = jobs.filter(lease=None)
+        sizes = {"length": Count("pk"), "newest": Max("pk"), "builds": Count("revision", distinct=True)}
+        queues = {pk: rest for pk, *rest in waiting.values_list("environment").order_by().annotate(**sizes)}
+        for environment in Environment.objects.filter(pk__in=queues).select_related("project"):
+            length, newest, builds = queues[environment.pk]
+            wakings = Placement(environment).wakings(waiting.filter(environment=environment))
+            last = self._sent.get(environment.pk)
             if last is None or last.queue != (length, newest):
                 wait = FIRST_REMINDER_SECONDS
             elif time.monotonic() - last.at >= last.wait:
                 wait = min(2 * last.wait, LAST_REMINDER_SECONDS)
             else:
+                self._send(environment.pk, 0, wakings - last.wakings)
+                last.wakings = wakings
                 continue
-            self._sent[environment] = Sent((length, newest), time.monotonic(), wait)
-            self._send(environment, min(builds, MOST_MESSAGES))
+            self._sent[environment.pk] = Sent((length, newest), wakings, time.monotonic(), wait)
+            self._send(environment.pk, min(builds, MOST_MESSAGES), wakings)
 
     def close(self) -> None:
         self._app.close()
 
-    def _send(self, environment: int, messages: int) -> None:
+    def _send(self, environment: int, to_any: int, wakings: Counter[str]) -> None:
+        queues = [runner_queue_name(environment, runner) for runner in wakings.elements()]
         try:
-            for _ in range(messages):
-                self._app.send_task(WORK_TASK, args=[environment], queue=queue_name(environment), retry=False)
+            for queue in queues + [queue_name(environment)] * to_any:
+                self._app.send_task(WORK_TASK, args=[environment], queue=queue, retry=False)
         except OperationalError as error:
             log.warning("The broker cannot be reached, so jobs wait: %s", describe_failure(error))

@@ -43,11 +43,15 @@ def take_heartbeat(heartbeat: Heartbeat, token: Token) -> Assignment:
             runner=runner,
             environment=each,
             out_of_service=clean(without_secrets(_out_of_service(heartbeat, each)), 1000),
+            builds=to_json(heartbeat.builds.get(each.name, [])),
         )
         for each in dict.fromkeys(environments.values())
     ]
     Offer.objects.bulk_create(
-        offers, update_conflicts=True, unique_fields=["runner", "environment"], update_fields=["out_of_service"]
+        offers,
+        update_conflicts=True,
+        unique_fields=["runner", "environment"],
+        update_fields=["out_of_service", "builds"],
     )
     return Assignment(environments=ids)
 

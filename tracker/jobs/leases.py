@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from tracker.base.text import clean
 from tracker.jobs.building import store_progress
+from tracker.jobs.placement import note_made_build
 from tracker.jobs.results import masked_progress, store_results
 from tracker.models import Build, Issue, Lease, Runner
 from tracker.policy.types import PROBES
@@ -37,6 +38,7 @@ def report(lease_id: UUID, progress: protocol.Progress) -> bool:
     store_progress(lease, progress.building)
     if progress.build:
         _store_build(lease, progress.build)
+    note_made_build(lease, progress)
     store_results(lease, progress.results)
     if progress.finished:
         lease.delete()

@@ -43,6 +43,7 @@ class Offer(models.Model):
     runner = models.ForeignKey(Runner, models.CASCADE, related_name="offers")
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="offers")
     out_of_service = models.TextField(blank=True)  # why, while its probe fails
+    builds = models.JSONField(default=list)  # the `protocol.build_name` of each that the runner has for it
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["runner", "environment"], name="one_offer_per_environment")]
@@ -91,6 +92,7 @@ class Lease(models.Model):
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="+")
     expires_at = models.DateTimeField()
     running = models.BigIntegerField(null=True)  # the last job that the runner said it was starting
+    making = models.CharField(max_length=201, blank=True)  # the build that the runner lacked, until it has made it
 
 
 class Job(models.Model):
@@ -111,6 +113,7 @@ class Job(models.Model):
     lost_lease = models.UUIDField(null=True)  # the last one; from then on a runner says when it starts this job
     leases_lost = models.PositiveIntegerField(default=0)  # while no job was known to run
     runners_lost = models.PositiveIntegerField(default=0, db_default=0)  # while this one ran
+    held_since = models.DateTimeField(null=True)  # since when it is kept for a runner that has its build
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -51,6 +51,7 @@ class Project(models.Model):
     location = models.CharField("git URL or package", max_length=1000)
     branch = models.CharField(max_length=255, blank=True)
     build_command = models.TextField(blank=True)
+    incremental = models.BooleanField("incremental builds", default=False)  # as in protocol.Source
     since = models.CharField("oldest revision", max_length=100, blank=True)
     onnx_version = models.CharField("onnx version", max_length=32, blank=True)
     github_repository = models.CharField("GitHub repository", max_length=200, blank=True, validators=[REPOSITORY])
@@ -103,6 +104,7 @@ class Environment(models.Model):
     device = models.CharField(max_length=200, blank=True)
     python = models.CharField(max_length=1000, blank=True)
     variables = models.JSONField(default=dict, blank=True)
+    build_variables = models.JSONField(default=dict, blank=True)  # which no run gets
     secrets = models.JSONField(default=dict, blank=True)  # variables whose values go to runners and nowhere else
     allowed_paths = models.JSONField(default=list, blank=True)  # as in protocol.Environment
     packages = models.JSONField(default=list, blank=True)  # likewise

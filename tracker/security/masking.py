@@ -80,8 +80,10 @@ def known_values() -> list[Named]:
     names: list[str] = []
     for name, value, is_secret in HiddenValue.objects.values_list("name", "value", "is_secret"):
         (secrets if is_secret else settings).append((name, value))
-    for environment in Environment.objects.values("name", "backend", "variables", "secrets", "sandbox"):
-        settings += _settings_of(environment["variables"], environment["sandbox"])
+    for environment in Environment.objects.values(
+        "name", "backend", "variables", "build_variables", "secrets", "sandbox"
+    ):
+        settings += _settings_of(environment["variables"], environment["build_variables"], environment["sandbox"])
         secrets += environment["secrets"].items()
         names += environment["name"], environment["backend"]
     for name, build_command in Project.objects.values_list("name", "build_command"):
@@ -92,7 +94,7 @@ def known_values() -> list[Named]:
 
 def remember_environment(environment: Environment) -> None:
     """Call this before the environment changes, since old logs and reproducers still hold its values."""
-    _remember(_settings_of(environment.variables, environment.sandbox), is_secret=False)
+    _remember(_settings_of(environment.variables, environment.build_variables, environment.sandbox), is_secret=False)
     _remember(environment.secrets.items(), is_secret=True)
 
 
@@ -106,15 +108,15 @@ def _remember(named: Iterable[Named], is_secret: bool) -> None:
     HiddenValue.objects.bulk_create(HiddenValue(name=name, value=value, is_secret=is_secret) for name, value in new)
 
 
-def _settings_of(variables: dict[str, str], sandbox: str) -> Iterator[Named]:
+def _settings_of(variables: dict[str, str], build_variables: dict[str, str], sandbox: str) -> Iterator[Named]:
     yield from _parts_of_shell_line(SANDBOX, sandbox)
-    yield from parts_of_variables(variables)
+    yield from parts_of_variables(variables, build_variables)
 
 
-def parts_of_variables(variables: Mapping[str, str]) -> Iterator[Named]:
+def parts_of_variables(*groups: Mapping[str, str]) -> Iterator[Named]:
     """Each value as it was written, and those parts of its expansion that do not depend on the runner's variables."""
     expanded: dict[str, str] = {}
-    for name, value in variables.items():
+    for name, value in (pair for variables in groups for pair in variables.items()):
         expanded[name] = expand(value, expanded, UNKNOWN)
         yield from _long_enough(name, [value, *expanded[name].split(UNKNOWN)])
 

@@ -2,5 +2,6 @@
 
 `recipe` caches builds, and `git` and `pypi` are the two ways to make one. A commit comes from `mirrors`, `crossing` may
 give it another commit's tests, and `packages` says what its build provides. `added` installs what a script
-or an environment needs besides. The tracker shares `remotes`.
+or an environment needs besides. An incremental build is made in a `tree`, rid of other commits' `leftovers`.
+Runs that share a checkout take `turns`. The tracker shares `remotes`.
 """

@@ -58,6 +58,7 @@ class Build:
     interpreter: Interpreter
     variables: dict[str, str]
     added: Added | None = None
+    tree: Path | None = None  # where it was made, if the checkout is a copy; for runs, that path leads to the checkout
 
     @property
     def checkout(self) -> Path:

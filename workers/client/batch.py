@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -15,6 +15,7 @@ from workers.builds.crossing import Crossing, cross
 from workers.builds.git import GitRecipe
 from workers.builds.pypi import PypiRecipe
 from workers.builds.recipe import Build, BuildRequest, Recipe, clean_checkout
+from workers.builds.turns import taking_turns
 from workers.client.api import ApiError, fetch_reproducers
 from workers.client.health import HealthCheck
 from workers.client.lease import Lease
@@ -157,7 +158,7 @@ class BatchRun:
         """Models come first, then scripts and commands. Experiments are last, so that no evidence waits for them."""
 
         def run_one(job: Job, run: Callable[[Job, Path], Fields]) -> None:
-            with self._starting(job):
+            with self._turn(job, workspace.build), self._starting(job):
                 result = run_job(workspace, job, self._paths[job.id], run, self._crossings.get(job.id))
                 self._answer(result, workspace.slot)
 
@@ -179,6 +180,10 @@ class BatchRun:
             with clean_checkout(workspace.build, self._cancelled), closing(experimenter):
                 for job in experiments:
                     run_one(job, experimenter.run)
+
+    def _turn(self, job: Job, build: Build) -> AbstractContextManager[None]:
+        may_collide = len(self._runner.pool.slots) > 1 and job.kind != ReproducerKind.ONNX
+        return taking_turns(build, job.reproducer, self._cancelled) if may_collide else nullcontext()
 
     @contextmanager
     def _starting(self, job: Job) -> Iterator[None]:

@@ -12,7 +12,7 @@ from celery.exceptions import WorkerShutdown
 from celery.worker.consumer import Consumer
 
 from workers.client.runner import Runner
-from workers.protocol import WORK_TASK, queue_name
+from workers.protocol import WORK_TASK, queue_name, runner_queue_name
 from workers.shared.broker import certificate_problem, describe_failure, make_app
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class WorkerGroup:
         in_service = partial(self._runner.pool.serves, environment_id)
         return app.WorkController(
             hostname=f"{name}@{self._runner.name}",
-            queues=[queue_name(environment_id)],
+            queues=[queue_name(environment_id), runner_queue_name(environment_id, self._runner.name)],
             pool_cls="solo",
             concurrency=1,
             consumer_cls=partial(_Consumer, self._stopping, in_service, self._logged),

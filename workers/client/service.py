@@ -6,6 +6,7 @@ from contextlib import suppress
 from threading import Event, Thread
 from typing import Self
 
+from workers.builds.git import cached_builds
 from workers.client.api import ApiError, RefusedError
 from workers.client.celery_worker import WorkerGroup
 from workers.client.runner import Runner
@@ -88,6 +89,7 @@ class Heartbeats:
             devices=[slot.gpu for slot in pool.slots if slot.gpu],
             out_of_service=pool.out_of_service(),
             confinement=kernel_confinement(),
+            builds=cached_builds(self._runner.cache, self._runner.unmerged_cache),
         )
         try:
             assignment = self._runner.api.heartbeat(heartbeat)

@@ -29,6 +29,7 @@ class Access:
     writes: Sequence[Path] = ()
     home: Path | None = None  # for caches; without one, the temporary folder serves
     network: bool = False
+    link: tuple[Path, Path] | None = None  # a path and where it leads; see `has_private_links`
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Launcher:
         if (found := kernel_confinement()).problem and not self.sandbox_command:
             raise InconclusiveError(found.refusal)
         return found.method
+
+    @property
+    def has_private_links(self) -> bool:
+        """Whether a reproducer gets the link of its `Access` in the runner's home, whatever lies there on the disk."""
+        opens_home = any(path.resolve().is_relative_to(self.runner_home) for path in self._allowed())
+        return self.method == NAMESPACES and not self.sandbox_command and not opens_home
 
     @property
     def key_part(self) -> str:
@@ -94,8 +101,7 @@ class Launcher:
         """What a program that failed with these lines was denied, and how to give it that. Empty if nothing."""
         method = "" if is_reproducer and self.sandbox_command else self.method
         rules = self._view(access, variables).rules if method else {"/": WRITE}
-        lacked = {*self.environment.variables, *self.environment.secrets} - variables.keys()
-        grants = Grants(variables, rules, access.home, access.network or not method, method == LANDLOCK, lacked)
+        grants = Grants(variables, rules, access.home, access.network or not method, method == LANDLOCK, is_reproducer)
         refusal = grants.explain(lines)
         if "--allow-path" in refusal and (missing := [path for path in self._allowed() if not path.exists()]):
             return f"The allowed path {missing[0]} does not exist on the runner. {refusal}"
@@ -109,6 +115,8 @@ class Launcher:
         view.show_tools([WORKERS, self.interpreter.path, *self.interpreter.folders])
         view.show_search_paths(variables)
         view.show(access.reads, READ)
+        if access.link:
+            view.links[str(access.link[0])] = str(access.link[1])
         return view
 
     def _allowed(self) -> dict[Path, str]:

@@ -60,7 +60,7 @@ class Grants:
     home: Path | None
     network: bool
     by_landlock: bool
-    for_runs_only: set[str]  # the environment's variables that it lacked, as a build
+    is_reproducer: bool  # a build is given variables in another way
 
     def explain(self, lines: list[str]) -> str:
         """Empty if the lines show no denial."""
@@ -71,15 +71,13 @@ class Grants:
             return OFFLINE
         if self.by_landlock and "out of pty devices" in line:
             return "Landlock allows no pseudo-terminal. Allow user namespaces, or give --allow-path /dev."
-        if match := NO_VARIABLE.search(line):
+        if self.is_reproducer and (match := NO_VARIABLE.search(line)):
             return self._about_variable(match[1] or match[2])
         if DENIED.search(line) or NOT_FOUND.search(line):
             return next(filter(None, (self._about_path(path, line) for path in self._paths_in(line))), "")
         return ""
 
     def _about_variable(self, name: str) -> str:
-        if name in self.for_runs_only:
-            return f"A build gets {name} only if its command names it. Start that with {name}=${name}."
         if name in trusted_variables() and name not in (*self.variables, "HOME", "TMPDIR"):
             return f"The runner's {name} is not passed on. Give it to the environment with --set or --secret."
         return ""

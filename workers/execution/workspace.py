@@ -24,6 +24,11 @@ from workers.shared.variables import SHOW_FAILURES, for_a_run, settings_for_run
 
 HARNESS = Path(harness.__file__).resolve().parent
 STARTUP = HARNESS / "startup"
+SANDBOX_CHECK = '[ "$ALLCLOSE_BUILD_TREE" -ef "$ALLCLOSE_CHECKOUT" ] && echo has the tree; echo started'
+NO_TREE = (
+    "The sandbox hides $ALLCLOSE_BUILD_TREE, where an incremental build looks for its files. Show the checkout there, "
+    'as with --bind "$ALLCLOSE_CHECKOUT" "$ALLCLOSE_BUILD_TREE".'
+)
 START_SECONDS = 300  # for a sandbox, an interpreter or a backend to come up; not part of any case's time
 
 
@@ -61,10 +66,12 @@ class Workspace:
     def check_sandbox(self) -> None:
         """A sandbox that cannot start exits like a failing command."""
         if self.launcher.sandbox_command:
-            with self._start(["/bin/sh", "-c", "echo started"], self.variables()) as child:
+            with self._start(["/bin/sh", "-c", SANDBOX_CHECK], self.variables()) as child:
                 child.receive(time.monotonic() + START_SECONDS)
             if child.status != 0 or "started" not in child.log.text():
                 raise InconclusiveError(f"The sandbox did not start: {last_line(child.log.text())}", child.log.text())
+            if self.build.tree and "has the tree" not in child.log.text():
+                raise InconclusiveError(NO_TREE)
 
     def new_log(self, job: Job) -> Log:
         return Log(job.expect, self.launcher.mask.text)
@@ -77,6 +84,7 @@ class Workspace:
         own |= job_variables(job) if job else {}
         if self.launcher.sandbox_command:
             own |= {"ALLCLOSE_HARNESS": str(HARNESS), "ALLCLOSE_REPRODUCERS": str(self.reproducers)}
+            own |= {"ALLCLOSE_BUILD_TREE": str(self.build.tree)} if self.build.tree else {}
         variables = SHOW_FAILURES | for_a_run(self.build.variables, self.network) | own
         if added := self.build.added:
             path, python = variables["PATH"].split(os.pathsep), str(self.build.interpreter.path.parent)
@@ -115,7 +123,8 @@ class Workspace:
         reads = [*build.shared, *reproducers, *([build.added.site] if build.added else [])]
         if bytecode := self._bytecode:
             return Access([*reads, build.prefix], [build.checkout, bytecode], self.home, self.network)
-        return Access(reads, [build.checkout, build.prefix], self.home, self.network)
+        link = (build.tree, build.checkout) if build.tree else None
+        return Access(reads, [build.checkout, build.prefix], self.home, self.network, link)
 
 
 @contextmanager

@@ -7,8 +7,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -17,6 +17,7 @@ from workers.shared import disk
 from workers.shared.errors import CancelledError
 
 FAVOUR_SECONDS = 7 * 24 * 3600  # how much longer a favoured entry is kept
+POLL_SECONDS = 0.02  # for a lock
 RESERVE_BYTES = 100_000_000  # of free disk, whatever the budget
 
 
@@ -45,7 +46,30 @@ def lock(path: Path, cancelled: Event, shared: bool = False) -> Iterator[None]:
             if held:
                 yield
                 return
-        if cancelled.wait(0.02):
+        if cancelled.wait(POLL_SECONDS):
+            raise CancelledError
+
+
+@contextmanager
+def lock_any(
+    paths: Sequence[Path], cancelled: Event, waiting: Callable[[], AbstractContextManager[object]]
+) -> Iterator[None]:
+    """Holds the first of the locks to be free. Any wait is spent inside `waiting`."""
+    with ExitStack() as held:
+
+        def try_each() -> bool:
+            held.close()
+            return any(held.enter_context(try_lock(path)) for path in paths)
+
+        if not try_each():
+            with waiting():
+                wait_until(try_each, cancelled)
+        yield
+
+
+def wait_until(condition: Callable[[], bool], cancelled: Event) -> None:
+    while not condition():
+        if cancelled.wait(POLL_SECONDS):
             raise CancelledError
 
 

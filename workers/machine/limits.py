@@ -9,6 +9,7 @@ from typing import Self
 from workers.shared.errors import SettingError
 
 GB = 10**9
+CORES_FOR_A_BUILD = 32
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ def cache_budget() -> int:
 
 def build_seconds() -> float:
     return _number_from("ALLCLOSE_BUILD_HOURS", 6) * 3600 or math.inf
+
+
+def builds_at_once() -> int:
+    """Each takes every core that it finds. There are two, so that a quick build need not wait for a long one."""
+    return max(2, (os.cpu_count() or 1) // CORES_FOR_A_BUILD)
 
 
 def _number_from(name: str, default: float) -> float:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from workers.machine import hardware
 from workers.protocol import Environment
 from workers.shared.errors import SettingError
+from workers.shared.variables import MASKS, chooses_gpu
 
-CUDA, HIP, ROCR = MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+CUDA, HIP, ROCR = MASKS
 GPU_NAME = re.compile(r"\d+|(GPU|MIG)-[\w/-]+")
 MOST_SLOTS = 256
 
@@ -20,9 +21,8 @@ class Slot:
     mask: Mapping[str, str] = field(default_factory=dict)  # the variables that hide all other GPUs
 
     def pin(self, environment: Environment) -> dict[str, str]:
-        """The variables to add. None if the environment has chosen a GPU, by a mask or a device such as cuda:1."""
-        chosen = any(name in environment.variables for name in MASKS) or re.search(r":[1-9]\d*$", environment.device)
-        return {} if chosen else dict(self.mask)
+        """The variables to add. None if the environment has chosen a GPU."""
+        return {} if chooses_gpu(environment.variables, environment.device) else dict(self.mask)
 
 
 def local_slots() -> list[Slot]:

@@ -20,6 +20,11 @@ GPUS = (
 INSTALLERS = re.compile(
     r"(PIP|UV)_\w+|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO"
 )
+# Whoever sets one of these for an environment means its builds too.
+TOOLCHAIN = re.compile(
+    r"CC|CXX|FC|CUDA(CXX|HOSTCXX|ARCHS)|HIPCXX|(C|CXX|CPP|F|LD|HIP|CUDA)FLAGS|CMAKE_\w+|MAX_JOBS"
+    r"|(AMD)?GPU_TARGETS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH"
+)
 ALLOWED = re.compile(f"{BASICS}|{COMPILERS}|{GPUS}|{INSTALLERS.pattern}")
 LOOKS_SECRET = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|LICEN[CS]E", re.IGNORECASE)
 # These folders are out of reach, and caches do well in the program's own home.
@@ -32,6 +37,7 @@ OURS = re.compile(
 )
 ALWAYS = {"PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 SHOW_FAILURES = {"CTEST_OUTPUT_ON_FAILURE": "1"}  # or ctest hides the figures that its tests print
+MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 IN_A_URL = re.compile(r"://(?:[^/@\s:]*:)?([^/\s]+)@")
 
 
@@ -45,6 +51,11 @@ def inherited_variables() -> dict[str, str]:
     allowed = {name: value for name, value in os.environ.items() if ALLOWED.fullmatch(name)}
     refused = {name for name in allowed if LOOKS_SECRET.search(name) or NAMES_A_CACHE.fullmatch(name)}
     return {name: value for name, value in allowed.items() if name not in refused} | ALWAYS
+
+
+def chooses_gpu(variables: Mapping[str, str], device: str) -> bool:
+    """Whether an environment picks its own GPU, by a mask or a device such as cuda:1."""
+    return any(name in variables for name in MASKS) or bool(re.search(r":[1-9]\d*$", device))
 
 
 def for_a_run(variables: Mapping[str, str], network: bool) -> dict[str, str]:
@@ -68,10 +79,15 @@ def expand(value: str, known: Mapping[str, str], unknown: str = "") -> str:
 
 def settings_of(environment: Environment, variables: Mapping[str, str]) -> dict[str, str]:
     """The environment's secrets, and then its `--set` values, expanded."""
-    known, settings = {**trusted_variables(), **variables, **environment.secrets}, dict(environment.secrets)
-    for name, value in environment.variables.items():
-        known[name] = settings[name] = expand(value, known)
-    return settings
+    return environment.secrets | _expanded(environment.variables, {**variables, **environment.secrets})
+
+
+def _expanded(settings: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+    """Each value may name those before it, the variables, and the runner's own."""
+    known = {**trusted_variables(), **variables}
+    for name, value in settings.items():
+        known[name] = expand(value, known)
+    return {name: known[name] for name in settings}
 
 
 def settings_for_run(environment: Environment, variables: Mapping[str, str], network: bool) -> dict[str, str]:
@@ -80,16 +96,24 @@ def settings_for_run(environment: Environment, variables: Mapping[str, str], net
 
 
 def settings_for_build(environment: Environment, variables: Mapping[str, str], command: str) -> dict[str, str]:
-    """Only those that it names, and the installers': environments share a build as long as these agree."""
-    named = set(re.findall(r"\$\{?(\w+)", command))
-    settings = settings_of(environment, variables).items()
-    return {name: value for name, value in settings if name in named or INSTALLERS.fullmatch(name)}
+    """The `--build-set` values, and of the rest only those that the command names or that build tools read.
+
+    Environments share a build as long as these agree.
+    """
+    named = {*re.findall(r"\$\{?(\w+)", command), *filter(TOOLCHAIN.fullmatch, environment.variables)}
+    settings = settings_of(environment, variables)
+    needed = {name: value for name, value in settings.items() if name in named or INSTALLERS.fullmatch(name)}
+    return needed | _expanded(environment.build_variables, {**variables, **settings})
 
 
 def build_key(environment: Environment, command: str) -> str:
     """The settings that a build gets, as text. $ALLCLOSE_* stays unexpanded, since it differs for each revision."""
-    places = {name: f"${name}" for name in re.findall(r"ALLCLOSE_\w+", " ".join(environment.variables.values()))}
+    places = {name: f"${name}" for name in re.findall(r"ALLCLOSE_\w+", _as_written(environment))}
     return repr(sorted(settings_for_build(environment, places, command).items()))
+
+
+def _as_written(environment: Environment) -> str:
+    return " ".join([*environment.variables.values(), *environment.build_variables.values()])
 
 
 def secrets_mask(environment: Environment) -> Mask:
@@ -98,8 +122,8 @@ def secrets_mask(environment: Environment) -> Mask:
 
 
 def _credentials_given_to(environment: Environment) -> Iterator[tuple[str, str]]:
-    """Those of the runner's own that a program may print, since they are inherited or a `--set` value names them."""
-    references = VARIABLE_REFERENCE.finditer(" ".join(environment.variables.values()))
+    """Those of the runner's own that a program may print, since they are inherited or a setting names them."""
+    references = VARIABLE_REFERENCE.finditer(_as_written(environment))
     named = {match[1] or match[2] for match in references}
     for name, value in os.environ.items():
         if name in named or INSTALLERS.fullmatch(name):

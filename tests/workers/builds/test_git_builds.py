@@ -3,7 +3,10 @@ import shutil
 import pytest
 
 from tests.workers.support import Repository, wait_until
+from workers.builds.git import cached_builds
 from workers.machine.cache import Cache, Entry
+from workers.machine.limits import builds_at_once
+from workers.machine.slots import Slot
 from workers.shared import disk
 
 
@@ -117,3 +120,63 @@ def test_a_build_starts_though_one_that_waits_for_it_has_just_made_its_folder(be
 
     monkeypatch.setattr(Entry, "clear", clear_as_another_arrives)
     assert bench.command("cat product", source=repository.commit({}, "printf built > product")).log == "built"
+
+
+def test_a_build_gets_its_own_variables_and_the_toolchains_and_they_tell_builds_apart(bench, repository):
+    source = repository.commit(
+        {"build.sh": 'echo "$LEVEL $GPU_TARGETS ${TRACE-none} $TOKEN" | tee made'}, "sh build.sh"
+    )
+    given = {"variables": {"GPU_TARGETS": "gfx90a", "TRACE": "1"}, "secrets": {"TOKEN": "made-up-9f3kq7x2"}}
+    for level in "112":
+        build_variables = {"LEVEL": f"O{level}$TRACE", "TOKEN": "$TOKEN"}
+        result = bench.command("echo ${LEVEL-unset}; cat made", source=source, build_variables=build_variables, **given)
+        assert result.log == f"unset\nO{level}1 gfx90a none $TOKEN\n"
+    assert [report.cached for report in bench.builds] == [False, True, False]
+    assert bench.builds[0].log == "O11 gfx90a none $TOKEN\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [("echo Set SDK first.; echo Stopped; exit 1", "SDK=$SDK"), ("set -u; echo $FLAVOUR", "FLAVOUR=VALUE")],
+)
+def test_a_build_that_lacks_a_variable_says_how_to_give_it(bench, repository, script, advice):
+    result = bench.command(
+        "true", source=repository.commit({"build.sh": script}, "sh build.sh"), variables={"SDK": "1"}
+    )
+    assert result.reason.endswith(f"add --build-set '{advice}'.")
+
+
+def test_a_runner_names_the_builds_that_it_still_has(bench, repository):
+    bench.runner = bench.new_runner(cache_bytes=1)
+    for source in [repository.commit({"value": value}, "true") for value in "ab"]:
+        bench.command("true", source=source)
+        assert cached_builds(bench.runner.cache) == {"local": [source.revision]}
+
+
+@pytest.mark.slow
+def test_a_machine_makes_only_a_few_builds_at_once(bench, repository, tmp_path):
+    (hold := tmp_path / "hold").touch()
+    source = repository.commit({}, f"touch {tmp_path}/started-$N; while [ -e {hold} ]; do sleep 0.02; done")
+    for number in range(builds_at_once() + 1):
+        bench.queue(bench.job("command", "true"), source=source, build_variables={"N": str(number)})
+    threads = [bench.work_in_thread() for _ in range(builds_at_once() + 1)]
+    wait_until(lambda: bench.is_at_stage("awaits_turn"))
+    wait_until(lambda: len(list(tmp_path.glob("started-*"))) == builds_at_once())
+    hold.unlink()
+    for thread in threads:
+        thread.join()
+    assert [result.outcome for result in bench.results.values()] == ["pass"] * len(threads)
+
+
+@pytest.mark.slow
+def test_runs_on_two_slots_overlap_only_if_they_write_nothing_in_the_checkout(bench, tmp_path):
+    bench.runner = bench.new_runner(slots=[Slot(), Slot()])
+    writes = "mkdir scratch && sleep 0.3 && rmdir scratch"
+    meets = f"touch {tmp_path}/$ALLCLOSE_SEED; until [ -e {tmp_path}/$((4 - ALLCLOSE_SEED)) ]; do sleep 0.02; done"
+    for line in (writes, meets):
+        bench.run(bench.job("command", line, seed=2))
+        for seed in (1, 3):
+            bench.queue(bench.job("command", line, seed=seed, timeout=20))
+        for thread in [bench.work_in_thread() for _ in range(2)]:
+            thread.join()
+    assert [result.outcome for result in bench.results.values()] == ["pass"] * 6

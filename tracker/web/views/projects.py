@@ -22,7 +22,7 @@ else:
     _ModelForm = forms.ModelForm
 
 SECTIONS = {
-    "Source": ["location", "branch", "build_command", "since", "poll_seconds", "onnx_version"],
+    "Source": ["location", "branch", "build_command", "incremental", "since", "poll_seconds", "onnx_version"],
     "Sweeps": ["sweep_each_revision"],
     "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
     "The public": ["public_logs"],
@@ -32,6 +32,7 @@ LABELS = {"mode": "Closing mode", "poll_seconds": "Seconds between polls", "onnx
 HELP = {
     "branch": "For git. By default, the repository's own.",
     "build_command": "For git. A shell line, run in each revision's checkout. It may install into $ALLCLOSE_PREFIX.",
+    "incremental": "Each build starts from the files of the last, and so compiles only what changed.",
     "since": "Nothing older is tried.",
     "onnx_version": "The onnx release that conformance cases come from.",
     "sweep_each_revision": "Runs ONNX's conformance suite on the newest revision, after all other work.",
@@ -46,7 +47,8 @@ HELP = {
     "builds_per_day": "For bisection, and for one commit's tests with another's code.",
     "backend": f"{', '.join(backend_names())}, or a module of yours.",
     "python": "The interpreter on the runner. By default, the runner's own.",
-    "variables": "One KEY=VALUE a line. Only maintainers see them.",
+    "variables": "One KEY=VALUE a line, for runs. Only maintainers see them.",
+    "build_variables": "The same for builds, such as CXX=clang++. TOKEN=$TOKEN passes on a variable or a secret.",
     "secrets": "One KEY=VALUE a line adds or changes one, and KEY= removes it. A value is never shown again.",
     "allowed_paths": "One a line, from / or ~/ on the runner. Confined code may write there, or with :ro only read.",
     "packages": "One a line, such as scipy or onnx==1.16.1. Runners install them for every run.",
@@ -73,7 +75,17 @@ class Lines(forms.CharField):
 class NewProjectForm(RemembersInitial, _ModelForm):
     class Meta:
         model = Project
-        fields = ["name", "kind", "location", "branch", "build_command", "since", "github_repository", "onnx_version"]
+        fields = [
+            "name",
+            "kind",
+            "location",
+            "branch",
+            "build_command",
+            "incremental",
+            "since",
+            "github_repository",
+            "onnx_version",
+        ]
         labels = LABELS
         help_texts = HELP
         widgets = {"build_command": code_box(2)}
@@ -91,14 +103,26 @@ class ProjectForm(RemembersInitial, _ModelForm):
 
 class EnvironmentForm(RemembersInitial, _ModelForm):
     variables = Lines(required=False, help_text=HELP["variables"], widget=code_box(3))
+    build_variables = Lines(required=False, help_text=HELP["build_variables"], widget=code_box(2))
     secrets = Lines(required=False, help_text=HELP["secrets"], widget=code_box(2))  # not the model's, so never filled
     allowed_paths = Lines(required=False, help_text=HELP["allowed_paths"], widget=code_box(2))
     packages = Lines(required=False, help_text=HELP["packages"], widget=code_box(2))
-    field_order = ["name", "backend", "device", "python", "packages", "variables", "secrets"]
+    field_order = ["name", "backend", "device", "python", "packages", "variables", "build_variables", "secrets"]
 
     class Meta:
         model = Environment
-        fields = ["name", "backend", "device", "python", "packages", "variables", "allowed_paths", "sandbox", "retired"]
+        fields = [
+            "name",
+            "backend",
+            "device",
+            "python",
+            "packages",
+            "variables",
+            "build_variables",
+            "allowed_paths",
+            "sandbox",
+            "retired",
+        ]
         help_texts = HELP
         widgets = {"sandbox": code_box(2)}
 
@@ -112,6 +136,9 @@ class EnvironmentForm(RemembersInitial, _ModelForm):
 
     def clean_variables(self) -> dict[str, str]:
         return parse_variables(self.cleaned_data["variables"])
+
+    def clean_build_variables(self) -> dict[str, str]:
+        return parse_variables(self.cleaned_data["build_variables"])
 
     def clean_secrets(self) -> dict[str, str]:
         return parse_secrets(self.cleaned_data["secrets"])

@@ -1,0 +1,115 @@
+"""Count and time what is spent on builds, and how well a streak fills the slots.
+
+    python -m benchmarks.builds runners      two real runners bisect and close one bug: builds for each revision
+    python -m benchmarks.builds slots        20 runs of a one-second test, on four slots against one
+    python -m benchmarks.builds incremental  a googletest project under ctest, incremental against clean builds
+
+In the first two, builds and tests only sleep, so that the number of cores does not matter.
+"""
+
+import argparse
+import os
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from tests.repository import BAD, CHECK, GOOD, Repository
+from tests.servers import wait_until
+from tests.team import ALLCLOSE, Team
+
+CMAKE = """cmake_minimum_required(VERSION 3.16)
+project(kernels CXX)
+find_package(GTest REQUIRED)
+enable_testing()
+add_library(kernels SHARED {kernels})
+add_executable(test_kernels test_kernels.cpp)
+target_link_libraries(test_kernels kernels GTest::gtest_main)
+add_test(NAME kernels COMMAND test_kernels)"""
+KERNEL = """#include <numeric>
+#include <random>
+#include <vector>
+double kernel{number}() {{ std::vector<double> x(4, {value}); return std::accumulate(x.begin(), x.end(), 0.0); }}"""
+TEST = "#include <gtest/gtest.h>\ndouble kernel0();\nTEST(Kernel, Sums) { EXPECT_EQ(kernel0(), 4); }"
+
+
+def two_runners(folder: Path, build_seconds: float = 8) -> None:
+    repository, made = Repository(folder / "repository"), folder / "made" / "builds"
+    made.parent.mkdir()
+    commits = [repository.commit(BAD), repository.commit(), repository.commit(GOOD), repository.commit()]
+    with Team(folder) as team:
+        build = f"echo $ALLCLOSE_REVISION >> {made}; sleep {build_seconds}"
+        team.allclose("project", "add", "p", "--git", repository.path, "--build", build, "--allow-path", made.parent)
+        team.allclose("project", "set", "p", "--flake-seconds", 0)
+        team.start_tracker()
+        for runner in ("runner-rocm", "runner-cuda"):
+            team.start_runner(runner, "p/local")
+        wait_until(lambda: len(team.query("SELECT 1 FROM tracker_offer")) == 2)
+        team.allclose("case", "add", "p", "--issue", 1, "--name", "k", "--command", CHECK, "--known-bad", commits[0])
+        started = time.monotonic()
+        wait_until(lambda: team.query("SELECT 1 FROM tracker_issue WHERE state = 'closed'"), seconds=600)
+        seconds = time.monotonic() - started
+        assert team.issues("p")[0]["fixed_by"] == commits[2]
+        # A control is built again on purpose.
+        [(needed,)] = team.query("SELECT count(DISTINCT (revision_id, purpose = 'control')) FROM tracker_run")
+    builds = len(made.read_text().split())
+    print(f"{builds} builds where one runner needs {needed}: {builds / needed:.2f}x. Closed in {seconds:.0f} s.")
+
+
+def slots(folder: Path) -> None:
+    repository = Repository(folder / "repository")
+    commit = repository.commit(GOOD)
+    spans = {}
+    for count in (1, 4):
+        home, times = folder / f"home{count}", folder / f"times{count}" / "times"
+        times.parent.mkdir()
+        _allclose(home, "project", "add", "p", "--git", repository.path, "--allow-path", times.parent)
+        stamp = f"date +%s.%N >> {times}"
+        _allclose(home, "case", "add", "p", "--issue", 1, "--name", "k", "--command", f"{stamp}; sleep 1; {stamp}")
+        _allclose(home, "verify", "p", "--revision", commit, "--repeats", 20, ALLCLOSE_SLOTS=str(count))
+        stamps = [float(each) for each in times.read_text().split()]
+        spans[count] = max(stamps) - min(stamps)
+    print(
+        f"20 runs take {spans[1]:.1f} s on one slot and {spans[4]:.1f} s on four: {spans[1] / spans[4]:.1f}x as fast."
+    )
+
+
+def incremental(folder: Path, kernels: int = 20) -> None:
+    """Each commit changes one of the library's files. They are built out of order, as by a bisection."""
+    repository = Repository(folder / "repository")
+    files = {f"kernel{number}.cpp": KERNEL.format(number=number, value=1) for number in range(kernels)}
+    repository.commit(files=files | {"CMakeLists.txt": CMAKE.format(kernels=" ".join(files)), "test_kernels.cpp": TEST})
+    commits = [repository.commit(files={f"kernel{n}.cpp": KERNEL.format(number=n, value=2)}) for n in range(1, 6)]
+    later = {}
+    for flag in ("--no-incremental", "--incremental"):
+        home, build = folder / flag, f"cmake -B build && cmake --build build -j {os.cpu_count()}"
+        _allclose(home, "project", "add", "p", "--git", repository.path, "--build", build, flag)
+        _allclose(home, "case", "add", "p", "--issue", 1, "--name", "k", "--command", "cd build && ctest -V")
+        for position in (4, 0, 2, 1):
+            _allclose(home, "verify", "p", "--revision", commits[position])
+        with closing(sqlite3.connect(home / "allclose.sqlite3")) as database:
+            assert database.execute("SELECT DISTINCT outcome FROM tracker_run").fetchall() == [("pass",)]
+            first, *rest = (seconds for (seconds,) in database.execute("SELECT seconds FROM tracker_build ORDER BY id"))
+        later[flag] = median(rest)
+        print(f"{flag}: first {first:.1f} s, then {', '.join(f'{seconds:.1f}' for seconds in rest)} s")
+    print(f"After the first, a build is {later['--no-incremental'] / later['--incremental']:.1f}x as fast.")
+
+
+def _allclose(home: Path, *arguments: object, **variables: str) -> None:
+    variables = {**os.environ, "ALLCLOSE_HOME": str(home), **variables}
+    subprocess.run([*ALLCLOSE, *map(str, arguments)], env=variables, check=True, stdout=subprocess.DEVNULL)
+
+
+def main() -> None:
+    parts = {"runners": two_runners, "slots": slots, "incremental": incremental}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    with TemporaryDirectory() as folder:
+        parts[parser.parse_args().part](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The build tree: a second checkout that moves from commit to commit, so that a build compiles only what changed.
+
+Between builds it lies under another name. So a run that reaches for its path never finds another revision's binaries,
+and a folder that is found at that path was interrupted.
+
+An incremental build is a copy of the whole tree, in which ctest's files, RPATHs and compiled strings still name the
+tree's path. For that build's runs, the path is a link to the copy.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from workers.builds.recipe import BuildRequest
+from workers.machine.cache import Entry, remove, try_lock, wait_until
+from workers.protocol import BuildStage
+
+
+class Tree:
+    def __init__(self, request: BuildRequest, name: str) -> None:
+        self._request = request
+        self._name = name
+        self.path = request.cache.folder / name / "tree"
+        self.home = self.path.with_name("home")  # so ccache lasts as long as the tree
+        self._resting = self.path.with_name("resting")
+
+    @contextmanager
+    def for_a_build(self) -> Iterator[None]:
+        """Puts the last build's files at the path, if there are any, and keeps what this one leaves there."""
+        request = self._request
+        with (
+            request.cache.use(self._name, request.cancelled) as entry,
+            request.watch.turn(entry.lock_file("build"), request.cancelled),
+        ):
+            remove(self.path)
+            if not entry.is_complete():  # the disk was full during its last build
+                remove(self._resting)
+            if self._resting.exists():
+                self._resting.rename(self.path)
+            yield
+            if self.path.exists():
+                self.set_aside()
+            entry.seal()
+
+    def set_aside(self) -> None:
+        """Clears the path. The next build gets these files, unless others are left there by then."""
+        remove(self._resting)
+        self.path.rename(self._resting)
+
+    @contextmanager
+    def linked_to(self, copy: Path) -> Iterator[None]:
+        """Makes the link on the disk, where all programs see it. So builds and other revisions' runs have to wait."""
+        request = self._request
+        with request.cache.use(self._name, request.cancelled) as entry, ExitStack() as held:
+            if not self._try_to_link(entry, copy, held):
+                with (
+                    request.watch.watching(request.source.revision, other_tests=False),
+                    request.watch.waiting(BuildStage.AWAITS_TREE),
+                ):
+                    wait_until(lambda: self._try_to_link(entry, copy, held), request.cancelled)
+            yield
+
+    def _try_to_link(self, entry: Entry, copy: Path, held: ExitStack) -> bool:
+        """The runs of one build share the lock, which is left in `held`."""
+        with try_lock(entry.lock_file("build")) as alone:
+            if alone:
+                remove(self.path)
+                self.path.symlink_to(copy)
+        with ExitStack() as attempt, suppress(OSError):
+            if attempt.enter_context(try_lock(entry.lock_file("build"), shared=True)) and self.path.readlink() == copy:
+                held.push(attempt.pop_all())
+                return True
+        return False
