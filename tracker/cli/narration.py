@@ -1,4 +1,4 @@
-"""Progress in the terminal: a line for each build and each notable event, and a count of runs now and then."""
+"""Progress in the terminal: builds as they go, bisections, notable events, and a count of runs now and then."""
 
 import time
 from collections import defaultdict
@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
-from tracker.cli.build_progress import BuildNarrator, Footer
-from tracker.cli.console import say
+from tracker.cli.build_progress import BuildNarrator
+from tracker.cli.screen import Screen
 from tracker.issues.backlog import issues_of, sort_backlog
 from tracker.models import Bisection, Event, Issue, Job, Lease, Project, Run
 from tracker.server.scheduler import GRACE_SECONDS
@@ -39,9 +39,10 @@ def narrating(project: Project, *, quiet: bool = False) -> Iterator[Callable[[],
     except UserError:  # such as when some of the work failed, and the rest was done
         narrator.tell_news()
         raise
+    else:
+        narrator.tell_news()
     finally:
-        narrator.footer.erase()
-    narrator.tell_news()
+        narrator.screen.erase_footer()
 
 
 def tally_of(project: Project) -> str:
@@ -51,11 +52,12 @@ def tally_of(project: Project) -> str:
 
 class Narrator:
     def __init__(self, project: Project | None = None) -> None:
+        self.screen = Screen()
         self._projects = Project.objects.filter(pk=project.pk) if project else Project.objects.all()
         self._last_event = Event.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_before = Run.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_carried = 0
-        self._builds, self.footer = BuildNarrator(self._projects), Footer()
+        self._builds = BuildNarrator(self._projects)
         self._bisections: set[tuple[Issue, str]] = set()
         self._looked_at = self._counted_at = self._tallied_at = time.monotonic()
         self._last_count = self._last_tally = ""
@@ -76,14 +78,15 @@ class Narrator:
             self._tell_count()
         if self._project and self._looked_at - self._tallied_at >= SECONDS_BETWEEN_TALLIES:
             self._tell_tally(self._project)
-        if self.footer.is_possible:
-            self.footer.draw(self._builds.footer())
+        if self.screen.can_redraw:
+            self.screen.draw_footer(self._builds.for_a_footer())
         else:
-            self._builds.tell_progress()
+            for line in self._builds.for_a_file():
+                self.screen.say(line)
 
     def tell_news(self) -> None:
-        self.footer.erase()
-        self._builds.tell_endings()
+        for line in self._builds.endings():
+            self.screen.say(line)
         self._tell_events()
 
     def _tell_waits(self) -> None:
@@ -97,29 +100,32 @@ class Narrator:
             by_runner[lease.runner.name].append((lease.held, (lease.expires_at - now).total_seconds()))
         for runner, leases in by_runner.items():
             jobs, seconds = sum(held for held, _ in leases), max(GRACE_SECONDS, *(left for _, left in leases))
-            say(
+            self.screen.say(
                 f"Waiting for {count(jobs, 'job')} that the runner {runner} took. "
                 f"If it was killed, its lease runs out in {seconds:.0f} s, and the work starts again."
             )
 
     def _tell_bisections(self) -> None:
         """Only where each step takes a build or an installation. Elsewhere they pass too quickly to read."""
+        if not Bisection.objects.exists():
+            self._bisections.clear()
+            return
         slow = self._projects.exclude(kind=Project.Kind.GIT, build_command="")
-        found = {(each.issue, str(each)): None for each in Bisection.objects.filter(issue__project__in=slow).to_show()}
+        found = [(each.issue, str(each)) for each in Bisection.objects.filter(issue__project__in=slow).to_show()]
         by_text = defaultdict(list)
         for issue, text in found:
             if (issue, text) not in self._bisections:
                 by_text[issue.project, text].append(issue)
         self._bisections = set(found)
         for (_, text), (first, *others) in by_text.items():
-            say(f"{first} and {len(others):,} more: {text}" if others else f"{first}: {text}")
+            self.screen.say(f"{first} and {len(others):,} more: {text}" if others else f"{first}: {text}")
 
     def _tell_events(self) -> None:
         events = Event.objects.filter(issue__project__in=self._projects, pk__gt=self._last_event)
         for event in events.select_related("issue__project"):
             self._last_event = event.pk
             if event.kind in TOLD:
-                say(f"{event.issue}: {event.text}")
+                self.screen.say(f"{event.issue}: {event.text}")
 
     def _tell_count(self) -> None:
         self._counted_at = self._looked_at
@@ -133,13 +139,13 @@ class Narrator:
             line = f"Up to date after {count(done, 'run')}: {issues.count() - still_open} closed, {still_open} open"
         if line != self._last_count:
             self._last_count = line
-            say(line)
+            self.screen.say(line)
 
     def _tell_tally(self, project: Project) -> None:
         self._tallied_at = self._looked_at
         if (line := tally_of(project)) != self._last_tally:
             self._last_tally = line
-            say(line)
+            self.screen.say(line)
 
     def _runs_done(self) -> int:
         runs = Run.objects.filter(pk__gt=self._runs_before, environment__project__in=self._projects)

@@ -90,7 +90,7 @@ def _print_issues(project: "Project") -> None:
     from django.conf import settings
     from django.utils.timesince import timesince
 
-    from tracker.cli.build_progress import progress_line, say_quoted
+    from tracker.cli.build_progress import glimpse
     from tracker.cli.narration import tally_of
     from tracker.jobs import fleet
     from tracker.jobs.building import distinct, under_way
@@ -113,8 +113,8 @@ def _print_issues(project: "Project") -> None:
         for bisection in issue.bisections.all():
             say(f"    {bisection}")
     for build in distinct(under_way(environment__project=project)):
-        say(progress_line(build))
-        say_quoted(build.last_line)
+        for line in glimpse(build):
+            say(line)
     if tally := tally_of(project):
         say(f"{tally} `allclose backlog show {project}` lists each group.")
     if settings.REDIS_URL:

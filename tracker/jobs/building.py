@@ -30,7 +30,8 @@ def store_progress(lease: Lease, news: Sequence[BuildProgress]) -> None:
 def _fit_to_store(log: str) -> str:
     """The tracker knows more secrets than a runner does. Colours may split one, so it looks with and without them."""
     hide = mask_of(known_secrets()).excerpt
-    return clean(hide(as_shown(hide(log))))[-LIVE_LOG_BYTES:]
+    log = clean(hide(as_shown(hide(log))))
+    return log if len(log) <= LIVE_LOG_BYTES else log[-LIVE_LOG_BYTES:].partition("\n")[2]
 
 
 def _begin(lease: Lease, progress: BuildProgress, facts: dict[str, object]) -> None:
@@ -59,6 +60,8 @@ def live_builds() -> QuerySet[LiveBuild]:
 
 def under_way(**filters: object) -> list[LiveBuild]:
     """A killed runner's build goes when its lease lapses, even if no scheduler is there to take the lease back."""
+    if not LiveBuild.objects.filter(ending="", lease__isnull=False).exists():
+        return []  # as is usual, and the whole query takes milliseconds to compile
     builds = list(live_builds().filter(ending="", lease__expires_at__gt=timezone.now(), **filters))
     usual = {project: usual_seconds(project) for project in {each.environment.project_id for each in builds}}
     for build in builds:
@@ -68,11 +71,13 @@ def under_way(**filters: object) -> list[LiveBuild]:
 
 def distinct(builds: Sequence[LiveBuild]) -> list[LiveBuild]:
     """Without the slots that only wait for one of the others. Those at work come first."""
-    first: dict[object, LiveBuild] = {}
+    kept, seen = [], set()
     for build in sorted(builds, key=lambda each: (each.is_waiting, each.stage == BuildStage.AWAITS_BUILD)):
         same = (build.runner_id, build.revision_id, build.tests_from_id)
-        first.setdefault((same, build.pk) if same in first and build.stage != BuildStage.AWAITS_BUILD else same, build)
-    return list(first.values())
+        if build.stage != BuildStage.AWAITS_BUILD or same not in seen:
+            kept.append(build)
+        seen.add(same)
+    return kept
 
 
 def awaited_by(jobs: QuerySet[Job]) -> list[LiveBuild]:

@@ -7,7 +7,8 @@ from django.shortcuts import get_object_or_404, render
 from tracker.base.text import count
 from tracker.investigations import drafts
 from tracker.investigations.sweeps import columns_of, request_sweeps, rows_of
-from tracker.models import DraftIssue, Project, Sweep
+from tracker.jobs.building import awaited_by
+from tracker.models import DraftIssue, Job, Project, Sweep
 from tracker.web.forms import actor_of, go_to, page_of, posted
 
 DRAFTS_PER_PAGE = 15
@@ -24,6 +25,7 @@ def show(request: HttpRequest, project: Project) -> HttpResponse:
         "dismissed": dismissed,
         "page": page_of(request, listed.order_by("pk"), DRAFTS_PER_PAGE),
         "running": sweeps.filter(finished_at=None).annotate(left=Count("tests__adhoc_run__job")),
+        "builds": awaited_by(Job.objects.filter(adhoc_run__swept__sweep__environment__project=project)),
         "last": sweeps.exclude(finished_at=None).last(),
         "columns": columns,
         "rows": rows_of(columns),
