@@ -47,9 +47,9 @@ def test_a_build_is_followed_to_its_end_while_verify_writes_to_a_pipe(allclose, 
             gate.touch()
             followed += follower.stdout.read()
         told += verify.stdout.read()
-    assert re.fullmatch(
-        r"p \w+ is building .*\ncompiling\nusing \$TOKEN\nlinking\nThe build of p \w+ took .*\n", followed
-    )
+    first, *log, last = followed.splitlines()
+    assert log == ["compiling", "using $TOKEN", "linking"]
+    assert " is building on " in first and " took " in last
     assert " built in " in told and not re.search("made-up|[\x1b\r]", told)
 
 
@@ -61,7 +61,7 @@ def test_a_terminal_gets_the_log_in_a_footer_that_is_erased(allclose, gate):
     own = {"start_new_session": True, "preexec_fn": lambda: os.close(os.open(name, os.O_RDWR))}
     with allclose.start("verify", "p", "--revision", "main", stdout=theirs, stderr=subprocess.STDOUT, **own):
         os.close(theirs)
-        with open(ours, "rb", buffering=0) as screen, suppress(OSError):  # which is how a terminal ends
+        with os.fdopen(ours, "rb", buffering=0) as screen, suppress(OSError):  # which is how a terminal ends
             while data := screen.read(4096):
                 shown += data
                 if b"using $TOKEN" in shown:

@@ -1,7 +1,6 @@
 """A build that is under way, from its runner's messages to the terminal, the API and the pages."""
 
 from datetime import timedelta
-from uuid import uuid4
 
 import pytest
 from django.utils import timezone
@@ -25,7 +24,7 @@ class Site(World):
         review_issue(self.issue.pk)
         self.runner = Runner.objects.create(name="mi300", seen_at=timezone.now())
         self.runner.offers.create(environment=self.environments[0])
-        self.lease, self.attempt = self.new_lease(), uuid4()
+        self.lease = self.new_lease()
         assert Job.objects.update(lease=self.lease) == 1
 
     def new_lease(self, at=-1):
@@ -34,9 +33,7 @@ class Site(World):
 
     def report(self, lease=None, **facts):
         lease = lease or self.lease
-        progress = BuildProgress(
-            id=uuid4() if lease != self.lease else self.attempt, revision=lease.revision.name, **facts
-        )
+        progress = BuildProgress(id=lease.pk, revision=lease.revision.name, **facts)
         assert leases.report(lease.pk, Progress(building=[progress]))
 
 

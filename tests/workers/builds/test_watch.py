@@ -32,7 +32,7 @@ def test_a_secret_is_never_sent_however_the_output_is_cut(watch):
 
 
 def test_a_secret_is_never_sent_as_it_leaves_the_window(watch):
-    secrets = f"made-up-token-1234567\n{KEY}\n".encode()
+    secrets = f"...\nmade-up-token-1234567\n{KEY}\n".encode()
     watch.write(secrets + b"." * (LIVE_LOG_BYTES - len(secrets)))
     logs = [log_after(watch, b"\n").strip(".\n") for _ in secrets]
     assert list(dict.fromkeys(logs)) == ["$TOKEN\n$KEY", "$KEY", ""]
