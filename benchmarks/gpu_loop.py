@@ -6,18 +6,18 @@ It makes a git history of PyTorch kernels with three bugs, and exits 1 unless Al
 2. a gather that reads out of bounds: a device fault, which costs no other case a run;
 3. an atomic sum whose order varies: stays open.
 
+It then measures the cost of a confirming run, as confirming_runs.py does alone.
+
 `--device cpu` rehearses it, with rounding in place of TF32 and a shuffle in place of the atomics.
 """
 
-import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+
+from confirming_runs import allclose, exit_by, make_history, measure, options_parser
 
 KERNELS = """
 import os
@@ -61,43 +61,23 @@ torch.testing.assert_close(kernels.atomic_sum(x).double(), x.double().sum().resh
 COMMITS, BROKEN_AT, FIXED_AT = 10, 2, 6
 
 
-def make_history(folder: Path) -> list[str]:
-    def git(*arguments: str) -> str:
-        identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
-        return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
-
-    folder.mkdir()
-    git("init", "--quiet", "--initial-branch=main")
-    for number in range(COMMITS):
-        (folder / "kernels.py").write_text(KERNELS.format(tf32=BROKEN_AT <= number < FIXED_AT))
-        (folder / "VERSION").write_text(str(number))
-        git("add", "--all")
-        git("commit", "--quiet", f"--message=Version {number}")
-    return git("rev-list", "--reverse", "main").split()
-
-
 def run_loop(folder: Path, device: str, python: str) -> tuple[list[str], list[dict]]:
-    def allclose(*arguments: object) -> str:
-        argv = [sys.executable, "-m", "tracker.cli", *map(str, arguments)]
-        variables = {**os.environ, "ALLCLOSE_HOME": str(folder / "home"), "DATABASE_URL": "", "REDIS_URL": ""}
-        return subprocess.check_output(argv, cwd=Path(__file__).parents[1], env=variables, text=True)
-
-    commits = make_history(folder / "kernels")
-    allclose("project", "add", "gpu", "--git", folder / "kernels", "--device", device, "--python", python)
+    versions = [{"kernels.py": KERNELS.format(tf32=BROKEN_AT <= number < FIXED_AT)} for number in range(COMMITS)]
+    commits = make_history(folder / "kernels", versions)
+    allclose(folder, "project", "add", "gpu", "--git", folder / "kernels", "--device", device, "--python", python)
     for number, (name, body) in enumerate(SCRIPTS.items(), 1):
         script = folder / f"{name}.py"
         script.write_text(f"import torch\nimport kernels\n{body}")
-        allclose("case", "add", "gpu", "--issue", number, "--name", name, "--script", script, "--known-bad", commits[4])
+        case = ["--issue", number, "--name", name, "--script", script, "--known-bad", commits[4]]
+        allclose(folder, "case", "add", "gpu", *case)
     started = time.monotonic()
-    print(allclose("verify", "gpu"), f"verify took {time.monotonic() - started:.0f} s", sep="")
-    return commits, sorted(json.loads(allclose("status", "gpu", "--json"))["issues"], key=lambda issue: issue["number"])
+    print(allclose(folder, "verify", "gpu"), f"verify took {time.monotonic() - started:.0f} s", sep="")
+    issues = json.loads(allclose(folder, "status", "gpu", "--json"))["issues"]
+    return commits, sorted(issues, key=lambda issue: issue["number"])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--python", default=sys.executable, help="an interpreter that has torch")
-    options = parser.parse_args()
+    options = options_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         commits, issues = run_loop(Path(folder), options.device, options.python)
     dense, gather, atomic_sum = issues
@@ -114,9 +94,8 @@ def main() -> None:
         "the fault cost no other case": set(seen[0] + seen[2]) == {"pass", "mismatch"},
         "atomic_sum passes, fails and stays open": atomic_sum["state"] == "open" and len(seen[2]) == 2,
     }
-    for check, holds in checks.items():
-        print("ok    " if holds else "FAILED", check)
-    sys.exit(not all(checks.values()))
+    with tempfile.TemporaryDirectory() as folder:
+        exit_by(checks | measure(Path(folder), options.device, options.python, options.flake_seconds))
 
 
 if __name__ == "__main__":

@@ -22,9 +22,11 @@ from workers.client.lease import Lease
 from workers.confinement.launcher import Launcher
 from workers.execution import Fields
 from workers.execution.attachments import source_of
+from workers.execution.forks import Starter
+from workers.execution.lessons import open_lessons
 from workers.execution.onnx_cases import ModelRunner
 from workers.execution.origins import about_tests
-from workers.execution.programs import ScriptStarter, run_command, run_script
+from workers.execution.programs import run_program
 from workers.execution.results import make_result, no_evidence, run_job
 from workers.execution.trials import try_out
 from workers.execution.workspace import Workspace, open_workspace
@@ -152,9 +154,9 @@ class BatchRun:
         ):
             for network in dict.fromkeys(job.network for job in jobs):
                 with open_workspace(request, build, reproducers, limits, slot, network) as workspace:
-                    self._run_jobs(workspace, [job for job in jobs if job.network == network])
+                    self._run_jobs(request, workspace, [job for job in jobs if job.network == network])
 
-    def _run_jobs(self, workspace: Workspace, jobs: list[Job]) -> None:
+    def _run_jobs(self, request: BuildRequest, workspace: Workspace, jobs: list[Job]) -> None:
         """Models come first, then scripts and commands. Experiments are last, so that no evidence waits for them."""
 
         def run_one(job: Job, run: Callable[[Job, Path], Fields]) -> None:
@@ -168,13 +170,11 @@ class BatchRun:
             with clean_checkout(workspace.build, self._cancelled), closing(ModelRunner(workspace)) as models:
                 for job in sorted(model_jobs, key=lambda job: job.fresh):
                     run_one(job, models.run)
-        scripts = [self._paths[job.id] for job in jobs if job.kind == ReproducerKind.SCRIPT]
-        with closing(ScriptStarter(workspace, scripts)) as starter:
-            for job in jobs:
-                if job.kind == ReproducerKind.SCRIPT:
-                    run_one(job, partial(run_script, workspace, starter))
-                elif job.kind == ReproducerKind.COMMAND:
-                    run_one(job, partial(run_command, workspace))
+        if programs := [job for job in jobs if job.kind != ReproducerKind.ONNX]:
+            with open_lessons(request, workspace) as lessons:
+                starter = Starter(workspace, self._runner.parents, lessons, programs, self._paths)
+                for job in programs:
+                    run_one(job, partial(run_program, workspace, starter))
         if experiments := [job for job in jobs if job.experiment]:
             experimenter = Experimenter(workspace, [self._paths[job.id] for job in experiments])
             with clean_checkout(workspace.build, self._cancelled), closing(experimenter):

@@ -13,6 +13,7 @@ from workers.client.batch import BatchRun
 from workers.client.pool import Pool
 from workers.confinement.launcher import kernel_confinement
 from workers.confinement.view import WORKERS
+from workers.execution.parents import Parents
 from workers.machine.cache import Cache
 from workers.machine.limits import Limits, build_seconds, cache_budget
 from workers.machine.slots import Slot
@@ -43,6 +44,7 @@ class Runner:
         """
         self.name = name
         self.pool = Pool(slots or [Slot()])
+        self.parents = Parents(len(self.pool.slots))
         self.leaves_service = leaves_service
         self.home = home.resolve()
         self.limits = Limits.for_reproducers()
@@ -86,6 +88,7 @@ class Runner:
                 cancelled.set()
             if self._changed.wait_for(lambda: not self._cancellations, STOP_SECONDS):
                 self.api.close()
+        self.parents.close()
 
     @contextmanager
     def _cancellable(self) -> Iterator[Event]:

@@ -19,6 +19,13 @@ from workers.shared.errors import InconclusiveError
 from workers.shared.masking import Mask
 
 PROBE_SECONDS = 60
+# In a program's own home, so that no kernel that one revision compiled is served to another.
+JIT_CACHES = {
+    "TRITON_CACHE_DIR": ".triton/cache",
+    "TORCHINDUCTOR_CACHE_DIR": ".cache/torchinductor",
+    "TORCH_EXTENSIONS_DIR": ".cache/torch_extensions",
+    "CUDA_CACHE_PATH": ".nv/ComputeCache",
+}
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,8 @@ class Launcher:
             plan = _plan(self.method, view, access.network, self._links_in_home())
             return Child(argv, folder, variables, self.cancelled, limits, has_channel, plan)
         places = {name: os.environ[name] for name in ("HOME", "TMPDIR", "XDG_RUNTIME_DIR") if name in os.environ}
+        if access.home and not self.sandbox_command:
+            places |= _jit_caches(access.home)
         return Child(argv, folder, places | dict(variables), self.cancelled, limits, has_channel)
 
     def run(
@@ -129,7 +138,7 @@ class Launcher:
         if os.getuid() == 0:
             own["TAR_OPTIONS"] = "--no-same-owner"  # root has no right to give files away here
         if access.home:
-            own |= {"HOME": str(access.home), "TORCHINDUCTOR_CACHE_DIR": str(access.home / ".cache/torchinductor")}
+            own |= {"HOME": str(access.home), **_jit_caches(access.home)}
         return own
 
     def _links_in_home(self) -> dict[str, str]:
@@ -161,6 +170,10 @@ def obstacle_to(method: str) -> str:
     except InconclusiveError as error:
         return str(error).partition(": ")[2] or str(error)
     return "" if trial.status == 0 else trial.output.strip()[-100:] or "a shell does not start"
+
+
+def _jit_caches(home: Path) -> dict[str, str]:
+    return {name: str(home / folder) for name, folder in JIT_CACHES.items()}
 
 
 def _plan(method: str, view: View, network: bool, links_in_home: dict[str, str]) -> Plan:

@@ -72,7 +72,7 @@ class Child:
         self.log = Log()
         self.status: int | None = None  # 128+N for signal N
         self.out_of_memory = False
-        self._cancelled = cancelled
+        self.cancelled = cancelled
         self._messages: deque[dict[str, Any]] = deque()
         self._partial = bytearray()
         self._scratch: Path | None = None
@@ -116,7 +116,7 @@ class Child:
     def receive(self, deadline: float) -> dict[str, Any] | None:
         """The next message, or None once the program has ended. Raises TimeoutError at the monotonic deadline."""
         while not self._messages and self.status is None:
-            if self._cancelled.is_set():
+            if self.cancelled.is_set():
                 raise CancelledError
             self._read(max(0.0, min(POLL_SECONDS, deadline - time.monotonic())))
             if self.status is None and time.monotonic() > deadline:
@@ -131,6 +131,12 @@ class Child:
     def process_count(self) -> int:
         """The program and all its descendants. 0 where /proc does not tell."""
         return len(guard.descendants(self._process.pid))
+
+    def empty_temporary_folder(self) -> None:
+        if self._scratch:
+            disk.note_if_full(self._scratch)
+            for file in list((self._scratch / "tmp").iterdir()):
+                remove(file)
 
     def close(self) -> None:
         self._selector.close()

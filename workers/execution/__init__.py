@@ -1,7 +1,8 @@
 """Runs jobs on a finished build.
 
-A `workspace` starts the programs. `onnx_cases` runs models in it, and `programs` runs scripts and commands. `results`
-turns what they saw into a result, and `origins` checks whose code and tests they used.
+A `workspace` starts the programs. `onnx_cases` runs models in it, and `programs` runs scripts and commands. Those
+are often `forks` of `parents`, which have imported what the `lessons` of earlier runs name. `results` turns what they
+saw into a result, and `origins` checks whose code and tests they used.
 """
 
 from typing import Any

@@ -1,16 +1,10 @@
-"""Runs scripts and commands, each in a process of its own.
+"""Runs scripts and commands, each in a process of its own: a new interpreter, or else one of `forks`."""
 
-Importing torch takes seconds, so scripts that begin with it are forks of one parent. The parent belongs to one batch,
-and so to one revision and slot. The harness's script program is its other side.
-"""
-
-import ast
 import json
 import re
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -18,31 +12,34 @@ from workers.builds.recipe import clean_checkout
 from workers.confinement.logs import last_line
 from workers.confinement.processes import Child
 from workers.execution import Fields
-from workers.execution.attachments import folder_variables, stored_files
+from workers.execution.forks import Start, Starter
 from workers.execution.origins import programs_in
+from workers.execution.parents import Fork
 from workers.execution.results import MOST_OUTPUTS, read_exit, worst_outputs
-from workers.execution.workspace import START_SECONDS, Workspace, job_variables
+from workers.execution.workspace import START_SECONDS, Workspace
 from workers.harness.summary import summarize
 from workers.harness.verdict.conclusion import conclude
-from workers.protocol import Job, Outcome
+from workers.protocol import Job, Outcome, ReproducerKind
 from workers.shared.errors import InconclusiveError
 
-HARMLESS = {*sys.stdlib_module_names, "numpy"}  # to import after torch rather than before it
-NAMES_A_JOB_VARIABLE = re.compile("ALLCLOSE_(SEED|RTOL|ATOL)")
 MOST_CTEST_BYTES = 10_000_000
 
 
-def run_command(workspace: Workspace, job: Job, path: Path) -> Fields:
-    log, messages = workspace.new_log(job), Messages()
+def run_program(workspace: Workspace, starter: Starter, job: Job, path: Path) -> Fields:
+    is_script = job.kind == ReproducerKind.SCRIPT
+    with clean_checkout(workspace.build, workspace.cancelled):
+        return starter.run(job, partial(_run_script, job) if is_script else partial(_run_command, workspace, job, path))
+
+
+def _run_command(workspace: Workspace, job: Job, path: Path, start: Start) -> Fields:
+    messages = Messages()
     build, line = workspace.build, path.read_text("utf-8")
     messages.origins.update(programs_in(line, workspace.variables(job), build))
     # The record of messages lies where a sandbox lets a command write, and out of the way of its tests.
     folder = build.checkout / ".git" if (build.pristine / ".git").is_dir() else build.checkout
-    with clean_checkout(build, workspace.cancelled), NamedTemporaryFile(dir=folder, prefix=".", delete=False) as record:
-        with workspace.start_command(line, job, Path(record.name)) as child:
-            child.log = log
-            with suppress(TimeoutError):
-                child.receive(time.monotonic() + job.timeout)
+    with NamedTemporaryFile(dir=folder, prefix=".", delete=False) as record:
+        with start({"ALLCLOSE_RECORD": record.name}) as child, suppress(TimeoutError):
+            child.receive(time.monotonic() + job.timeout)
         Path(record.name).unlink(missing_ok=True)
         for message in record:
             if message.endswith(b"\n"):  # a killed process may have written half of one
@@ -53,95 +50,27 @@ def run_command(workspace: Workspace, job: Job, path: Path) -> Fields:
                 each for each in messages.outputs if each["outcome"] == "pass" or not each["place"].isdigit()
             ]
         fields = read_exit(child.status, job, child.out_of_memory)
-        if child.status == 0 and _passed_by_skipping(log.text(), build.entry.folder):
+        if child.status == 0 and _passed_by_skipping(child.log.text(), build.entry.folder):
             fields = {"outcome": Outcome.SKIPPED, "reason": "Under ctest, googletest skipped every test or found none."}
-    return _conclude(child, child.status, fields, messages)
+    return _conclude(child, fields, messages)
 
 
-def run_script(workspace: Workspace, starter: "ScriptStarter", job: Job, path: Path) -> Fields:
-    log, messages = workspace.new_log(job), Messages()
-    with clean_checkout(workspace.build, workspace.cancelled), starter.start(job, path) as child:
-        child.log = log
+def _run_script(job: Job, start: Start) -> Fields:
+    messages = Messages()
+    with start({}) as child:
         while "started" not in messages.rest:
-            if not (message := child.receive(time.monotonic() + START_SECONDS)) or "exited" in message:
-                raise InconclusiveError(f"Python did not start the script: {last_line(log.text())}", log.text())
+            if not (message := child.receive(time.monotonic() + START_SECONDS)):
+                log = child.log.text()
+                raise InconclusiveError(f"Python did not start the script: {last_line(log)}", log)
             messages.add(message)
         deadline = time.monotonic() + job.timeout
         with suppress(TimeoutError):
-            while "exited" not in messages.rest and (message := child.receive(deadline)):
+            while message := child.receive(deadline):
                 messages.add(message)
-    status = messages.rest.get("exited", child.status)
-    fields = _conclude(child, status, read_exit(status, job, child.out_of_memory), messages)
+    fields = _conclude(child, read_exit(child.status, job, child.out_of_memory), messages)
     outputs = messages.outputs + messages.rest.get("verdict", {}).get("outputs", [])
     fields |= {"outputs": outputs, "figures": summarize(outputs)[1], "opened": messages.opened}
     return conclude(fields, messages.rest, messages.assertions)
-
-
-class ScriptStarter:
-    def __init__(self, workspace: Workspace, paths: list[Path]) -> None:
-        self._workspace = workspace
-        self._parent: Child | None = None
-        self._process_count = 0
-        settings = " ".join([workspace.environment.sandbox, *workspace.environment.variables.values()])
-        may_fork = sys.platform == "linux" and not NAMES_A_JOB_VARIABLE.search(settings)
-        forkable = [
-            path for path in paths if may_fork and begins_with_torch(path.read_bytes()) and not stored_files(path)
-        ]
-        self._forkable = set(forkable) if len(forkable) > 1 else set()
-
-    @contextmanager
-    def start(self, job: Job, path: Path) -> Iterator[Child]:
-        """The process whose messages and log are the script's. A parent ends them with {"exited": status}."""
-        parent = self._ready_parent() if path in self._forkable else None
-        folder, files = folder_variables(path), [path, *stored_files(path).values()]
-        if parent is None:
-            with self._workspace.start_harness("script", str(path), reproducers=files, job=job, more=folder) as child:
-                yield child
-            return
-        parent.send(path=str(path), variables=job_variables(job) | folder)
-        try:
-            yield parent
-        finally:
-            if parent.status is not None or parent.process_count() != self._process_count:
-                self.close()  # and with it the script that hangs, or whatever it left running
-
-    def close(self) -> None:
-        if self._parent:
-            self._parent.close()
-        self._parent = None
-
-    def _ready_parent(self) -> Child | None:
-        if self._parent is None:
-            self._parent, ready = self._workspace.start_harness("script", reproducers=list(self._forkable)), None
-            with suppress(TimeoutError):
-                ready = self._parent.receive(time.monotonic() + START_SECONDS)
-            self._process_count = self._parent.process_count()
-            if not (ready and self._process_count):  # each script then starts in a process of its own
-                self._forkable.clear()
-                self.close()
-        return self._parent
-
-
-def begins_with_torch(source: bytes) -> bool:
-    """Whether nothing can happen before the import that would change it, such as setting a variable or the path."""
-    try:
-        statements = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    for statement in statements:
-        match statement:
-            case ast.Expr(value=ast.Constant()):
-                continue
-            case ast.Import(names=names):
-                modules = [alias.name for alias in names]
-            case ast.ImportFrom(module=str(module), level=0):
-                modules = [module]
-            case _:
-                return False
-        for package in (module.partition(".")[0] for module in modules):
-            if package not in HARMLESS:
-                return package == "torch"
-    return False
 
 
 class Messages:
@@ -168,7 +97,7 @@ class Messages:
         self.rest |= message
 
 
-def _conclude(child: Child, status: int | None, fields: Fields, messages: Messages) -> Fields:
+def _conclude(child: Child | Fork, fields: Fields, messages: Messages) -> Fields:
     """Joins the outcome of the exit status, in `fields`, with the assertions and the exception that were reported."""
     measured, figures = summarize(messages.outputs)
     exception = messages.rest.get("exception", {})
@@ -189,7 +118,8 @@ def _conclude(child: Child, status: int | None, fields: Fields, messages: Messag
         "fingerprint": messages.versions,
         "origins": sorted(messages.origins),
         "log": child.log.text(),
-        "exit_status": status,
+        "exit_status": child.status,
+        "imports": messages.rest.get("imports", []),
         "expect_found": child.log.expect_found(),
         "fresh": True,
     }

@@ -50,12 +50,14 @@ class Workspace:
     def cancelled(self) -> Event:
         return self.launcher.cancelled
 
-    def start_command(self, line: str, job: Job, record: Path) -> Child:
-        """Each Python that it starts is watched, and appends its messages to `record`."""
-        variables = self.variables(job) | {"ALLCLOSE_RECORD": str(record)}
+    def start_command(self, line: str, job: Job, more: dict[str, str], has_channel: bool = False) -> Child:
+        """Each Python that it starts is watched, and appends its messages to the file ALLCLOSE_RECORD."""
+        variables = self.variables(job) | more
+        if not self.launcher.sandbox_command:
+            variables["ALLCLOSE_PYTEST_BYTECODE"] = str(self.home / ".cache/pytest-bytecode")
         for name, folder in (("PYTHONPATH", STARTUP), ("PATH", STARTUP / "bin")):
             variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name)]))
-        return self._start(["/bin/sh", "-c", line], variables)
+        return self._start(["/bin/sh", "-c", line], variables, has_channel=has_channel)
 
     def start_harness(
         self, *arguments: str, reproducers: Sequence[Path], job: Job | None = None, more: dict[str, str] | None = None
@@ -96,6 +98,17 @@ class Workspace:
         for name in ("ALLCLOSE_RTOL", "ALLCLOSE_ATOL"):  # the tolerance belongs to the case, not to `--set`
             variables.pop(name, None)
         return variables | own
+
+    def identity(self, job: Job) -> str:
+        """The same for runs that start alike but for their seeds. A folder that was made again is another folder."""
+        access = self._access([self.reproducers])
+        folders = [
+            f"{path} {path.stat().st_ino}" for path in (*access.reads, *access.writes, self.home) if path.exists()
+        ]
+        variables = repr(self.variables(job) | {"ALLCLOSE_SEED": ""})
+        return key(
+            self.build.identity, str(self.build.interpreter), self.environment.model_dump_json(), variables, *folders
+        )
 
     def _added_variables(self, added: Added, python_path: str) -> dict[str, str]:
         path = [str(STARTUP), python_path, str(added.site) if added.bytecode_home else ""]

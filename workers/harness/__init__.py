@@ -11,5 +11,7 @@ import it first, so their programs import it only at the first assertion.
     command_program   does that watching in every Python that a shell command starts, by way of startup/
     repeat_program    stands in for the runner when a person repeats a run by hand
 
+A script or a command may be a fork of a parent that has imported its libraries: see `preloading` and `forking`.
+
 All of them judge with `compare`, and explain a failure with `diagnosis`. They never run this file, so it holds no code.
 """

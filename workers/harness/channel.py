@@ -33,6 +33,10 @@ class Channel:
         while data:
             data = data[os.write(self._replies, data) :]
 
+    def close(self) -> None:
+        self._requests.close()
+        os.close(self._replies)
+
 
 def encode(message: dict[str, Any]) -> bytes:
     return json.dumps(message).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""Watches each Python that a shell command starts. startup/sitecustomize.py calls `main` in every one of them.
+"""Watches each Python that a shell command starts. startup/sitecustomize.py makes a `Program` in every one of them.
 
 Their streams are not ours, so they all append their messages to one file.
 """
@@ -7,28 +7,44 @@ from __future__ import annotations
 
 import functools
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from os import close, write  # bound now, since tests mock them
 from os import open as open_file
 from typing import Any, Callable
 
-from .channel import encode
+from .channel import Channel, encode
 from .imports import after_import
 from .watching import watch
 
 
-def main() -> None:
-    path = os.environ["ALLCLOSE_RECORD"]
+class Program:
+    def __init__(self) -> None:
+        self._record = os.environ["ALLCLOSE_RECORD"]
+        frameworks = Frameworks(self._send)
+        frameworks.install()
+        self._seeds = watch(self._send, frameworks.add)
 
-    def send(**message: Any) -> None:
+    def start_run(self) -> None:
+        """Only where this Python is the whole command, so that a fork of it is a whole run."""
+        if os.environ.pop("ALLCLOSE_FORKABLE", "") != str(os.getpid()):
+            if "ALLCLOSE_PRELOAD" in os.environ:  # it was to be a parent, and nobody waits for this run
+                os._exit(1)
+            return
+        from .forking import fork_for_each_run
+        from .preloading import watch_imports
+
+        preloaded = []
+        if "ALLCLOSE_PRELOAD" in os.environ:
+            with closing(Channel()) as channel:
+                preloaded = fork_for_each_run(channel, self._seeds)
+            self._record = os.environ["ALLCLOSE_RECORD"]
+        watch_imports(self._send, preloaded)
+
+    def _send(self, **message: Any) -> None:
         with suppress(OSError):  # a sandbox may forbid it, and the command then runs unmeasured
-            record = open_file(path, os.O_WRONLY | os.O_APPEND)
+            record = open_file(self._record, os.O_WRONLY | os.O_APPEND)
             write(record, encode(message))
             close(record)
-
-    frameworks = Frameworks(send)
-    frameworks.install()
-    watch(send, frameworks.add)
 
 
 class Frameworks:

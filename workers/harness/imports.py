@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Callable, Collection, List, Tuple
+from typing import Any, Callable, List, Tuple
 
 Action = Callable[[Any], None]
 Origins = List[Tuple[str, str]]  # a package or its shared library, and a path
@@ -37,7 +37,7 @@ def loaded_versions(*more: str) -> dict[str, str]:
 
 def watch_origins(tell: Callable[[Origins], None]) -> None:
     """Reports each package under test before its code runs, as that may crash the process."""
-    _on_finding(PACKAGES, lambda spec: tell(_origin(spec)))
+    on_finding(PACKAGES.__contains__, lambda spec: tell(_origin(spec)))
 
 
 def loaded_origins(libraries: bool = True) -> Origins:
@@ -68,22 +68,22 @@ def after_import(actions: dict[str, Action]) -> None:
         if spec.loader:
             spec.loader = _Loader(spec.loader, actions[spec.name])
 
-    _on_finding(actions, wrap_loader)
+    on_finding(actions.__contains__, wrap_loader)
 
 
-def _on_finding(names: Collection[str], action: Action) -> None:
+def on_finding(is_wanted: Callable[[str], bool], action: Action) -> None:
     """The action gets the module's spec, before any of its code has run."""
-    sys.meta_path.insert(0, _Finder(names, action))
+    sys.meta_path.insert(0, _Finder(is_wanted, action))
 
 
 class _Finder:
-    def __init__(self, names: Collection[str], action: Action) -> None:
-        self._names = names
+    def __init__(self, is_wanted: Callable[[str], bool], action: Action) -> None:
+        self._is_wanted = is_wanted
         self._action = action
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._names or name in self._finding or name in sys.modules:
+        if not self._is_wanted(name) or name in self._finding or name in sys.modules:
             return None
         self._finding.add(name)
         try:

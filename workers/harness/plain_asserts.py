@@ -10,6 +10,8 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import os
+from importlib.util import source_hash
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -40,6 +42,10 @@ def install(rewrite: Any, claim: Callable[..., Any]) -> None:
 
     def own_cache(path: Path) -> Path:
         """Bytecode with claims runs only here, and bytecode without them would go unmeasured."""
+        if kept := os.environ.get("ALLCLOSE_PYTEST_BYTECODE"):
+            # Plugins are read-only and the checkout is restored, so beside the source it would never last.
+            content = b"\0".join([os.fsencode(path), Path(path).read_bytes(), Path(__file__).read_bytes()])
+            return Path(kept, source_hash(content).hex())
         folder: Path = cache_of(path)
         return folder / "allclose" if _is_the_projects(path) else folder
 

@@ -7,28 +7,25 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .channel import SKIP_STATUS, Channel, describe_error, is_skip, wait_for
+from .channel import SKIP_STATUS, Channel, describe_error, is_skip
 from .folder import enter_own_folder
+from .forking import fork_for_each_run
 from .imports import import_from_checkout
+from .preloading import watch_imports
 from .verdict.judging import Judge
 from .verdict.probes import Probes
 from .watching import watch
 
-GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg")
-
 
 def main(path: str = "") -> None:
-    """Without a path, it imports torch and then forks for each script that the runner names."""
+    """Without a path it is a parent, and the runner names the script of each fork."""
     channel = Channel()
     import_from_checkout()
-    path = path or _fork_on_request(channel)
-    enter_own_folder()
-    probes, process = Probes(), os.getpid()
+    probes = Probes()
 
     def report(output: dict[str, Any]) -> None:
         probes.note_assertion(output)
@@ -40,7 +37,11 @@ def main(path: str = "") -> None:
                 channel.send(verdict=Judge(probes, path, ending).verdict(lambda: channel.send(comparing=True)))
 
     probes.on_leaving = judge
-    watch(channel.send, report)
+    seeds = watch(channel.send, report)
+    probes.sessions.install()
+    preloaded = [] if path else fork_for_each_run(channel, seeds)
+    path, process = path or os.environ.pop("ALLCLOSE_SCRIPT"), os.getpid()
+    enter_own_folder()
     _watch_threads(channel)
     _watch_files(channel)
     source = Path(path).read_bytes()
@@ -49,7 +50,10 @@ def main(path: str = "") -> None:
     sys.argv = [path]
     channel.send(started=True)
     try:
-        exec(probes.compile(source, path), vars(script))
+        code = probes.compile(source, path)
+        if os.environ.pop("ALLCLOSE_FORKABLE", "") and os.getsid(0) == process:  # or a wrapper is waiting for it
+            watch_imports(channel.send, preloaded)
+        exec(code, vars(script))
     except SystemExit as ending:
         judge(ending)
         raise
@@ -59,22 +63,6 @@ def main(path: str = "") -> None:
         judge(error)
         sys.exit(SKIP_STATUS if is_skip(error) else 1)
     judge()
-
-
-def _fork_on_request(channel: Channel) -> str:
-    """Returns only in a fork, which then runs and ends as any interpreter does."""
-    import_module("torch")
-    if any(os.path.realpath(file).startswith(GPU_FILES) for file in Path("/proc/self/fd").iterdir()):
-        os._exit(1)  # something has started the driver, so no fork could use the device
-    channel.send(ready=True)
-    for request in iter(channel.receive, None):
-        script = os.fork()
-        if script == 0:
-            os.setpgid(0, 0)
-            os.environ.update(request["variables"])
-            return str(request["path"])
-        channel.send(exited=wait_for(script))
-    os._exit(0)
 
 
 def _watch_files(channel: Channel) -> None:

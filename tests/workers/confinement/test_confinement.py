@@ -200,10 +200,10 @@ def test_a_denial_that_a_program_shrugs_off_voids_no_failure(method, bench, home
     assert [each.outcome for each in bench.run(*[bench.job("command", line) for line in wanted])] == [*wanted.values()]
 
 
-def test_a_forks_own_temporary_folder_is_no_refusal(bench, repository):
-    jobs = [bench.job("script", f"import tempfile, torch\nopen(tempfile.gettempdir() + '/{name}')") for name in "ab"]
-    results = bench.run(*jobs, source=repository.commit({"torch.py": "def manual_seed(seed): pass"}))
-    assert [result.outcome for result in results] == ["error"] * 2
+def test_a_forks_own_temporary_folder_is_no_refusal(bench, monkeypatch):
+    monkeypatch.setattr("workers.execution.lessons.Lesson.worth_preloading", lambda lesson: lesson.imports)
+    jobs = [bench.job("script", f"import tempfile, pluggy\nopen(tempfile.gettempdir() + '/{name}')") for name in "ab"]
+    assert [result.outcome for result in bench.run(*jobs)] == ["error"] * 2
 
 
 def test_a_build_gets_the_settings_that_it_names_and_is_shared_only_if_they_agree(bench, repository):

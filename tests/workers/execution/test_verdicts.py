@@ -6,12 +6,11 @@ import pytest
 
 from tests.workers.support import Bench, Repository
 
-# Scripts that begin with `import torch` are forks of one parent, which spares each of them these imports.
-FILES = {
-    "torch.py": "import numpy.testing, onnx.parser, onnx.reference.ops, onnxruntime\n"
-    "import gc, numpy.ma, _allclose_harness.diagnosis\ngc.freeze()\nclass Tensor: pass\ndef manual_seed(seed): pass",
-    "kernel.py": "def double(x, error): return x * 2 + error",
-}
+# Scripts with the same import lines are forks of one parent, which spares each of them these imports.
+TORCH = """import numpy.testing, onnx.parser, onnx.reference.ops, onnxruntime, numpy.ma, _allclose_harness.diagnosis
+class Tensor: pass
+def manual_seed(seed): pass"""
+FILES = {"kernel.py": "def double(x, error): return x * 2 + error"}
 # ERROR stands for a bug in the runtime. The model adds it, and the script's own formula does not.
 MODEL = """import torch, sys, numpy as np, onnx.parser, onnxruntime as ort
 def build(body="t = Add(x, x) y = Add(t, e)", opset=17, kind="float", ir=9):
@@ -195,7 +194,10 @@ def judge(tmp_path):
 
     def judge(scripts):
         source = Repository(tmp_path / "repository").commit(FILES)
-        with Bench(tmp_path / "home", source, variables={"ALLCLOSE_PACKAGES": "kernel"}) as bench:
+        (libraries := tmp_path / "libraries").mkdir()
+        (libraries / "torch.py").write_text(TORCH)
+        variables = {"ALLCLOSE_PACKAGES": "kernel", "PYTHONPATH": str(libraries)}
+        with Bench(tmp_path / "home", source, variables=variables) as bench:
             jobs = [bench.job("script", each.text, rtol=each.rtol, atol=each.atol) for each in scripts]
             return dict(zip(scripts, bench.run(*jobs), strict=True))
 

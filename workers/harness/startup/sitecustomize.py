@@ -12,10 +12,11 @@ def start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     if "ALLCLOSE_ADDED" in os.environ:  # last on the path, and with their .pth files
         site.addsitedir(os.environ["ALLCLOSE_ADDED"])
+    program = None
     if sys.version_info[:2] >= (3, 8) and "ALLCLOSE_RECORD" in os.environ:
         package = sys.modules[PACKAGE] = type(sys)(PACKAGE)
         package.__path__ = [os.path.dirname(folder)]  # noqa: PTH120
-        __import__(PACKAGE + ".command_program", fromlist=["main"]).main()
+        program = __import__(PACKAGE + ".command_program", fromlist=["Program"]).Program()
     # The interpreter may have a module of this name too.
     this = sys.modules.pop(__name__)
     try:
@@ -24,6 +25,8 @@ def start() -> None:
         sys.modules[__name__] = this
         if getattr(error, "name", __name__) != __name__:
             raise
+    if program:
+        program.start_run()
 
 
 start()

@@ -57,7 +57,6 @@ class Probes:
     def compile(self, source: bytes, path: str) -> CodeType:
         """Raises what compiling the script as it is would raise. One that cannot be analysed runs unchanged."""
         code = compile(source, path, "exec", dont_inherit=True)
-        self.sessions.install()
         with suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they have been given once
             if len(source) <= LONGEST_SOURCE:
