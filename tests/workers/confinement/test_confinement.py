@@ -212,7 +212,7 @@ def test_a_build_gets_the_settings_that_it_names_and_is_shared_only_if_they_agre
         line = 'test "$(cat "$ALLCLOSE_PREFIX/place")" = "$PLACE"'
         assert bench.command(line, source=source, variables={"PLACE": f"$ALLCLOSE_{name}"}).outcome == "pass"
     unnamed = bench.command("true", source=repository.source("sh build.sh"), variables={"PLACE": "here"})
-    assert unnamed.reason.endswith("Start that with PLACE=$PLACE.")
+    assert unnamed.reason.endswith("add --build-set 'PLACE=$PLACE'.")
 
 
 def test_the_plain_parts_of_a_secret_address_stay_in_a_log(bench):
