@@ -1,6 +1,6 @@
 """Count and time what is spent on builds, and how well a streak fills the slots.
 
-    python -m benchmarks.builds runners      two real runners bisect and close one bug: builds for each revision
+    python -m benchmarks.builds runners      two real runners bisect and close three bugs: builds for each revision
     python -m benchmarks.builds slots        20 runs of a one-second test, on four slots against one
     python -m benchmarks.builds incremental  a googletest project under ctest, incremental against clean builds
 
@@ -17,10 +17,11 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from tests.repository import BAD, CHECK, GOOD, Repository
+from tests.repository import BAD, GOOD, Repository
 from tests.servers import wait_until
 from tests.team import ALLCLOSE, Team
 
+BUGS = (1, 2, 3)
 CMAKE = """cmake_minimum_required(VERSION 3.16)
 project(kernels CXX)
 find_package(GTest REQUIRED)
@@ -36,27 +37,29 @@ double kernel{number}() {{ std::vector<double> x(4, {value}); return std::accumu
 TEST = "#include <gtest/gtest.h>\ndouble kernel0();\nTEST(Kernel, Sums) { EXPECT_EQ(kernel0(), 4); }"
 
 
-def two_runners(folder: Path, build_seconds: float = 8) -> None:
+def two_runners(folder: Path, build_seconds: float = 6) -> None:
+    """Three bugs are reported one after another, on the same commit, and each has its own fix."""
     repository, made = Repository(folder / "repository"), folder / "made" / "builds"
     made.parent.mkdir()
-    commits = [repository.commit(BAD), repository.commit(), repository.commit(GOOD), repository.commit()]
+    bad = repository.commit(files={f"src/{number}.sh": BAD for number in BUGS})
+    fixes = [repository.commit(files={f"src/{number}.sh": GOOD}) for number in BUGS]
     with Team(folder) as team:
-        build = f"echo $ALLCLOSE_REVISION >> {made}; sleep {build_seconds}"
+        build = f"echo $ALLCLOSE_REVISION $ALLCLOSE_PREFIX >> {made}; sleep {build_seconds}"
         team.allclose("project", "add", "p", "--git", repository.path, "--build", build, "--allow-path", made.parent)
         team.allclose("project", "set", "p", "--flake-seconds", 0)
         team.start_tracker()
         for runner in ("runner-rocm", "runner-cuda"):
             team.start_runner(runner, "p/local")
         wait_until(lambda: len(team.query("SELECT 1 FROM tracker_offer")) == 2)
-        team.allclose("case", "add", "p", "--issue", 1, "--name", "k", "--command", CHECK, "--known-bad", commits[0])
-        started = time.monotonic()
-        wait_until(lambda: team.query("SELECT 1 FROM tracker_issue WHERE state = 'closed'"), seconds=600)
-        seconds = time.monotonic() - started
-        assert team.issues("p")[0]["fixed_by"] == commits[2]
-        # A control is built again on purpose.
-        [(needed,)] = team.query("SELECT count(DISTINCT (revision_id, purpose = 'control')) FROM tracker_run")
-    builds = len(made.read_text().split())
-    print(f"{builds} builds where one runner needs {needed}: {builds / needed:.2f}x. Closed in {seconds:.0f} s.")
+        for number in BUGS:
+            case = ("--issue", number, "--name", "k", "--command", f'n={number}; . "./src/$n.sh"', "--known-bad", bad)
+            team.allclose("case", "add", "p", *case)
+        wait_until(lambda: not team.query("SELECT 1 FROM tracker_issue WHERE state = 'open'"), seconds=600)
+        assert sorted(issue["fixed_by"] for issue in team.issues("p")) == sorted(fixes)
+    builds = [tuple(line.split()) for line in made.read_text().splitlines()]
+    revisions, firsts = len(dict(builds)), len(set(builds))
+    print(f"{firsts} builds of {revisions} revisions: {firsts / revisions:.2f} for each, where 1 is the least.")
+    print(f"Controls were built {len(builds) - firsts} more times, as they must be newer than the fix.")
 
 
 def slots(folder: Path) -> None:

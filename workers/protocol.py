@@ -51,10 +51,6 @@ def runner_queue_name(environment_id: int, runner: str) -> str:
     return f"{queue_name(environment_id)}.{hashlib.sha256(runner.encode()).hexdigest()[:16]}"
 
 
-def build_name(revision: str, tests_from: str | None = None) -> str:
-    return f"{revision}+{tests_from}" if tests_from else revision
-
-
 class Outcome(StrEnum):
     PASS = "pass"
     MISMATCH = "mismatch"
@@ -108,7 +104,7 @@ class Heartbeat(Message):
     out_of_service: dict[int, str] = {}  # why, by environment id
     confinement: Confinement | None = None  # None from a runner that is too old to confine
     installs_packages: bool = False  # as in Claim
-    builds: dict[str, list[str]] = {}  # the `build_name` of each build in its cache, by the environment's name
+    builds: dict[str, list[str]] = {}  # the revisions that it has built and still has, by the environment's name
 
 
 class Assignment(Message):

@@ -1,5 +1,6 @@
 """Which runner gets which jobs. The runners here only claim and report."""
 
+from contextlib import closing
 from datetime import timedelta
 from uuid import UUID
 
@@ -10,9 +11,11 @@ from django.utils import timezone
 from tracker.issues import reproducers
 from tracker.issues.cases import CaseOptions, add_cases
 from tracker.jobs import claims, fleet, leases
+from tracker.jobs.dispatch import Dispatcher
 from tracker.jobs.placement import Placement
 from tracker.models import Build, Environment, Job, Project, Runner, Token
-from workers.protocol import BuildReport, Claim, Confinement, Heartbeat, Progress
+from workers.protocol import IN_MEMORY, BuildReport, Claim, Confinement, Heartbeat, Progress, runner_queue_name
+from workers.shared.broker import make_app
 
 BUILD_SECONDS = 100
 
@@ -54,7 +57,8 @@ class Fleet:
 
 
 @pytest.fixture
-def team(db):
+def team(db, monkeypatch):
+    monkeypatch.setattr("tracker.jobs.dispatch.FIRST_REMINDER_SECONDS", 60)
     team = Fleet()
     team.beat("has", builds="a")
     team.beat("lacks")
@@ -67,6 +71,27 @@ def test_a_job_is_left_to_the_runner_with_its_build_which_is_woken(team):
     assert team.claim("lacks") == ("b", 1)
     assert team.woken() == {"has": 1}
     assert team.claim("has") == ("a", 1)
+
+
+def test_so_is_one_that_takes_its_tests_from_another_revision(team):
+    team.queue("a")
+    Job.objects.update(tests_from=team.revisions["b"])
+    assert (team.claim("lacks"), team.claim("has")) == (None, ("a", 1))
+
+
+def test_a_runner_is_told_in_its_own_queue_once_and_again_when_its_wait_is_over(team):
+    def messages(runner):
+        with make_app(IN_MEMORY).connection() as connection:
+            return connection.SimpleQueue(runner_queue_name(team.environment.pk, runner)).clear() or 0
+
+    team.queue("a")
+    with closing(Dispatcher(IN_MEMORY)) as dispatcher:
+        for _ in range(2):
+            dispatcher.announce(Job.objects.all())
+        assert (messages("has"), messages("lacks"), team.claim("lacks")) == (1, 0, None)
+        team.wait(BUILD_SECONDS)
+        dispatcher.announce(Job.objects.all())
+        assert (messages("has"), messages("lacks")) == (0, 1)
 
 
 @pytest.mark.parametrize("is_busy", [True, False])

@@ -22,6 +22,17 @@ def test_secrets_change_one_by_one_and_only_their_names_come_back(world, maintai
     assert (seen["secrets"], seen["allowed_paths"]) == (None, None)
 
 
+def test_build_variables_are_set_whole_and_only_maintainers_see_them(world, maintainer, triager):
+    assert "not built" in maintainer.api.refused("PATCH", LOCAL, {"build_variables": {"CC": "clang"}})
+    Project.objects.update(kind="git")
+    assert maintainer.api("PATCH", LOCAL, {"build_variables": {"CC": "clang"}})["build_variables"] == {"CC": "clang"}
+    assert "KEY=VALUE" in maintainer.api.refused("PATCH", LOCAL, {"build_variables": {"not a name": "1"}})
+    save = f"/settings/environments/{world.environments[0].pk}/"
+    maintainer.does(save, **filled_in(maintainer.read(PAGE), save, build_variables="CXX=clang++"))
+    assert Environment.objects.get().build_variables == {"CXX": "clang++"}
+    assert triager.api.items("projects/kernels/environments")[0]["build_variables"] is None
+
+
 def test_a_bad_setting_is_refused_without_repeating_a_secret(world, maintainer):
     maintainer.api("PATCH", LOCAL, {"secrets": {"A": "first-value"}})
     assert "--set" in maintainer.api.refused("PATCH", LOCAL, {"secrets": {"B": "xyzzy"}})

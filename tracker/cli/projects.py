@@ -340,8 +340,9 @@ def _absolute(allowed: str) -> str:
 
 def _describe(environment: "Environment") -> str:
     details = [environment.backend, environment.device, environment.python, "retired" * environment.retired]
-    packages = [f"with: {' '.join(environment.packages)}"] if environment.packages else []
-    return f"{environment} ({'; '.join([', '.join(filter(None, details)), *packages, *environment.exceptions])})"
+    named = {"with": environment.packages, "builds get": environment.build_variables}
+    lists = [f"{label}: {' '.join(names)}" for label, names in named.items() if names]
+    return f"{environment} ({'; '.join([', '.join(filter(None, details)), *lists, *environment.exceptions])})"
 
 
 def _given(**options: Any) -> dict[str, Any]:

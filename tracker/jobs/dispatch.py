@@ -28,7 +28,7 @@ MOST_MESSAGES = 8  # at once for one environment; each message makes one free sl
 class Sent:
     """The last announcement of one environment's queue."""
 
-    queue: tuple[int, int]  # its length and newest job
+    queue: tuple[int, int, int]  # its length, its newest job, and how many runners are too busy building to claim
     wakings: Counter[str]
     at: float
     wait: float
@@ -43,13 +43,15 @@ class Dispatcher:
     def announce(self, jobs: QuerySet[Job]) -> None:
         """Announce each queue that has changed, and remind, ever more rarely, of each that has not."""
         waiting = jobs.filter(lease=None)
-        sizes = {"length": Count("pk"), "newest": Max("pk"), "builds": Count("revision", distinct=True)}
+        sizes = {"length": Count("pk"), "newest": Max("pk"), "revisions": Count("revision", distinct=True)}
         queues = {pk: rest for pk, *rest in waiting.values_list("environment").order_by().annotate(**sizes)}
         for environment in Environment.objects.filter(pk__in=queues).select_related("project"):
-            length, newest, builds = queues[environment.pk]
-            wakings = Placement(environment).wakings(waiting.filter(environment=environment))
+            length, newest, revisions = queues[environment.pk]
+            placement = Placement(environment)
+            queue = length, newest, placement.builders
+            wakings = placement.wakings(waiting.filter(environment=environment))
             last = self._sent.get(environment.pk)
-            if last is None or last.queue != (length, newest):
+            if last is None or last.queue != queue:
                 wait = FIRST_REMINDER_SECONDS
             elif time.monotonic() - last.at >= last.wait:
                 wait = min(2 * last.wait, LAST_REMINDER_SECONDS)
@@ -57,8 +59,8 @@ class Dispatcher:
                 self._send(environment.pk, 0, wakings - last.wakings)
                 last.wakings = wakings
                 continue
-            self._sent[environment.pk] = Sent((length, newest), wakings, time.monotonic(), wait)
-            self._send(environment.pk, min(builds, MOST_MESSAGES), wakings)
+            self._sent[environment.pk] = Sent(queue, wakings, time.monotonic(), wait)
+            self._send(environment.pk, min(revisions, MOST_MESSAGES), wakings)
 
     def close(self) -> None:
         self._app.close()

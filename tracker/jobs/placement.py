@@ -15,7 +15,7 @@ from django.utils import timezone
 from tracker.jobs.building import usual_seconds
 from tracker.models import Environment, Job, Lease, Offer
 from tracker.models.jobs import SILENCE
-from workers.protocol import Progress, build_name
+from workers.protocol import Progress
 from workers.shared.variables import chooses_gpu
 
 SLOW_SECONDS = 0.1  # a quicker job runs in a warm process, and to start another costs more than it saves
@@ -33,7 +33,7 @@ class Group:
 
     revision: int
     tests_from: int | None
-    build: str
+    build: str  # the revision's name alone, since another's tests are mostly the same files, and then the same build
     seconds: float  # of the slow ones
     held_since: datetime | None
     has_adhoc_runs: bool
@@ -71,6 +71,10 @@ class Placement:
         self._now = timezone.now()
         self._places = _places(environment, self._now)
         self._idle = [place for place in self._places.values() if place.free]
+
+    @property
+    def builders(self) -> int:
+        return sum(bool(place.making) for place in self._places.values())
 
     def share_for(self, runner: str, waiting: QuerySet[Job]) -> Share | None:
         """The most urgent jobs that are not better left to another. Those that are left start their wait."""
@@ -171,14 +175,14 @@ def unlocked(jobs: QuerySet[Job]) -> QuerySet[Job]:
 def _groups(waiting: QuerySet[Job]) -> list[Group]:
     """The most urgent first."""
     rows = (
-        waiting.values_list("revision", "tests_from", "revision__name", "tests_from__name")
+        waiting.values_list("revision", "tests_from", "revision__name")
         .annotate(seconds=Sum("likely_seconds", filter=SLOW, default=0), held=Min("held_since"))
         .annotate(adhoc_runs=Count("adhoc_run"), first_rank=Min("rank"), first_job=Min("pk"))
         .order_by("first_rank", "first_job")
     )
     return [
-        Group(revision, tests_from, build_name(name, tests_name), seconds, held_since, adhoc_runs > 0)
-        for revision, tests_from, name, tests_name, seconds, held_since, adhoc_runs, *_ in rows
+        Group(revision, tests_from, name, seconds, held_since, adhoc_runs > 0)
+        for revision, tests_from, name, seconds, held_since, adhoc_runs, *_ in rows
     ]
 
 

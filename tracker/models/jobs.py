@@ -43,7 +43,7 @@ class Offer(models.Model):
     runner = models.ForeignKey(Runner, models.CASCADE, related_name="offers")
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="offers")
     out_of_service = models.TextField(blank=True)  # why, while its probe fails
-    builds = models.JSONField(default=list)  # the `protocol.build_name` of each that the runner has for it
+    builds = models.JSONField(default=list)  # the names of the revisions that the runner has built for it
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["runner", "environment"], name="one_offer_per_environment")]
@@ -92,7 +92,7 @@ class Lease(models.Model):
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="+")
     expires_at = models.DateTimeField()
     running = models.BigIntegerField(null=True)  # the last job that the runner said it was starting
-    making = models.CharField(max_length=201, blank=True)  # the build that the runner lacked, until it has made it
+    making = models.CharField(max_length=201, blank=True)  # the revision's name, until the runner has built it
 
 
 class Job(models.Model):

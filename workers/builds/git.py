@@ -20,14 +20,14 @@ from workers.confinement.logs import last_line
 from workers.confinement.refusals import last_lines
 from workers.machine.cache import Cache, key, lock_any, remove
 from workers.machine.limits import build_seconds, builds_at_once
-from workers.protocol import BuildReport, BuildStage, Environment, build_name
+from workers.protocol import BuildReport, BuildStage, Environment
 from workers.shared.errors import BuildError
 from workers.shared.variables import build_key, inherited_variables, settings_for_build, trusted_variables
 
 CHECKOUT_VERSION = "2"  # raised when a commit's checkout gets other files, so that no older build is used
 COMPILERS = ("cc", "c++", "hipcc", "nvcc")
 COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
-NAMES = "names"  # in a build's entry: an empty file for each environment and `build_name` that it has served
+NAMES = "names"  # in a build's entry: an empty file for each environment and revision that it has served
 MOST_NAMES = 500  # in a heartbeat
 UNSET = re.compile(
     r"KeyError: '([A-Z][A-Z_0-9]+)'|(\w+): (?:parameter (?:null or )?not set|unbound variable)"
@@ -149,7 +149,7 @@ class GitRecipe(Recipe):
     def _note_name(self, build: Build) -> None:
         source = self.request.source
         if source.build_command:
-            name = f"{self.request.launcher.environment.name} {build_name(source.revision, source.tests_from)}"
+            name = f"{self.request.launcher.environment.name} {source.revision}"
             with suppress(OSError):  # such as a full disk, which the batch notices for itself
                 (build.entry.folder / NAMES).mkdir(exist_ok=True)
                 (build.entry.folder / NAMES / name).touch()
@@ -184,7 +184,7 @@ class GitRecipe(Recipe):
 
 
 def cached_builds(*caches: Cache) -> dict[str, list[str]]:
-    """As in a heartbeat: the names of the builds that were used last, by environment."""
+    """As in a heartbeat: the revisions whose builds were used last, by environment."""
     used = []
     for cache in caches:
         with suppress(FileNotFoundError):
@@ -193,8 +193,8 @@ def cached_builds(*caches: Cache) -> dict[str, list[str]]:
                     used.append((path.stat().st_mtime, path.name))
     builds = defaultdict(list)
     for _, label in sorted(used)[-MOST_NAMES:]:
-        environment, _, name = label.rpartition(" ")
-        builds[environment].append(name)
+        environment, _, revision = label.rpartition(" ")
+        builds[environment].append(revision)
     return dict(builds)
 
 

@@ -9,7 +9,7 @@ from threading import Event
 from workers.builds.recipe import Build
 from workers.machine.cache import lock
 
-CACHES = {"__pycache__", ".pytest_cache"}  # which are safe to share
+CACHES = {"__pycache__", ".pytest_cache", ".hypothesis", ".benchmarks"}  # which are safe to share
 
 
 @contextmanager

@@ -116,12 +116,13 @@ def test_a_command_that_prints_its_own_figures_with_text_that_is_hard_to_quote(p
     bad = repository.commit(f'echo "seed $ALLCLOSE_SEED, $NOTE, $(cat "$ALLCLOSE_PREFIX/built")"; {BAD}')
     repository.commit(GOOD)
     note = f'a "$$5" `note`\t!! it\'s $(touch {tmp_path}/ran) ${{X:-y}} on $ALLCLOSE_REVISION'
-    build = 'echo "yes!$LEVEL$(env | grep ^NOTE)" > "$ALLCLOSE_PREFIX/built"'
-    tracked = track(Environment(variables={"NOTE": note, "LEVEL": "3"}), build_command=build)
+    build = 'echo "yes!$LEVEL$(printenv OWN)$(env | grep ^NOTE)" > "$ALLCLOSE_PREFIX/built"'
+    environment = Environment(variables={"NOTE": note, "LEVEL": "3", "MORE": "4"}, build_variables={"OWN": "'$MORE"})
+    tracked = track(environment, build_command=build)
     tracked.add("echo 'it ran!!' <<END\nEND\nsh tests/check.sh")
     tracked.verify(bad)
     run = tracked.runs().get()
-    assert f'seed {run.seed}, a "$5" `note`' in run.log and f"on {bad}, yes!3\n" in run.log and "3 / 4" in run.log
+    assert f'seed {run.seed}, a "$5" `note`' in run.log and f"on {bad}, yes!3'4\n" in run.log and "3 / 4" in run.log
     with_allclose, by_hand = paste(run)
     assert run.log in by_hand and run.log.replace("\t", " ") in with_allclose
     assert has_figures(with_allclose, run) and not (tmp_path / "ran").exists()

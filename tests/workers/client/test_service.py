@@ -12,7 +12,7 @@ from tracker.cli import app
 from workers.client.celery_worker import WorkerGroup
 from workers.client.pool import MachineFault
 from workers.client.service import Heartbeats
-from workers.protocol import WORK_TASK, queue_name
+from workers.protocol import WORK_TASK, queue_name, runner_queue_name
 from workers.shared.broker import make_app
 from workers.shared.errors import SettingError
 
@@ -22,6 +22,18 @@ WITHOUT_DJANGO = "import sys; sys.modules['django'] = None; from tracker.cli imp
 def announce(broker_url):
     with make_app(broker_url) as celery:
         celery.send_task(WORK_TASK, args=[1], queue=queue_name(1))
+
+
+@pytest.mark.slow
+def test_a_runner_takes_messages_that_are_for_it_alone(bench, broker_url):
+    bench.queue(job := bench.job("command", "true"))
+    workers = WorkerGroup(bench.runner, broker_url)
+    workers.serve(1)
+    with make_app(broker_url) as celery:
+        celery.send_task(WORK_TASK, args=[1], queue=runner_queue_name(1, bench.runner.name))
+    wait_until(lambda: job.id in bench.results)
+    workers.stop()
+    assert bench.results[job.id].outcome == "pass"
 
 
 def test_the_command_serves_without_django_and_hands_its_work_back_when_stopped(bench, redis_url, tmp_path):

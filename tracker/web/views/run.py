@@ -37,7 +37,7 @@ from workers.protocol import (
     Outcome,
     ReproducerKind,
 )
-from workers.shared.variables import ALWAYS, INSTALLERS, SHOW_FAILURES
+from workers.shared.variables import ALWAYS, INSTALLERS, SHOW_FAILURES, TOOLCHAIN
 
 LARGEST_INLINE = 64 * 1024  # a larger reproducer is fetched from the API
 ADDED_PIN = re.compile(ADDED_PREFIX + r"([a-z0-9][a-z0-9-]*==[0-9][\w.+!]*)", re.ASCII)
@@ -128,7 +128,7 @@ def _by_hand(request: HttpRequest, run: Run) -> str:
     # Even the name of a setting is for maintainers only.
     variables = {name: reader.text(value) for name, value in run.environment.variables.items() if reader.is_maintainer}
     build = reader.text(project.build_command) if reader.is_maintainer else ""
-    early = _needed_by_build(build, variables)
+    early = _needed_by_build(" ".join([build, *run.environment.build_variables.values()]), variables)
     backend = [run.environment.backend] if kind == ReproducerKind.ONNX else []
     lines = [
         "( set -e",
@@ -164,8 +164,9 @@ def _set_up_shell(run: Run, reader: Redactor) -> Iterator[str]:
 
 
 def _needed_by_build(build: str, variables: dict[str, str]) -> set[str]:
-    """A build gets only the variables that it names, and those that installers read."""
-    needed = {*VARIABLE.findall(build), *filter(INSTALLERS.fullmatch, variables)}
+    """A build gets only the variables that it names, and those that installers and build tools read."""
+    needed = {name for name in variables if INSTALLERS.fullmatch(name) or TOOLCHAIN.fullmatch(name)}
+    needed.update(VARIABLE.findall(build))
     for name, value in reversed(variables.items()):
         needed.update(VARIABLE.findall(value) if name in needed else ())
     return needed
@@ -182,10 +183,14 @@ def _build_commit(run: Run, reader: Redactor, build: str) -> Iterator[str]:
         restore = ("git", "--literal-pathspecs", "restore", "--staged", "--worktree", f"--source={run.tests_from.name}")
         yield _line(*restore, "--", *map(reader.text, run.changed_tests))
     yield "git submodule -q update --init --recursive"
-    if "ALLCLOSE_BUILD_TREE" in build:
+    if build and run.case.issue.project.incremental:
+        yield 'export ALLCLOSE_BUILD_TREE="$ALLCLOSE_CHECKOUT"'
+    elif "ALLCLOSE_BUILD_TREE" in build:
         yield 'export ALLCLOSE_BUILD_TREE="$top/tree"; cp -RP . "$ALLCLOSE_BUILD_TREE"'
     if build:
-        yield _line("sh", "-c", without_credentials(build)) + " </dev/null"
+        exports = [_export(name, reader.text(value)) for name, value in run.environment.build_variables.items()]
+        command = _line("sh", "-c", without_credentials(build)) + " </dev/null"
+        yield f"({'; '.join([*exports, command])})" if exports else command
 
 
 def _install_release(run: Run) -> Iterator[str]:
