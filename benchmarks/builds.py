@@ -1,7 +1,7 @@
 """Count and time what is spent on builds, and how well a streak fills the slots.
 
     python -m benchmarks.builds runners      two real runners bisect and close three bugs: builds for each revision
-    python -m benchmarks.builds slots        20 runs of a one-second test, on four slots against one
+    python -m benchmarks.builds slots        closing with a streak of 25 one-second runs, on four slots against one
     python -m benchmarks.builds incremental  a googletest project under ctest, incremental against clean builds
 
 In the first two, builds and tests only sleep, so that the number of cores does not matter.
@@ -11,13 +11,12 @@ import argparse
 import os
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from tests.repository import BAD, GOOD, Repository
+from tests.repository import BAD, CHECK, GOOD, Repository
 from tests.servers import wait_until
 from tests.team import ALLCLOSE, Team
 
@@ -44,7 +43,7 @@ def two_runners(folder: Path, build_seconds: float = 6) -> None:
     bad = repository.commit(files={f"src/{number}.sh": BAD for number in BUGS})
     fixes = [repository.commit(files={f"src/{number}.sh": GOOD}) for number in BUGS]
     with Team(folder) as team:
-        build = f"echo $ALLCLOSE_REVISION $ALLCLOSE_PREFIX >> {made}; sleep {build_seconds}"
+        build = f"echo $ALLCLOSE_REVISION >> {made}; sleep {build_seconds}"
         team.allclose("project", "add", "p", "--git", repository.path, "--build", build, "--allow-path", made.parent)
         team.allclose("project", "set", "p", "--flake-seconds", 0)
         team.start_tracker()
@@ -56,28 +55,27 @@ def two_runners(folder: Path, build_seconds: float = 6) -> None:
             team.allclose("case", "add", "p", *case)
         wait_until(lambda: not team.query("SELECT 1 FROM tracker_issue WHERE state = 'open'"), seconds=600)
         assert sorted(issue["fixed_by"] for issue in team.issues("p")) == sorted(fixes)
-    builds = [tuple(line.split()) for line in made.read_text().splitlines()]
-    revisions, firsts = len(dict(builds)), len(set(builds))
-    print(f"{firsts} builds of {revisions} revisions: {firsts / revisions:.2f} for each, where 1 is the least.")
-    print(f"Controls were built {len(builds) - firsts} more times, as they must be newer than the fix.")
+    built = made.read_text().split()
+    builds, revisions = len(built), len(set(built))
+    print(f"{builds} builds of {revisions} revisions: {builds / revisions:.2f} for each, where 1 is the least.")
 
 
 def slots(folder: Path) -> None:
     repository = Repository(folder / "repository")
-    commit = repository.commit(GOOD)
+    bad, _ = repository.commit(BAD), repository.commit(GOOD)
     spans = {}
     for count in (1, 4):
         home, times = folder / f"home{count}", folder / f"times{count}" / "times"
         times.parent.mkdir()
         _allclose(home, "project", "add", "p", "--git", repository.path, "--allow-path", times.parent)
-        stamp = f"date +%s.%N >> {times}"
-        _allclose(home, "case", "add", "p", "--issue", 1, "--name", "k", "--command", f"{stamp}; sleep 1; {stamp}")
-        _allclose(home, "verify", "p", "--revision", commit, "--repeats", 20, ALLCLOSE_SLOTS=str(count))
+        _allclose(home, "project", "set", "p", "--streak", 25, "--flake-seconds", 0)
+        command = f"date +%s.%N >> {times}; sleep 1; date +%s.%N >> {times}; {CHECK}"
+        _allclose(home, "case", "add", "p", "--issue", 1, "--name", "k", "--command", command, "--known-bad", bad)
+        _allclose(home, "verify", "p", ALLCLOSE_SLOTS=str(count))
         stamps = [float(each) for each in times.read_text().split()]
         spans[count] = max(stamps) - min(stamps)
-    print(
-        f"20 runs take {spans[1]:.1f} s on one slot and {spans[4]:.1f} s on four: {spans[1] / spans[4]:.1f}x as fast."
-    )
+        print(f"ALLCLOSE_SLOTS={count}: {len(stamps) // 2} runs in {spans[count]:.1f} s")
+    print(f"Four slots close the issue {spans[1] / spans[4]:.1f}x as fast as one.")
 
 
 def incremental(folder: Path, kernels: int = 20) -> None:

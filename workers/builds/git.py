@@ -5,7 +5,7 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -65,7 +65,7 @@ class GitRecipe(Recipe):
             if not self._is_copy_of_tree:
                 yield build, report
                 return
-            with nullcontext() if self.request.launcher.has_private_links else self._tree.linked_to(build.checkout):
+            with self._tree.linked_to(build.checkout):
                 yield replace(build, tree=self._tree.path), report
 
     def make(self, build: Build) -> str:
@@ -95,7 +95,7 @@ class GitRecipe(Recipe):
         return attempt
 
     def _build_and_copy_tree(self, build: Build) -> Attempt:
-        tree, launcher = self._tree, self.request.launcher
+        tree = self._tree
 
         def build_in_tree() -> Attempt:
             build.share(self._check_out(tree.path))
@@ -113,10 +113,7 @@ class GitRecipe(Recipe):
                 if (attempt := build_in_tree()).failure:
                     remove(tree.path)  # the one that was set aside is further along
             if not attempt.failure:
-                variables, access = self._variables(build, tree.path, tree.path), Access(writes=[tree.path])
-                leftovers.after_building(
-                    tree.path, lambda argv: launcher.run(argv, tree.path, variables, access, build_seconds())
-                )
+                leftovers.after_building(tree.path, self.request.launcher, self._variables(build, tree.path, tree.path))
                 restore(build.checkout, tree.path)
         return attempt
 

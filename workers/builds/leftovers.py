@@ -3,11 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from workers.confinement.launcher import Access, Launcher
 from workers.machine.cache import remove
+from workers.machine.limits import build_seconds
 
 CACHE = "CMakeCache.txt"
 PRODUCT = re.compile(r'^  "(.+)"$', re.MULTILINE)  # in a target's cmake_clean.cmake
@@ -22,13 +24,15 @@ def before_moving(tree: Path) -> None:
         time.sleep(min(1, max(0, (tree / ".git/index").stat().st_mtime + 1 - time.time())))
 
 
-def after_building(tree: Path, run: Callable[[list[str]], object]) -> None:
+def after_building(tree: Path, launcher: Launcher, variables: Mapping[str, str]) -> None:
     """Removes the products of targets that this commit lacks, or a run could start another commit's test program."""
     for folder in _build_folders(tree):
-        if (folder / "build.ninja").exists():
-            run(["ninja", "-C", str(folder), "-t", "cleandead"])
-        else:
-            _remove_dead_makefile_targets(folder, tree.resolve())
+        if not (folder / "build.ninja").exists():
+            _remove_dead_makefile_targets(folder)
+        elif not any(folder.glob("build-*.ninja")):  # with several configurations, all but one would seem dead
+            launcher.run(
+                ["/bin/sh", "-c", "ninja -t cleandead"], folder, variables, Access([], [tree]), build_seconds()
+            )
 
 
 def _build_folders(tree: Path) -> Iterator[Path]:
@@ -39,15 +43,15 @@ def _build_folders(tree: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
-def _remove_dead_makefile_targets(folder: Path, tree: Path) -> None:
-    """The build wrote these lists, so nothing that they name outside the tree is touched."""
+def _remove_dead_makefile_targets(folder: Path) -> None:
+    """The build wrote these lists, so nothing that they name outside the folder is touched."""
     if not (listing := folder / "CMakeFiles/TargetDirectories.txt").is_file():
         return
-    live = {Path(line) for line in listing.read_text(errors="replace").splitlines()}
+    live = {Path(line).resolve() for line in listing.read_text(errors="replace").splitlines()}
     dead = set(_target_folders(folder)) - live
     kept = {product for target in live for product in _products(target)} if dead else set()
     for path in {product for target in dead for product in _products(target)} - kept:
-        if path.parent.resolve().is_relative_to(tree):
+        if path.parent.resolve().is_relative_to(folder):
             remove(path)
 
 

@@ -20,7 +20,7 @@ class Tree:
     def __init__(self, request: BuildRequest, name: str) -> None:
         self._request = request
         self._name = name
-        self.path = request.cache.folder / name / "tree"
+        self.path = request.cache.folder.resolve() / name / "tree"
         self.home = self.path.with_name("home")  # so ccache lasts as long as the tree
         self._resting = self.path.with_name("resting")
 
@@ -49,8 +49,11 @@ class Tree:
 
     @contextmanager
     def linked_to(self, copy: Path) -> Iterator[None]:
-        """Makes the link on the disk, where all programs see it. So builds and other revisions' runs have to wait."""
+        """Unless each run gets a link of its own, this makes one on the disk, and builds and other revisions wait."""
         request = self._request
+        if request.launcher.can_link_privately(self.path):
+            yield
+            return
         with request.cache.use(self._name, request.cancelled) as entry, ExitStack() as held:
             if not self._try_to_link(entry, copy, held):
                 with (

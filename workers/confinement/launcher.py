@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from threading import Event
 
-from workers.confinement import LANDLOCK, NAMESPACES, READ, WRITE
+from workers.confinement import HIDDEN, LANDLOCK, NAMESPACES, READ, WRITE, mode_of
 from workers.confinement.processes import Child, Finished, Plan
 from workers.confinement.refusals import Grants
 from workers.confinement.view import WORKERS, View, devices
@@ -36,7 +36,7 @@ class Access:
     writes: Sequence[Path] = ()
     home: Path | None = None  # for caches; without one, the temporary folder serves
     network: bool = False
-    link: tuple[Path, Path] | None = None  # a path and where it leads; see `has_private_links`
+    link: tuple[Path, Path] | None = None  # a path and where it leads; see `can_link_privately`
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,15 @@ class Launcher:
         return found.method
 
     @property
-    def has_private_links(self) -> bool:
-        """Whether a reproducer gets the link of its `Access` in the runner's home, whatever lies there on the disk."""
-        opens_home = any(path.resolve().is_relative_to(self.runner_home) for path in self._allowed())
-        return self.method == NAMESPACES and not self.sandbox_command and not opens_home
-
-    @property
     def key_part(self) -> str:
         """A part of each build's cache key, since what confined code has written must never run unconfined."""
         return "confined" if self.method else "unconfined"
+
+    def can_link_privately(self, path: Path) -> bool:
+        """Whether a reproducer would find the link of its `Access` at this path, whatever lies there on the disk."""
+        if self.method != NAMESPACES or self.sandbox_command:
+            return False
+        return mode_of(str(path), self._view(Access(), {}).rules) in (None, HIDDEN)
 
     def start(
         self,

@@ -17,7 +17,7 @@ AND_THE_TREE = ' --bind "$ALLCLOSE_CHECKOUT" "$ALLCLOSE_BUILD_TREE"'
 PROJECT = """cmake_minimum_required(VERSION 3.16)
 project(kernels CXX)
 find_package(GTest REQUIRED)
-enable_testing()
+include(CTest)
 add_library(kernels SHARED kernel.cpp)
 add_executable(test_kernel test_kernel.cpp)
 target_link_libraries(test_kernel kernels GTest::gtest_main)
@@ -31,6 +31,7 @@ TEST(Kernel, Answers) {
     int data = 0;
     std::ifstream(std::string(DATA "/data.txt")) >> data;
     std::cout << "library " << kernel() << ", data " << data << std::endl;
+    if (getenv("SKIP")) GTEST_SKIP();
     EXPECT_EQ(kernel(), 2);
 }
 """
@@ -67,6 +68,7 @@ def test_ctest_gets_its_own_library_and_data_forwards_and_backwards(bench, repos
         assert (result.outcome == "pass") == (number == 2)
     compiled = [re.findall(r"Building CXX object .*/(\w+)", each.log) for each in bench.builds if not each.cached]
     assert compiled == [["kernel", "test_kernel"], ["kernel"], ["kernel"]]
+    assert bench.command("cd build && SKIP=1 ctest", source=commits[1]).outcome == "skipped"
 
 
 @pytest.mark.slow
