@@ -6,5 +6,6 @@
 4. `results` stores each as a run, deletes its job, and marks its issue for review. `tracker.review` goes on from there.
 
 `verdicts` weighs a script's result against what is known of its case. `fleet` knows which runners are alive,
-`building` what they are building, and `problems` records background work that fails.
+`building` what they are building, `problems` records background work that fails, and `turns` keeps two
+processes from doing the same chore at once.
 """

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from django.db import Error as DatabaseError
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 
 from tracker.base.errors import UserError
@@ -67,15 +67,20 @@ class Poller:
                     Project.objects.filter(pk=project.pk).update(poll_error=SLOW)
             elif project.polled_at and (now - project.polled_at).total_seconds() < project.poll_seconds:
                 continue
-            # One that failed before it could store the time is due for ever.
+            # A review that misses a commit keeps making a poll due, even one that fails.
             elif self._has_room() and not (last and last.error and last.seconds < SECONDS_AFTER_FAULT):
-                self._polls[project.pk] = _Poll(project, _scheduled_poll)
-                self._polls[project.pk].start()
+                self._start(project)
 
     def close(self) -> None:
         deadline = time.monotonic() + SECONDS_TO_STOP
         for each in list(self._polls.values()):
             each.join(max(0, deadline - time.monotonic()))
+
+    def _start(self, project: Project) -> None:
+        """Unless another scheduler has started it since the project was read."""
+        if Project.objects.filter(pk=project.pk, polled_at=project.polled_at).update(polled_at=timezone.now()):
+            self._polls[project.pk] = _Poll(project, _scheduled_poll)
+            self._polls[project.pk].start()
 
     def _has_room(self) -> bool:
         return sum(each.is_alive() and each.seconds < SECONDS_IN_TURN for each in self._polls.values()) < MOST_AT_ONCE
@@ -111,7 +116,9 @@ def _scheduled_poll(project: Project) -> None:
 
 def _retry_what_waits(project: Project) -> None:
     statuses = CaseStatus.objects.filter(environment__project=project)
-    retry_stalled(statuses, last_tried_before=timezone.now() - RETRY_AFTER)
+    with transaction.atomic():
+        if Project.objects.select_for_update(no_key=True).filter(pk=project.pk).first():  # or two polls would both
+            retry_stalled(statuses, last_tried_before=timezone.now() - RETRY_AFTER)
     # Time alone can clear these: a new day brings a new build budget, and a runner may have gone.
     waiting = Blocker.objects.filter(reason__in=["awaiting_builds", "untested", "behind", "checking"])
     project.issues.filter(pk__in=waiting.values("issue")).mark_for_review(routine=True)

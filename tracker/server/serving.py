@@ -14,6 +14,7 @@ from tracker.investigations.trials import finish_trials
 from tracker.jobs.polling import Poller
 from tracker.jobs.problems import end_backoffs
 from tracker.jobs.queue import wakeup
+from tracker.jobs.turns import in_turn
 from tracker.models import Environment, Issue, Project, Token
 from tracker.ops import retention
 from tracker.server.http import http_server
@@ -37,7 +38,7 @@ def serving(host: str, port: int, cache_bytes: int | None = None, processes: int
 
 @contextmanager
 def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Runs every loop that works in the background."""
+    """Runs every loop that works in the background. Those that do not claim their work take turns among schedulers."""
     with ExitStack() as stack:
         scheduler = stack.enter_context(closing(Scheduler(before_dispatch=before_dispatch)))
         Issue.objects.filter(state=Issue.State.OPEN).mark_for_review()  # the rules may be newer than the last review
@@ -48,13 +49,13 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
         for loop in (
             Loop("scheduler", scheduler.step, STEP_SECONDS, wakeup),
             Loop("poller", poller.step, STEP_SECONDS),
-            Loop("sweep loop", advance_sweeps, 1.0),
+            Loop("sweep loop", in_turn("sweeps", advance_sweeps), 1.0),
             Loop("try loop", finish_trials, 1.0),
-            Loop("GitHub sync", polling.Poller(reader).step, polling.SECONDS_BETWEEN_STEPS),
+            Loop("GitHub sync", in_turn("github-sync", polling.Poller(reader).step), polling.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: polling.send_step(writer), polling.SECONDS_BETWEEN_STEPS),
             Loop("GitHub import", lambda: bulk.advance_due(importer), bulk.SECONDS_BETWEEN_STEPS),
             Loop("webhook sender", notifications.send_due, notifications.SECONDS_BETWEEN_STEPS),
-            Loop("pruning", retention.prune_as_configured, retention.SECONDS_BETWEEN_PRUNINGS),
+            Loop("pruning", in_turn("pruning", retention.prune_as_configured), retention.SECONDS_BETWEEN_PRUNINGS),
         ):
             loop.start()
             stack.callback(loop.stop)

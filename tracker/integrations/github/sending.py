@@ -1,22 +1,18 @@
 """Works through the outbox, with one writer at a time among all processes."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from django.db import connection
 from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
-from filelock import FileLock, Timeout
 
 from tracker.integrations.github.client import Client
 from tracker.integrations.github.delivery import delivery_of
 from tracker.integrations.github.errors import Faulted, Unavailable, is_outage
 from tracker.jobs.problems import LONGEST_BACKOFF, cause_of
+from tracker.jobs.turns import turn_at
 from tracker.models import Outgoing, Project
 
 log = logging.getLogger(__name__)
-ADVISORY_KEY = 0xA11C105E
 
 
 def pending(project: Project | None = None) -> QuerySet[Outgoing]:
@@ -39,7 +35,7 @@ def send_due(client: Client, project: Project | None = None) -> bool:
         return next_in_line(project).filter(due_at__lte=timezone.now()).exclude(pk__in=tried)
 
     while due().exists():
-        with sole_writer() as alone:
+        with turn_at("github") as alone:
             if not alone:
                 return False
             if message := due().first():  # again, now that nobody else can change it
@@ -61,32 +57,3 @@ def retry_failed(project: Project) -> int:
     """After a permission has been mended. What is no longer true is dropped as ever."""
     failed = Outgoing.objects.filter(issue__project=project, state=Outgoing.State.FAILED)
     return failed.update(state=Outgoing.State.PENDING, error="", setbacks=0, due_at=timezone.now())
-
-
-@contextmanager
-def sole_writer() -> Iterator[bool]:
-    """Gives False at once if another process is writing. Either lock ends with its process, even a killed one."""
-    if connection.vendor == "postgresql":
-        held = _advisory("pg_try_advisory_lock")
-        try:
-            yield held
-        finally:
-            if held:
-                _advisory("pg_advisory_unlock")
-        return
-    lock = FileLock(f"{connection.settings_dict['NAME']}.github.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        yield False
-        return
-    try:
-        yield True
-    finally:
-        lock.release()
-
-
-def _advisory(function: str) -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(%s)", [ADVISORY_KEY])
-        return bool(cursor.fetchone()[0])
