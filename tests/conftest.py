@@ -12,6 +12,7 @@ from filelock import FileLock
 from tests.servers import Postgres
 from tests.support import BAD, Repository, Tracked
 from tracker.models import Environment
+from tracker.review.issue import Review
 
 
 def pytest_sessionstart():
@@ -105,3 +106,16 @@ def allclose(tmp_path, request):
 def tracked(repository, track):
     repository.commit(BAD)
     return track()
+
+
+@pytest.fixture
+def reviewed(monkeypatch):
+    """The number of each issue that gets a review."""
+    numbers, carry_out = [], Review.carry_out
+
+    def counting(review, schedule):
+        numbers.append(review.issue.number)
+        carry_out(review, schedule)
+
+    monkeypatch.setattr(Review, "carry_out", counting)
+    return numbers

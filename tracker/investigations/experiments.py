@@ -19,7 +19,7 @@ from tracker.issues.editing import editing, log_change
 from tracker.issues.reproducers import NewReproducer
 from tracker.jobs.queue import send_adhoc_runs
 from tracker.models import AdhocRun, Case, Experiment, Issue, Run
-from tracker.models.signals import findings_received, issue_reviewed
+from tracker.models.signals import failures_repeated, findings_received, issue_reviewed
 from tracker.policy.luck import is_flaky
 from tracker.review.cases import CaseReview
 from tracker.review.findings import failure_key, label_for
@@ -35,19 +35,33 @@ STUDIED = FAILURES - {Outcome.TIMEOUT}
 
 @receiver(issue_reviewed)
 def order_experiments(issue: Issue, reviews: Iterable[CaseReview], **_: object) -> None:
+    if not issue.is_pull_request and (ids := list(filter(None, map(_confirmed_failure, reviews)))):
+        _try_to_order(Run.objects.filter(pk__in=ids).defer(*Run.BULKY))
+
+
+@receiver(failures_repeated)
+def order_further_experiments(failures: Iterable[tuple[Case, Run]], **_: object) -> None:
+    """A failure that repeats has been confirmed, but its figures may be new."""
+    if runs := [run for case, run in failures if _is_a_model(case) and run.outcome in STUDIED]:
+        _try_to_order(runs)
+
+
+def _try_to_order(runs: Iterable[Run]) -> None:
     """Within a review, which a fault here must not undo."""
     try:
-        if not issue.is_pull_request and (runs := list(filter(None, map(_confirmed_failure, reviews)))):
-            with transaction.atomic():
-                _order(issue, runs)
+        with transaction.atomic():
+            _order(list(runs))
     except Exception:
-        log.exception("No experiment could be queued for %s", issue)
+        log.exception("No experiment could be queued.")
+
+
+def _is_a_model(case: Case) -> bool:
+    return case.is_runnable and case.reproducer is not None and case.reproducer.kind == ReproducerKind.ONNX
 
 
 def _confirmed_failure(review: CaseReview) -> int | None:
     """The run of the newest revision that fails, which was built for it."""
-    case = review.case
-    if not (case.is_runnable and case.reproducer and case.reproducer.kind == ReproducerKind.ONNX):
+    if not _is_a_model(review.case):
         return None
     failures = [run for run in review.versions.own if run.outcome in STUDIED]
     if not failures or is_flaky(review.evidence):
@@ -57,12 +71,12 @@ def _confirmed_failure(review: CaseReview) -> int | None:
     return newest.id if any(run.fresh for run in alike[1:]) else None
 
 
-def _order(issue: Issue, run_ids: list[int]) -> None:
+def _order(runs: list[Run]) -> None:
     earlier = defaultdict(list)
-    known = Experiment.objects.filter(case__issue=issue).select_related("run", "adhoc_run")
-    for each in known.only("case", "failure", "adhoc_run__outcome", "run__epoch", "run__environment", "run__revision"):
-        earlier[each.case_id, each.run.epoch, each.run.environment_id].append(each)
-    runs = Run.objects.filter(pk__in=run_ids).defer(*Run.BULKY).select_related("reproducer")
+    known = Experiment.objects.filter(case__in={run.case_id for run in runs})
+    place, result = ("case", "run__epoch", "run__environment"), ("failure", "adhoc_run__outcome", "run__revision")
+    for case, epoch, environment, failure, outcome, revision in known.values_list(*place, *result):
+        earlier[case, epoch, environment].append((failure, outcome, revision))
     due = [run for run in runs if _is_new(run, earlier[run.case_id, run.epoch, run.environment_id])]
     adhoc_runs = [_adhoc_run(run) for run in due]
     send_adhoc_runs(adhoc_runs)
@@ -72,11 +86,12 @@ def _order(issue: Issue, run_ids: list[int]) -> None:
     )
 
 
-def _is_new(run: Run, earlier: list[Experiment]) -> bool:
+def _is_new(run: Run, earlier: list[tuple[str, str, int]]) -> bool:
     """One that could not run is tried again, but only on another revision."""
-    same = [each for each in earlier if each.failure == failure_key(run)]
     could_not_run = all(
-        each.adhoc_run.outcome == Outcome.INCONCLUSIVE and each.run.revision_id != run.revision_id for each in same
+        outcome == Outcome.INCONCLUSIVE and revision != run.revision_id
+        for failure, outcome, revision in earlier
+        if failure == failure_key(run)
     )
     return could_not_run and len(earlier) < MOST_PER_ENVIRONMENT
 
@@ -85,7 +100,7 @@ def _adhoc_run(run: Run) -> AdhocRun:
     return AdhocRun(
         revision_id=run.revision_id,
         environment_id=run.environment_id,
-        reproducer=run.reproducer,
+        reproducer_id=run.reproducer_id,
         rtol=run.rtol,
         atol=run.atol,
         timeout=SECONDS,

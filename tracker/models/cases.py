@@ -124,6 +124,8 @@ class CaseStatus(models.Model):
     fixed_by = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")
     broken_by = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")
     reproduced = models.BooleanField(default=False, db_default=False)  # some revision has shown the bug
+    # How many more results like the head's must come before such a run is redundant.
+    repeats_to_keep = models.PositiveIntegerField(default=0, db_default=0)
 
     # What the history last said, so that each change gets one event.
     told_status = models.CharField(max_length=20, blank=True)

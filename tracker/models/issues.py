@@ -94,6 +94,9 @@ class Issue(models.Model):
     evidence_at = models.DateTimeField(null=True, blank=True)
     needs_review = models.BooleanField(default=True)
     needs_whole_review = models.BooleanField(default=True)  # the next one must read the redundant runs too
+    # See review.settled. The first is a checksum of the rules that found it settled, and empty unless it is.
+    settled_under = models.CharField(max_length=8, blank=True, default="", db_default="")
+    settled_at_run = models.BigIntegerField(default=0, db_default=0)  # runs with higher ids are yet to be taken in
 
     objects = IssueQuerySet.as_manager()
 

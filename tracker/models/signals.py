@@ -6,4 +6,5 @@ cases_added = Signal()  # project, cases
 environment_renaming = Signal()  # environment, name: the new one
 environment_deleting = Signal()  # environment
 issue_reviewed = Signal()  # issue, reviews: one for each case and environment
+failures_repeated = Signal()  # failures: a case and its newest run, for each that fails as before
 findings_received = Signal()  # adhoc_run, findings

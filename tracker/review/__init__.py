@@ -12,4 +12,7 @@
 
 Either way, `statuses`, `bisections` and `summaries` store what pages and lists show. `points` and `findings` read runs
 and experiments for display, and decide nothing.
+
+Most pushes and results change nothing. `settled` tells which issues that holds for, and `repeats` does without their
+review.
 """

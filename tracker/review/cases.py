@@ -1,13 +1,14 @@
 """The part of a review that is about one case on one environment: its runs, and what the policy makes of them."""
 
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 
-from tracker.models import Case, Environment, Revision, Run
+from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.policy import checks
-from tracker.policy.closing import EnvironmentFacts
+from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
 from tracker.policy.progress import Progress, progress
@@ -24,7 +25,7 @@ class CaseReview:
 
     def __init__(self, environment: Environment, branch: Branch, versions: Versions, *, search: bool) -> None:
         self.case, self.environment, self.branch, self.versions = versions.case, environment, branch, versions
-        self._context = context = branch.context(self.case, environment.pk, search=search, outrun=self._is_outrun())
+        self.context = context = branch.context(self.case, environment.pk, search=search, outrun=self._is_outrun())
         reverts_of = partial(branch.reverts_of, tested=versions.own_evidence.positions)
         self.assessment = assess(versions.evidence_by_test(), replace(context, reverts_of=reverts_of))
         # The runs that the verdict rests on.
@@ -66,7 +67,7 @@ class CaseReview:
     def progress(self) -> Progress | None:
         want = self.assessment.wanted
         of_test = self.versions.of_test(want.test) if want and want.test else None
-        return progress(of_test[1] if of_test else self.versions.own_evidence, self._context, want)
+        return progress(of_test[1] if of_test else self.versions.own_evidence, self.context, want)
 
     @cached_property
     def facts(self) -> EnvironmentFacts:
@@ -145,6 +146,34 @@ def review_case(
     return [CaseReview(each, branch, versions[each], search=each in searched) for each in environments]
 
 
+def chosen_environments(issues: Sequence[Issue]) -> dict[int, set[int]]:
+    """By case, those that a person requires."""
+    rows = Case.required_environments.through.objects.filter(case__issue__in=issues, environment__retired=False)
+    chosen = defaultdict(set)
+    for case, environment in rows.values_list("case", "environment"):
+        chosen[case].add(environment)
+    return chosen
+
+
+def issue_facts(
+    issue: Issue, cases: Iterable[Case], reviews: Mapping[int, Sequence[CaseReview]], chosen: Mapping[int, set[int]]
+) -> IssueFacts:
+    """What `decide` takes. `reviews` and `chosen` are by case."""
+    facts = [
+        CaseFacts(
+            case.pk,
+            [review.facts for review in reviews[case.pk]],
+            has_reproducer=case.reproducer_id is not None,
+            approved=case.approved,
+            has_reference=not (case.reproducer and case.reproducer.needs_reference),
+            waived=case.waived,
+            required=chosen[case.pk],
+        )
+        for case in cases
+    ]
+    return IssueFacts(facts, issue.is_pull_request, issue.held, issue.reopened_by_person)
+
+
 def fetch_head_runs(reviews: Collection[CaseReview]) -> None:
     """Give each its `run`, with one query for all."""
     rows = Run.objects.defer(*Run.BULKY).in_bulk([review.head_run.id for review in reviews if review.head_run])
@@ -160,5 +189,9 @@ def store_redundancy(reviews: Iterable[CaseReview]) -> None:
             if run.redundant != (run.id in redundant):
                 changed[not run.redundant].append(run.id)
     for value, ids in changed.items():
-        for start in range(0, len(ids), MOST_IDS):
-            Run.objects.filter(pk__in=ids[start : start + MOST_IDS]).update(redundant=value)
+        set_redundant(ids, redundant=value)
+
+
+def set_redundant(ids: Sequence[int], *, redundant: bool) -> None:
+    for start in range(0, len(ids), MOST_IDS):
+        Run.objects.filter(pk__in=ids[start : start + MOST_IDS]).update(redundant=redundant)

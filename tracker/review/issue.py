@@ -4,12 +4,12 @@ A whole review reads every run. A routine review, as after a push, skips the red
 grow with the history. It is trusted only to say that nothing has changed, and otherwise it starts again as a whole one.
 """
 
-from collections import defaultdict
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from tracker.jobs.problems import Work
@@ -18,7 +18,6 @@ from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Job, Problem
 from tracker.models.signals import issue_reviewed
 from tracker.policy.bisection import latest_stretch
 from tracker.policy.closing import (
-    CaseFacts,
     Decision,
     IssueFacts,
     Obstacle,
@@ -34,21 +33,45 @@ from tracker.review import lifecycle
 from tracker.review.bisections import store_bisections
 from tracker.review.blockers import blocker_for, flag_closed_upstream
 from tracker.review.branch import ChangesUnread, branch_of
-from tracker.review.cases import CaseReview, fetch_head_runs, review_case, store_redundancy
+from tracker.review.cases import (
+    CaseReview,
+    chosen_environments,
+    fetch_head_runs,
+    issue_facts,
+    review_case,
+    store_redundancy,
+)
 from tracker.review.planning import advance_references, queue_runs
+from tracker.review.repeats import Repeats
 from tracker.review.runs import read_runs
+from tracker.review.settled import is_settled, newest_run, rules
 from tracker.review.statuses import Stored, is_unchanged, read_statuses, store_statuses
 from tracker.review.summaries import store_summary
 from workers.protocol import Outcome
 
+log = logging.getLogger(__name__)
+
+SETTLED_AT_ONCE = 50  # issues; their results wait for as long as they are locked
+
 
 def review_due(issues: QuerySet[Issue], schedule: bool = True, after_each: Callable[[], None] = lambda: None) -> None:
-    """Review each issue that is marked. One that raises holds up no other, and waits before it is tried again."""
-    backing_off = Problem.objects.filter(kind=Problem.Kind.REVIEW, retry_at__gt=timezone.now()).values("issue")
-    due = issues.filter(needs_review=True).exclude(pk__in=backing_off)
-    for issue_id, project_id in due.values_list("pk", "project"):
+    """Review each issue that is marked. One that raises holds up no other, and waits before it is tried again.
+
+    Any number of processes may do this at once. The lock on a marked issue is the claim to its review.
+    """
+    failing = Problem.objects.filter(kind=Problem.Kind.REVIEW)
+    due = issues.filter(needs_review=True).exclude(pk__in=failing.filter(retry_at__gt=timezone.now()).values("issue"))
+    if schedule:
+        settled = Q(settled_under=rules(), needs_whole_review=False) & ~Q(pk__in=failing.values("issue"))
+        for project_id in set(due.filter(settled).values_list("project", flat=True)):
+            last = 0
+            while last := _take_repeats(due.filter(settled, project=project_id, pk__gt=last)):
+                after_each()
+        due = due.exclude(settled)
+    for issue_id, project_id in due.order_by("pk").values_list("pk", "project"):
         try:
-            review_issue(issue_id, schedule)
+            # Whoever wants only the verdicts waits for them. A scheduler goes on to an issue that nobody holds.
+            _review(issue_id, _locking(due, skip_locked=schedule), schedule)
         except Exception as error:
             Work(Problem.Kind.REVIEW, issue_id, project_id, issue_id).raised(error)
         after_each()
@@ -56,17 +79,38 @@ def review_due(issues: QuerySet[Issue], schedule: bool = True, after_each: Calla
 
 def review_issue(issue_id: int, schedule: bool = True) -> None:
     """Without `schedule` no job is made, and the issue stays marked for a review that makes them."""
+    _review(issue_id, _locking(Issue.objects.all(), skip_locked=False), schedule)
+
+
+def _review(issue_id: int, claimable: QuerySet[Issue], schedule: bool) -> None:
     while True:
         try:
             with transaction.atomic():
-                issues = Issue.objects.select_for_update(no_key=True, of=["self"]).select_related("project")
-                if issue := issues.filter(pk=issue_id).first():
+                if issue := claimable.filter(pk=issue_id).first():
                     Review(issue).carry_out(schedule)
-                if schedule:  # without it, the part that failed may have been skipped
-                    Work(Problem.Kind.REVIEW, issue_id).succeeded()
+                    if schedule:  # without it, the part that failed may have been skipped
+                        Work(Problem.Kind.REVIEW, issue_id).succeeded()
                 return
         except ChangesUnread as unread:
             read_changes(unread.project, unread.positions, fetch=not schedule)
+
+
+@transaction.atomic
+def _take_repeats(settled: QuerySet[Issue]) -> int:
+    """For the first few issues that nobody holds. Returns the id of the last, or 0 if there were none."""
+    if not (issues := list(_locking(settled, skip_locked=True).order_by("pk")[:SETTLED_AT_ONCE])):
+        return 0
+    try:
+        with transaction.atomic():
+            Repeats(issues).take_in()
+    except Exception:
+        Issue.objects.filter(pk__in=[issue.pk for issue in issues]).update(settled_under="")
+        log.exception("Settled issues could not be followed together, so each gets a review.")
+    return issues[-1].pk
+
+
+def _locking(issues: QuerySet[Issue], *, skip_locked: bool) -> QuerySet[Issue]:
+    return issues.select_for_update(no_key=True, of=["self"], skip_locked=skip_locked).select_related("project")
 
 
 class Review:
@@ -80,7 +124,7 @@ class Review:
 
     def carry_out(self, schedule: bool) -> None:
         issue = self.issue
-        issue.needs_review = not schedule
+        issue.needs_review, issue.settled_under = not schedule, ""
         if case := _untestable_new_case(issue, self.cases.values()):
             lifecycle.reopen_for_case(issue, case)
         if issue.is_tested:
@@ -92,6 +136,8 @@ class Review:
             issue.blockers.all().delete()
             issue.bisections.all().delete()
             store_summary(issue)
+            issue.needs_whole_review = False  # whatever has it tested again asks for one
+            self._settle()
         issue.save()
 
     def doubts(self) -> list[Blocker]:
@@ -100,7 +146,7 @@ class Review:
         return [] if decision.closing_runs else self._blockers(decision.obstacles)
 
     def _decide_and_act(self, schedule: bool) -> None:
-        issue = self.issue
+        issue, was_open = self.issue, self.issue.is_open
         stored = read_statuses(issue)
         whole, issue.needs_whole_review = issue.needs_whole_review, False
         facts = self._read_facts(whole=whole)
@@ -108,21 +154,30 @@ class Review:
             whole, facts = True, self._read_facts(whole=True)
         decision = decide(facts)
         reviews, required = list(self.case_reviews.values()), self._required(facts)
-        changed = store_statuses(stored, reviews, set(required))
+        store_statuses(stored, reviews, set(required))
         store_redundancy(reviews)
         if issue.is_open:
             self._close_if_fixed(decision, required)
         else:
             self._reopen_if_regressed(required)
-        changed |= self._store_blockers(decision)
+        self._store_blockers(decision)
         if whole:  # a routine review wants no runs but the tip's
             store_bisections(issue, reviews)
-        if whole or changed:
-            store_summary(issue)
+        store_summary(issue)
         if schedule:
             closing = {self.case_reviews[key] for key in decision.closing_runs if issue.is_open}
             queue_runs(issue, reviews, closing)
             issue_reviewed.send(Issue, issue=issue, reviews=reviews)
+            if was_open == issue.is_open and self._follows_the_branch() and is_settled(issue, reviews, decision):
+                self._settle()
+
+    def _follows_the_branch(self) -> bool:
+        """And nothing else: a pull request has its own head, and a missing reference is asked for again in time."""
+        awaits_reference = any(case.reproducer and case.reproducer.needs_reference for case in self.cases.values())
+        return not (self.issue.is_pull_request or self.branch.tip is None or awaits_reference)
+
+    def _settle(self) -> None:
+        self.issue.settled_under, self.issue.settled_at_run = rules(), newest_run()
 
     def _is_uneventful(self, facts: IssueFacts, stored: Stored) -> bool:
         """Whether there is nothing to do but test the tip, which is all that a routine review may conclude."""
@@ -142,7 +197,7 @@ class Review:
         issue = self.issue
         self.branch.is_whole_review = whole
         environments = list(issue.project.environments.filter(retired=False))
-        runs, chosen = read_runs(issue, self.branch, whole=whole), _chosen_environments(issue)
+        runs, chosen = read_runs(issue, self.branch, whole=whole), chosen_environments([issue])
         current = (run for pk, case in self.cases.items() for run in runs[pk] if run.epoch == case.epoch)
         times = (run.created_at for run in current if run.outcome != Outcome.INCONCLUSIVE)
         issue.evidence_at = max(times, default=None)
@@ -151,19 +206,7 @@ class Review:
         }
         self.case_reviews = {(pk, review.environment.pk): review for pk in by_case for review in by_case[pk]}
         fetch_head_runs(self.case_reviews.values())
-        cases = [
-            CaseFacts(
-                pk,
-                [review.facts for review in by_case[pk]],
-                has_reproducer=case.reproducer_id is not None,
-                approved=case.approved,
-                has_reference=not (case.reproducer and case.reproducer.needs_reference),
-                waived=case.waived,
-                required=chosen[pk],
-            )
-            for pk, case in self.cases.items()
-        ]
-        return IssueFacts(cases, issue.is_pull_request, issue.held, issue.reopened_by_person)
+        return issue_facts(issue, self.cases.values(), by_case, chosen)
 
     def _close_if_fixed(self, decision: Decision, required: Sequence[CaseReview]) -> None:
         self._name_break(required)
@@ -206,8 +249,7 @@ class Review:
     def _set_break(self, span: Span | None) -> None:
         self.issue.broken_from, self.issue.broken_by = map(self.branch.at, span) if span else (None, None)
 
-    def _store_blockers(self, decision: Decision) -> bool:
-        """Returns whether they changed."""
+    def _store_blockers(self, decision: Decision) -> None:
         issue = self.issue
         obstacles = decision.obstacles if issue.is_open else []
         if issue.is_pull_request:  # it never closes, so only what keeps its cases from running or passing matters
@@ -215,23 +257,13 @@ class Review:
             obstacles = [obstacle for obstacle in obstacles if obstacle.reason not in moot]
         blockers = self._blockers(obstacles)
         blockers = flag_closed_upstream(issue, blockers) + blockers
-        if list(map(str, blockers)) == list(map(str, issue.blockers.all())):
-            return False
-        issue.blockers.all().delete()
-        Blocker.objects.bulk_create(blockers)
-        return True
+        if list(map(str, blockers)) != list(map(str, issue.blockers.all())):
+            issue.blockers.all().delete()
+            Blocker.objects.bulk_create(blockers)
 
     def _blockers(self, obstacles: Sequence[Obstacle]) -> list[Blocker]:
         cases, reviews = self.cases, self.case_reviews
         return [blocker_for(o, self.issue, cases.get(o.case), reviews.get((o.case, o.environment))) for o in obstacles]
-
-
-def _chosen_environments(issue: Issue) -> dict[int, set[int]]:
-    rows = Case.required_environments.through.objects.filter(case__issue=issue, environment__retired=False)
-    chosen = defaultdict(set)
-    for case, environment in rows.values_list("case", "environment"):
-        chosen[case].add(environment)
-    return chosen
 
 
 class Regression(NamedTuple):

@@ -4,30 +4,33 @@ A reference is a model's expected outputs. A runner makes them, since the server
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from django.utils import timezone
 
 from tracker.jobs.queue import AFTER_A_TIMEOUT, new_job, send_adhoc_runs
-from tracker.models import AdhocRun, Case, Environment, Event, Issue, Job, Project, Reproducer
+from tracker.models import AdhocRun, Case, Environment, Event, Issue, Job, Project, Reproducer, Revision
 from tracker.policy.evidence import Meaning
 from tracker.policy.types import Purpose, Want
-from tracker.review.cases import CaseReview
+from tracker.review.cases import MOST_IDS, CaseReview
 from workers.protocol import Outcome
 
 RETRY_AFTER = timedelta(minutes=1)  # a reference that could not be made
 
+Pending = Mapping[tuple[int | None, int], Sequence[Job]]  # by case and environment
+Reviewed = TypeVar("Reviewed", bound=CaseReview)
+
 
 def queue_runs(issue: Issue, reviews: Sequence[CaseReview], closing: Set[CaseReview]) -> None:
     """`closing` holds those whose last runs are all that keeps the issue open."""
-    pending = defaultdict(list)
-    for job in Job.objects.filter(case__issue=issue):
-        pending[job.case_id, job.environment_id].append(job)
+    pending = pending_jobs([issue])
+    lacking = {review for review, _ in lacking_a_tip_job(reviews, pending)}
     jobs = []
     for review in reviews:
         queued, assessment = pending[review.case.pk, review.environment.pk], review.assessment
-        if assessment.tip_run and not _redirect_to_tip(review, assessment.tip_run, queued):
+        if assessment.tip_run and review in lacking:
             jobs += _on_reporters_revision(review, assessment.tip_run) + _jobs(review, assessment.tip_run)
         want = assessment.closing_run if review in closing else assessment.wanted
         # What to run next depends on the results still to come, except for the control that ends the wait.
@@ -48,13 +51,35 @@ def _on_reporters_revision(review: CaseReview, tip_run: Want) -> list[Job]:
     return [job]
 
 
-def _redirect_to_tip(review: CaseReview, want: Want, queued: Sequence[Job]) -> bool:
-    """Returns whether a queued job now tests the tip. One for an older tip is moved, and keeps its place in line."""
-    tip = review.branch.at(want.position)
-    if any(job.revision_id == tip.pk and not job.tests_from_id and not job.original_id for job in queued):
-        return True
-    waiting = [job.pk for job in queued if job.purpose == Purpose.HEAD]
-    return bool(waiting and Job.objects.filter(pk__in=waiting, lease=None).update(revision=tip))
+def pending_jobs(issues: Sequence[Issue]) -> Pending:
+    pending = defaultdict(list)
+    for job in Job.objects.filter(case__issue__in=issues):
+        pending[job.case_id, job.environment_id].append(job)
+    return pending
+
+
+def lacking_a_tip_job(reviews: Sequence[Reviewed], pending: Pending) -> Iterator[tuple[Reviewed, Revision]]:
+    """Those that need a new job, with their tip. One for an older tip is moved, and keeps its place in line."""
+    due: dict[Revision, dict[Reviewed, set[int]]] = defaultdict(dict)
+    for review in reviews:
+        if want := review.assessment.tip_run:
+            tip, queued = review.branch.at(want.position), pending[review.case.pk, review.environment.pk]
+            if not any(job.revision_id == tip.pk and not job.tests_from_id and not job.original_id for job in queued):
+                due[tip][review] = {job.pk for job in queued if job.purpose == Purpose.HEAD}
+    for tip, waiting in due.items():
+        moved = _move_jobs([pk for ids in waiting.values() for pk in ids], tip)
+        yield from ((review, tip) for review, ids in waiting.items() if ids.isdisjoint(moved))
+
+
+def _move_jobs(ids: Sequence[int], revision: Revision) -> set[int]:
+    """Returns those that no runner had. One that is locked is being claimed, and waiting for it could deadlock."""
+    moved: set[int] = set()
+    for start in range(0, len(ids), MOST_IDS):
+        free = Job.objects.filter(pk__in=ids[start : start + MOST_IDS], lease=None)
+        locked = list(free.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+        Job.objects.filter(pk__in=locked).update(revision=revision)
+        moved.update(locked)
+    return moved
 
 
 def _jobs(review: CaseReview, want: Want) -> list[Job]:

@@ -99,14 +99,14 @@ def reported_runs() -> QuerySet[Run]:
     return runs.exclude(revision__position=None)
 
 
-def points_of(runs: QuerySet[Run], most_runs: int = MOST_RUNS) -> list[Point]:
+def points_of(runs: QuerySet[Run]) -> list[Point]:
     """One for each case, environment and revision, oldest revision first."""
     rows = runs.order_by("-pk").values_list(
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
         *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used", "crossed"),
     )
     together = defaultdict(list)
-    for point in starmap(Point, rows[:most_runs]):
+    for point in starmap(Point, rows[:MOST_RUNS]):
         together[point.case, point.environment, point.revision].append(point)
     return sorted(map(_worst, together.values()), key=attrgetter("order"))
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise, takewhile
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -68,6 +68,7 @@ class RunFacts:
     tests_from: int | None  # a position, if the run was asked for with that one's tests
     tests_digest: str | None
     never_the_bug: bool = False  # it ended before any test did
+    follows_skipped: bool = False  # it is known to repeat the run before it, which a routine review has not read
     meaning: Meaning = Meaning.INCONCLUSIVE
     weakness: str = ""  # why its pass does not count
 
@@ -101,6 +102,7 @@ def read_runs(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Ru
                 position=position,
                 failure=failure.union((row["checks"] or {}).get("also", ())),
                 never_the_bug=bool(why_never_the_bug(row["error"])),
+                follows_skipped=row["redundant"] and not whole,
                 error=Error(row["mismatch_percent"], row["diff"]),
                 tests_from=row["tests_from__position"],
                 **{name: row[name] for name in COPIED},
@@ -224,22 +226,39 @@ def _discount_weak_passes(runs: Sequence[RunFacts]) -> None:
 
 def find_redundant(runs: Sequence[RunFacts], streak_needed: int) -> Iterator[int]:
     """The ids of runs that are alone on their revision, in a stretch of like results, and at neither of its ends."""
-    position = attrgetter("position")
-    revisions = [list(there) for _, there in groupby(sorted(runs, key=position), key=position)]
+    revisions = _by_revision(runs)
     alike = 0
     for index, there in enumerate(revisions):
         alike = alike + 1 if index and _repeats(revisions[index - 1], there) else 0
-        kept = max(KEPT_OF_A_STRETCH, streak_needed if there[0].outcome == Outcome.PASS else 0)
         is_last = index == len(revisions) - 1
-        if alike >= kept and (is_last or _repeats(there, revisions[index + 1])):
+        if alike >= _kept(there[0], streak_needed) and (is_last or _repeats(there, revisions[index + 1])):
             yield there[0].id
+
+
+def repeats_to_keep(runs: Sequence[RunFacts], streak_needed: int) -> int:
+    """How many more revisions must repeat the newest one's result before `find_redundant` gives their runs."""
+    revisions = _by_revision(runs)
+    if not revisions:
+        return 0
+    pairs = pairwise(reversed(revisions))
+    alike = sum(1 for _ in takewhile(lambda pair: _repeats(pair[1], pair[0]), pairs))
+    return max(0, _kept(revisions[-1][0], streak_needed) - alike - (len(revisions[-1]) == 1))
+
+
+def _by_revision(runs: Sequence[RunFacts]) -> list[list[RunFacts]]:
+    position = attrgetter("position")
+    return [list(there) for _, there in groupby(sorted(runs, key=position), key=position)]
+
+
+def _kept(run: RunFacts, streak_needed: int) -> int:
+    return max(KEPT_OF_A_STRETCH, streak_needed if run.outcome == Outcome.PASS else 0)
 
 
 def _repeats(earlier: Sequence[RunFacts], later: Sequence[RunFacts]) -> bool:
     if len(earlier) > 1 or len(later) > 1:
         return False
     [before], [after] = earlier, later
-    return (
+    return after.follows_skipped or (
         after.purpose in EACH_REVISION
         and after.outcome != Outcome.INCONCLUSIVE
         and (after.outcome, after.failure, after.checks) == (before.outcome, before.failure, before.checks)

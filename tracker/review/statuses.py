@@ -11,6 +11,7 @@ from tracker.policy.luck import is_flaky
 from tracker.policy.trend import Error, trend
 from tracker.policy.types import Status
 from tracker.review.cases import CaseReview
+from tracker.review.runs import repeats_to_keep
 
 WRITTEN = [field.name for field in CaseStatus._meta.fields if field.name not in ("id", "case", "environment")]
 
@@ -35,8 +36,8 @@ def is_unchanged(review: CaseReview, stored: Stored) -> bool:
     return [*fixed, broken_by] == [row.fixed_from_id, row.fixed_by_id, row.broken_by_id]
 
 
-def store_statuses(stored: Stored, reviews: Sequence[CaseReview], required: Set[CaseReview]) -> bool:
-    """Returns whether any changed. Those that are left over in `stored` are deleted."""
+def store_statuses(stored: Stored, reviews: Sequence[CaseReview], required: Set[CaseReview]) -> None:
+    """Those that are left over in `stored` are deleted."""
     changed, events = [], []
     for review in reviews:
         row = stored.pop((review.case.pk, review.environment.pk), None)
@@ -46,14 +47,18 @@ def store_statuses(stored: Stored, reviews: Sequence[CaseReview], required: Set[
         if event := _event_for(row, review):
             events.append(event)
         if model_to_dict(row, WRITTEN) != before:
-            row.pk = None  # an upsert finds the row by case and environment
             changed.append(row)
     CaseStatus.objects.filter(pk__in=[row.pk for row in stored.values()]).delete()
-    CaseStatus.objects.bulk_create(
-        changed, update_conflicts=True, unique_fields=["case", "environment"], update_fields=WRITTEN, batch_size=500
-    )
+    write_statuses(changed)
     Event.objects.bulk_create(events)
-    return bool(changed or stored)
+
+
+def write_statuses(rows: Sequence[CaseStatus]) -> None:
+    for row in rows:
+        row.pk = None  # an upsert finds the row by case and environment
+    CaseStatus.objects.bulk_create(
+        rows, update_conflicts=True, unique_fields=["case", "environment"], update_fields=WRITTEN, batch_size=500
+    )
 
 
 def _update(row: CaseStatus, review: CaseReview, required: bool) -> None:
@@ -62,6 +67,7 @@ def _update(row: CaseStatus, review: CaseReview, required: bool) -> None:
     row.required = required
     row.flaky = is_flaky(review.evidence)
     row.reproduced = review.facts.has_failed
+    row.repeats_to_keep = repeats_to_keep(review.versions.own, assessment.streak_needed)
     row.run, row.outcome = review.run, review.run.outcome if review.run else ""
     row.stalled_on = None if review.stalled_on is None else at(review.stalled_on)
     row.fixed_from, row.fixed_by = map(at, assessment.fixed) if assessment.fixed else (None, None)

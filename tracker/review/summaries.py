@@ -4,14 +4,16 @@ It is worked out and stored whenever the issue changes, so that a list reads one
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from enum import StrEnum
+from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import Count, Exists, F, Max, OuterRef, Q, prefetch_related_objects
+from django.db.models import Count, Exists, F, Max, OuterRef, Q, Subquery, prefetch_related_objects
 from django.utils import timezone
 
-from tracker.models import CaseStatus, Event, Issue, Revision, Run, Summary
+from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Revision, Run, Summary
 from tracker.policy.closing import Reason
 from tracker.policy.types import Status
 from tracker.review.blockers import FOR_A_PERSON
@@ -70,6 +72,21 @@ NEED_WORDS = {
 }
 
 
+WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
+SHOWN_OF_A_RUN = ("outcome", "reason", "error_type", "diagnosis", "mismatch_percent", "max_abs_diff", "max_rel_diff")
+SHOWN = ("case", "status", "required", "flaky", "stalled_on", *(f"run__{field}" for field in SHOWN_OF_A_RUN))
+
+Item = TypeVar("Item")
+
+
+class CaseRow(NamedTuple):
+    id: int
+    name: str
+    waived: bool
+    reported: dict[str, Any]
+    operators: str | None
+
+
 def summarise(issues: Sequence[Issue]) -> list[Summary]:
     """The stored summary of each, or an empty one before its first review."""
     prefetch_related_objects(issues, "summary")
@@ -77,25 +94,56 @@ def summarise(issues: Sequence[Issue]) -> list[Summary]:
 
 
 def store_summary(issue: Issue) -> None:
-    """The caller holds the issue's lock."""
-    summary = Summary(issue_id=issue.pk)
-    statuses = CaseStatus.objects.filter(case__issue=issue).order_by("case", "environment").select_related("run")
-    statuses = statuses.defer(*(f"run__{field}" for field in Run.BULKY))
-    _add_reports(summary, issue, ran={each.case_id for each in statuses if each.run})
-    if required := [each for each in statuses if each.required]:
-        _add_runs(summary, required)
-    _add_search_text(summary, issue, [each.run for each in statuses if each.run])
-    summary.needs = f" {' '.join(_needs_of(issue, statuses, fails=bool(summary.failing)))} "
-    summary.save()
+    store_summaries([issue])
 
 
-def _add_reports(summary: Summary, issue: Issue, ran: set[int]) -> None:
+def store_summaries(issues: Sequence[Issue]) -> None:
+    """The caller holds their locks. Many take no more queries than one."""
+    ours = {"case__issue__in": issues}
+    rows = CaseStatus.objects.filter(**ours).order_by("case", "environment").select_related("run").only(*SHOWN)
+    statuses = _grouped((each.issue, each) for each in rows.annotate(issue=F("case__issue")))
+    columns = ("pk", "name", "waived", "reported", "reproducer__operators")
+    cases = _rows(Case.objects.filter(issue__in=issues).values_list("issue", *columns), CaseRow)
+    # So that a bug is still found by its error once it is fixed.
+    failures = Run.objects.filter(**ours, redundant=False, voided=False, outcome__in=FAILURES)
+    past = _rows(failures.values_list("case__issue", "error_type", "reason").annotate(last=Max("pk")).order_by("-last"))
+    blockers = _grouped(Blocker.objects.filter(issue__in=issues).values_list("issue", "reason"))
+    marking = Event.objects.filter(issue__in=issues, kind__in=MARKING_EVENTS)
+    events = _rows(marking.values_list("issue", "kind", "actor", "text"))
+    summaries = [Summary(issue_id=issue.pk) for issue in issues]
+    for summary in summaries:
+        pk = summary.issue_id
+        _add_reports(summary, cases[pk], ran={each.case_id for each in statuses[pk] if each.run})
+        if required := [each for each in statuses[pk] if each.required]:
+            _add_runs(summary, required)
+        _add_search_text(summary, cases[pk], [each.run for each in statuses[pk] if each.run], past[pk])
+        needs = _needs_of(set(blockers[pk]), statuses[pk], events[pk] if summary.failing else [])
+        summary.needs = f" {' '.join(needs)} "
+    points = _newest_points([summary.lead_case for summary in summaries if summary.lead_case])
+    for summary in summaries:
+        summary.trend = _trend_of(points[summary.lead_case or 0])
+    Summary.objects.bulk_create(summaries, update_conflicts=True, unique_fields=["issue"], update_fields=WRITTEN)
+
+
+def _grouped(pairs: Iterable[tuple[int, Item]]) -> dict[int, list[Item]]:
+    found = defaultdict(list)
+    for key, item in pairs:
+        found[key].append(item)
+    return found
+
+
+def _rows(rows: Iterable[tuple[Any, ...]], make: Callable[..., Any] = lambda *row: row) -> dict[int, list[Any]]:
+    """By their first column."""
+    return _grouped((issue, make(*rest)) for issue, *rest in rows)
+
+
+def _add_reports(summary: Summary, cases: Sequence[CaseRow], ran: set[int]) -> None:
     """Until a case has run, its report says how grave it is."""
-    for case, reported in issue.cases.filter(waived=False).values_list("pk", "reported"):
+    for case in (each for each in cases if not each.waived):
         summary.cases += 1
-        if case not in ran and "kind" in reported:
-            figures = reported.get("max_abs_diff"), reported.get("max_rel_diff")
-            _note_failure(summary, severity(reported["kind"], "", *figures), "")
+        if case.id not in ran and "kind" in case.reported:
+            figures = case.reported.get("max_abs_diff"), case.reported.get("max_rel_diff")
+            _note_failure(summary, severity(case.reported["kind"], "", *figures), "")
 
 
 def _add_runs(summary: Summary, statuses: Sequence[CaseStatus]) -> None:
@@ -108,23 +156,22 @@ def _add_runs(summary: Summary, statuses: Sequence[CaseStatus]) -> None:
     lead = max(
         statuses, key=lambda each: (_severity_of(each), badness(each.run.mismatch_percent if each.run else None))
     )
-    summary.lead_case, summary.trend = lead.case_id, _trend_of(lead.case_id)
+    summary.lead_case = lead.case_id
     summary.lead_outcome = lead.run.outcome if lead.run else ""
     _note_failure(summary, _severity_of(lead), lead.run.diagnosis if lead.run else "")
 
 
-def _add_search_text(summary: Summary, issue: Issue, runs: Sequence[Run]) -> None:
+def _add_search_text(
+    summary: Summary, cases: Sequence[CaseRow], runs: Sequence[Run], past: Sequence[tuple[str, str, int]]
+) -> None:
     names: list[str | None] = []
     errors: list[str | None] = []
-    for name, operators, reported in issue.cases.values_list("name", "reproducer__operators", "reported"):
-        names += name, operators, reported.get("kind"), reported.get("error_type")
-        errors.append(reported.get("message"))
+    for case in cases:
+        names += case.name, case.operators, case.reported.get("kind"), case.reported.get("error_type")
+        errors.append(case.reported.get("message"))
     for run in runs:
         names += run.outcome, run.diagnosis, run.error_type
         errors.append(run.reason)
-    # So that a bug is still found by its error once it is fixed.
-    failures = Run.objects.filter(case__issue=issue, redundant=False, voided=False, outcome__in=FAILURES)
-    past = failures.values_list("error_type", "reason").annotate(last=Max("pk")).order_by("-last")
     for error_type, reason, _ in past[:MOST_PAST_ERRORS]:
         names.append(error_type)
         errors.append(reason)
@@ -155,10 +202,20 @@ def severity(outcome: str, diagnosis: str, max_abs_diff: float | str | None, max
     return RANKS[LOOKS_LIKE_ROUNDING if outcome == Outcome.MISMATCH and small else UNEXPLAINED]
 
 
-def _trend_of(case: int) -> list[float | None]:
+def _newest_points(cases: Sequence[int]) -> dict[int, list[Point]]:
+    """By case, from its newest runs."""
+    runs = evidence(with_crossings=True)
+    oldest = runs.filter(case=OuterRef("pk")).order_by("-pk").values("pk")[NEWEST_RUNS - 1 : NEWEST_RUNS]
+    newest = Q(pk__in=[])
+    for case, run in Case.objects.filter(pk__in=cases).values_list("pk", Subquery(oldest)):
+        newest |= Q(case=case, pk__gte=run or 0)
+    return _grouped((point.case, point) for point in points_of(runs.filter(newest)))
+
+
+def _trend_of(newest: Sequence[Point]) -> list[float | None]:
     """The newest revisions, oldest first: None for no evidence, -1 for a pass, or a share of the worst mismatch."""
     worst: dict[int, Point] = {}
-    for point in points_of(evidence(with_crossings=True).filter(case=case), most_runs=NEWEST_RUNS):
+    for point in newest:
         worst[point.revision] = max(point, worst.get(point.revision, point), key=Point.severity)
     points = list(worst.values())[-TREND_REVISIONS:]
     sizes = [point.mismatch_percent or math.inf for point in points]
@@ -170,11 +227,10 @@ def _trend_of(case: int) -> list[float | None]:
     ]
 
 
-def _needs_of(issue: Issue, statuses: Iterable[CaseStatus], *, fails: bool) -> list[Need]:
+def _needs_of(reasons: set[str], statuses: Sequence[CaseStatus], events: Sequence[tuple[str, str, str]]) -> list[Need]:
     """What its statuses, blockers and history show. `needing` adds what its fields and the clock say."""
-    reasons = set(issue.blockers.values_list("reason", flat=True))
     regressed = worse = False
-    for kind, actor in _marking_events(issue) if fails else ():
+    for kind, actor in _without_undone_closes(events):
         came_back = kind == Event.Kind.REGRESSED or (kind == Event.Kind.REOPENED and not actor)
         regressed = came_back or (regressed and kind != Event.Kind.CLOSED)
         worse = kind == Event.Kind.WORSE or (worse and kind not in (Event.Kind.BETTER, Event.Kind.CLOSED))
@@ -191,11 +247,11 @@ def _needs_of(issue: Issue, statuses: Iterable[CaseStatus], *, fails: bool) -> l
     return [need for need, holds in shown.items() if holds]
 
 
-def _marking_events(issue: Issue) -> list[tuple[str, str]]:
+def _without_undone_closes(marking: Sequence[tuple[str, str, str]]) -> list[tuple[str, str]]:
     """Each one's kind and actor. A close that was undone is left out, so it clears no mark."""
     events: list[tuple[str, str]] = []
     last_close = None
-    for kind, actor, text in issue.events.filter(kind__in=MARKING_EVENTS).values_list("kind", "actor", "text"):
+    for kind, actor, text in marking:
         if text == Event.CLOSING_UNDONE and last_close is not None:
             del events[last_close]
             last_close = None
