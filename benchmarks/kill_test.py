@@ -2,7 +2,7 @@
 
     python -m benchmarks.kill_test [--runs 5000] [--seed 0]
 
-Two runners, the server, the scheduler, Redis and PostgreSQL each get SIGKILL in turn, in shuffled order, and are
+Two runners, two schedulers, the server, Redis and PostgreSQL each get SIGKILL in turn, in shuffled order, and are
 started again. Of five issues, two are really fixed, one never is, and two are flaky and never fixed. Each run also
 writes its seed to a file, which is compared with what was stored. Exits 1 on any fault.
 """
@@ -28,6 +28,10 @@ KERNELS = {
 }
 FIXED = {1, 2}
 PENDING = "SELECT (SELECT count(*) FROM tracker_job) + (SELECT count(*) FROM tracker_issue WHERE needs_review)"
+ON_THE_PUSH = (
+    "SELECT case_id FROM tracker_run JOIN tracker_revision v ON v.id = revision_id"
+    " WHERE position = 2 AND purpose = 'head'"
+)
 
 
 @dataclass
@@ -52,7 +56,7 @@ def kill_test(folder: Path, runs: int, seed: int, seconds_between_kills: float =
                 "case", "add", "p", "--issue", number, "--name", "k", "--command", command, "--known-bad", bad
             )
         requested = _request_runs(team, runs, rng)
-        team.start_tracker()
+        team.start_tracker(schedulers=2)
         for runner in ("runner-rocm", "runner-cuda"):
             team.start_runner(runner, "p/local")
 
@@ -67,6 +71,11 @@ def kill_test(folder: Path, runs: int, seed: int, seconds_between_kills: float =
         team.restart_the_stopped()
         wait_until(lambda: team.query(PENDING) == [(0,)], seconds=600)
 
+        repository.commit()  # which settled issues follow without a review
+        team.query("UPDATE tracker_project SET polled_at = NULL RETURNING id")
+        wait_until(lambda: len(team.query(ON_THE_PUSH)) >= len(KERNELS) and team.query(PENDING) == [(0,)])
+
+        tip_runs = team.query(ON_THE_PUSH)
         stored = team.query(
             "SELECT job_number, number, seed, outcome FROM tracker_run r"
             " JOIN tracker_case c ON c.id = case_id JOIN tracker_issue i ON i.id = issue_id"
@@ -83,6 +92,7 @@ def kill_test(folder: Path, runs: int, seed: int, seconds_between_kills: float =
         "runs were lost": requested - set(answered),
         "runs were counted twice": len(stored) - len({(number, seed) for _, number, seed, _ in stored}),
         "runs were stored that never ran": [job for job, number, seed, _ in stored if f"{number} {seed}" not in ran],
+        "the push was planned twice": len(tip_runs) != len(KERNELS),
         "the wrong issues closed": sorted(number for (number,) in closes) != sorted(FIXED),
         "the wrong fixes were named": fixes != dict.fromkeys(FIXED, head),
     }

@@ -67,10 +67,12 @@ class Team(ExitStack):
         with self.parts["postgres"].connect() as connection:
             return connection.execute(sql).fetchall()
 
-    def start_tracker(self):
+    def start_tracker(self, schedulers=1):
         local = {"0.0.0.0": "127.0.0.1", "8000": str(self.port)}
         for name in ("server", "scheduler"):
             self._start(name, [local.get(word, word) for word in COMPOSE[name]["command"]], self.variables)
+        for number in range(2, schedulers + 1):
+            self._start(f"scheduler-{number}", COMPOSE["scheduler"]["command"], self.variables)
         wait_until(self._is_healthy)
 
     def start_runner(self, name, environment):

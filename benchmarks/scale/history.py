@@ -16,6 +16,7 @@ from django.utils import timezone
 from benchmarks.scale.stories import Story
 from tracker.issues.people import add_person
 from tracker.jobs.results import run_of
+from tracker.jobs.revisions import Listed, store_revisions
 from tracker.models import (
     Blob,
     Build,
@@ -36,7 +37,7 @@ from tracker.policy.trend import Error
 from tracker.policy.types import ROUTINE
 from tracker.review.issue import review_issue
 from tracker.review.runs import RunFacts, find_redundant
-from workers.protocol import ReproducerKind, Result
+from workers.protocol import Batch, Outcome, ReproducerKind, Result
 
 PROJECTS = 4
 ENVIRONMENTS = ("gpu-a", "gpu-b")
@@ -47,16 +48,18 @@ OPERATORS = ("Conv", "MatMul", "Softmax", "Resize", "ReduceSum", "Gather", "Laye
 YEAR = timedelta(days=365)
 
 
-def generate(issues: int, stories: int = STORIES, revisions: int = REVISIONS) -> None:
+def generate(
+    issues: int, stories: int = STORIES, revisions: int = REVISIONS, projects: int = PROJECTS, **settings: int
+) -> None:
     if Project.objects.exists():
         raise SystemExit("The database is not empty.")
     with transaction.atomic():
-        projects = [_add_project(f"synthetic-{number}", revisions) for number in range(PROJECTS)]
+        branches = [_add_project(f"synthetic-{number}", revisions, settings) for number in range(projects)]
         people = [None, *(add_person(f"synthetic-{number}", Person.Role.TRIAGER) for number in range(8))]
         labels = [Label.objects.create(name=name) for name in ("synthetic", "fp16", "fusion")]
         copies = []
         for number in range(stories):
-            story, (project, branch) = Story.make_up(number, revisions), projects[number % PROJECTS]
+            story, (project, branch) = Story.make_up(number, revisions), branches[number % projects]
             cases = [
                 case
                 for serial in range(number, issues, stories)
@@ -65,12 +68,12 @@ def generate(issues: int, stories: int = STORIES, revisions: int = REVISIONS) ->
             _store_runs(story, cases[0], branch)
             copies += [(cases[0].pk, case.pk) for case in cases]
     _copy_runs(copies)
-    _analyse()
+    analyse()
     for issue in Issue.objects.all():
         _review_until_settled(issue, story_of(issue.number, stories, revisions))
     _backdate_decisions()
     Job.objects.all().delete()  # experiments, which no synthetic model could serve
-    _analyse()
+    analyse()
 
 
 def story_of(issue_number: int, stories: int = STORIES, revisions: int = REVISIONS) -> Story:
@@ -83,12 +86,27 @@ def answer(job: Job, story: Story) -> Result:
     return story.result(job.pk, position, failed=failed, fresh=job.purpose not in ROUTINE)
 
 
+def results_of(batch: Batch, stories: int, revisions: int = REVISIONS) -> list[Result]:
+    jobs = Job.objects.filter(lease=batch.lease).select_related("case__issue", "revision", "environment")
+    return [
+        answer(job, story_of(job.case.issue.number, stories, revisions))
+        if job.case
+        else Result(job=job.pk, outcome=Outcome.INCONCLUSIVE)
+        for job in jobs.order_by("pk")
+    ]
+
+
+def push_to(project: Project) -> None:
+    known = [Listed(*row) for row in project.revisions.order_by("position").values_list("name", "dated", "subject")]
+    store_revisions(project, [*known, Listed(revision_name(project, len(known)), None, "Synthetic commit")])
+
+
 def revision_name(project: Project, position: int) -> str:
     return hashlib.sha1(f"{project}/{position}".encode()).hexdigest()
 
 
-def _add_project(name: str, revisions: int) -> tuple[Project, list[Revision]]:
-    project = Project.objects.create(name=name, kind=Project.Kind.GIT, location="synthetic", branch="main")
+def _add_project(name: str, revisions: int, settings: dict[str, int]) -> tuple[Project, list[Revision]]:
+    project = Project.objects.create(name=name, kind=Project.Kind.GIT, location="synthetic", branch="main", **settings)
     environments = [Environment.objects.create(project=project, name=each) for each in ENVIRONMENTS]
     start = timezone.now() - YEAR
     branch = Revision.objects.bulk_create(
@@ -211,7 +229,7 @@ def _backdate_decisions() -> None:
     Issue.objects.exclude(fixed_by=None).update(closed_at=date_of("fixed_by"))
 
 
-def _analyse() -> None:
+def analyse() -> None:
     """As PostgreSQL would have done by itself over the year."""
     if connection.vendor == "postgresql":
         with connection.cursor() as sql:

@@ -8,12 +8,11 @@ import httpx
 from django.conf import settings
 from django.test import Client
 
-from benchmarks.scale.history import answer, generate, revision_name, story_of
+from benchmarks.scale.history import generate, push_to, results_of
 from tracker.issues.people import add_api_token, add_runner_token, first_maintainer
-from tracker.jobs.revisions import Listed, store_revisions
 from tracker.models import Environment, Issue, Job, Project, Run
 from tracker.server.scheduler import Scheduler
-from workers.protocol import Batch, Claim, Message, Outcome, Progress, Result
+from workers.protocol import Batch, Claim, Message, Progress
 
 FEWEST_TIMED = 5000  # results; with fewer, much of the time is the server warming up
 LIST_QUERIES = (
@@ -92,13 +91,7 @@ class Runner:
             return False
         self.seconds_claiming += claimed.elapsed.total_seconds()
         batch = Batch.model_validate_json(claimed.content)
-        jobs = Job.objects.filter(lease=batch.lease).select_related("case__issue", "revision", "environment")
-        results = [
-            answer(job, story_of(job.case.issue.number, self._stories))
-            if job.case
-            else Result(job=job.pk, outcome=Outcome.INCONCLUSIVE)
-            for job in jobs.order_by("pk")
-        ]
+        results = results_of(batch, self._stories)
         stored = self._post(f"leases/{batch.lease}/progress", Progress(results=results, finished=True))
         self.seconds_storing += stored.elapsed.total_seconds()
         self.results += len(results)
@@ -124,7 +117,7 @@ def _time_pushes(url: str, stories: int) -> dict[str, float]:
 
         planning, reviewing = [], []
         while runner.results < FEWEST_TIMED:
-            _push(project)
+            push_to(project)
             planning.append(review())
             Job.objects.filter(case=None).delete()  # experiments, which store no run
             _drain(runner)
@@ -143,8 +136,3 @@ def _drain(runner: Runner) -> None:
     for environment in Environment.objects.all():
         while runner.work(environment):
             pass
-
-
-def _push(project: Project) -> None:
-    known = [Listed(*row) for row in project.revisions.order_by("position").values_list("name", "dated", "subject")]
-    store_revisions(project, [*known, Listed(revision_name(project, len(known)), None, "Synthetic commit")])
