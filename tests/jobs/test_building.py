@@ -75,7 +75,7 @@ def test_a_build_is_shown_everywhere_against_the_usual_time(site, client, settin
     line = "kernels 1.5 is installing on mi300 (local): 45 s so far, usually 1 min 35 s, no output for 42 s\n"
     assert allclose("status", "kernels").endswith(f"{line}    100% of two\n")
     assert allclose("build", "log", "kernels") == f"{line}one\n100% of two\n"
-    assert action(site) == "Waiting for the installation of kernels 1.5: 45 s so far, usually 1 min 35 s."
+    assert action(site) == "Waiting for the installation of 1.5: 45 s so far, usually 1 min 35 s."
     [build] = project_status(site.project)["builds"]
     assert (build["runner"], build["usual_seconds"], build["last_line"]) == ("mi300", 95, "100% of two")
     [build] = client.get("/api/v1/projects/kernels/builds").json()["items"]
@@ -92,11 +92,26 @@ def test_a_blocker_says_what_its_runs_wait_for(site):
     Job.objects.update(lease=None)
     site.report(site.new_lease(0), seconds=2, stage="awaits_tree")
     assert action(site) == (
-        "The runs are queued behind the installation of kernels 1.0, which is waiting for the build tree: 2 s so far."
+        "The runs are queued behind the installation of 1.0, which is waiting for the build tree: 2 s so far."
     )
     Lease.objects.all().delete()
     Runner.objects.update(seen_at=timezone.now() - timedelta(hours=1))
     assert action(site) == "The runs are queued. Start them with `allclose verify kernels` or `allclose serve`."
+
+
+def test_status_folds_blockers_that_differ_only_in_their_case(site):
+    for name in ("conv", "pool"):
+        site.case(name, issue=1)
+    site.case("other", issue=1, command="")
+    site.report(seconds=5)
+    Job.objects.all().delete()
+    review_issue(site.issue.pk)
+    assert allclose("status", "kernels").splitlines()[1:-1] == [
+        "    dense has not run on local yet. Waiting for the installation of 1.5: 5 s so far.",
+        "        The same holds for 2 more cases.",
+        "    other has no reproducer. Attach one, or waive the case.",
+    ]
+    assert len(project_status(site.project)["issues"][0]["blockers"]) == 4
 
 
 def test_a_slot_that_waits_for_the_same_build_is_listed_only_with_the_runners(site):

@@ -1,6 +1,8 @@
 """`verify`, which runs what is due and decides, and `status`, which shows the outcome."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,13 +14,14 @@ from tracker.cli.console import AsJson, ProjectName, load_project, print_json, s
 if TYPE_CHECKING:
     from django.db.models import QuerySet
 
-    from tracker.models import Issue, Project, Revision, Run
+    from tracker.models import Blocker, Issue, Project, Revision, Run
 
 app = typer.Typer()
 status_app = typer.Typer()
 
 DIFF_LINES = 20
 BLOCKERS_SHOWN = 8
+FOLDED_FROM = 3
 
 
 @app.command()
@@ -131,17 +134,28 @@ def _print_issues(project: "Project") -> None:
 
 
 def _print_blockers(issue: "Issue") -> None:
-    blockers = list(issue.blockers.all())
-    for blocker in blockers[:BLOCKERS_SHOWN]:
+    groups = _folded(issue.blockers.all())
+    for blocker, *alike in groups[:BLOCKERS_SHOWN]:
         say(f"    {blocker}")
+        if alike:
+            say(f"        The same holds for {count(len(alike), 'more case')}.")
         if blocker.run:
             diff = blocker.run.test_diff.splitlines()
             for line in diff[:DIFF_LINES]:
                 say(f"        {line}")
             if len(diff) > DIFF_LINES:
                 say(f"        `allclose run show {issue.project} {blocker.run.pk}` has the rest.")
-    if len(blockers) > BLOCKERS_SHOWN:
-        say(f"    And {count(len(blockers) - BLOCKERS_SHOWN, 'more blocker')}; --json lists them all.")
+    if left := sum(map(len, groups[BLOCKERS_SHOWN:])):
+        say(f"    And {count(left, 'more blocker')}; --json lists them all.")
+
+
+def _folded(blockers: Iterable["Blocker"]) -> list[list["Blocker"]]:
+    """Several that differ only in their case's name make one group. One with a diff to show stands alone."""
+    alike = defaultdict(list)
+    for each in blockers:
+        alike[str(each).removeprefix(f"{each.case} "), each.run_id].append(each)
+    parts = ([group] if len(group) >= FOLDED_FROM else [[each] for each in group] for group in alike.values())
+    return sorted(chain.from_iterable(parts), key=lambda group: group[0].pk)
 
 
 def _print_outcomes(revision: "Revision", runs: "QuerySet[Run]") -> None:

@@ -19,7 +19,7 @@ from tracker.review.waiting import explain_waits
 def issues_to_show(project: Project) -> list[Issue]:
     """With their bisections, and with blockers that say which build they wait for."""
     issues = project.issues.select_related("fixed_from", "fixed_by", "broken_from", "broken_by").order_by("number")
-    blockers = Prefetch("blockers", Blocker.objects.select_related("run"))
+    blockers = Prefetch("blockers", Blocker.objects.select_related("run", "case").defer("case__reported"))
     found = list(issues.prefetch_related(blockers, Prefetch("bisections", Bisection.objects.to_show())))
     explain_waits(project, (blocker for issue in found for blocker in issue.blockers.all()))
     return found

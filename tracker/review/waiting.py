@@ -31,9 +31,9 @@ def _action(queue: Queue, builds: list[LiveBuild], revisions: set[int]) -> str:
     runners = {offer.runner_id for offer in queue.offers}
     there = [build for build in builds if build.environment == environment or build.runner_id in runners]
     if own := [build for build in there if build.lease and build.lease.revision_id in revisions]:
-        return f"Waiting for {_words(own[0])}."
+        return f"Waiting for {_words(own[0], project)}."
     if there:
-        return f"The runs are queued behind {_words(there[0])}."
+        return f"The runs are queued behind {_words(there[0], project)}."
     if queue.slots or queue.running:
         return WAIT
     if queue.offers:
@@ -43,6 +43,7 @@ def _action(queue: Queue, builds: list[LiveBuild], revisions: set[int]) -> str:
     return f"The runs are queued. Start them with `allclose verify {project}` or `allclose serve`."
 
 
-def _words(build: LiveBuild) -> str:
+def _words(build: LiveBuild, project: Project) -> str:
+    name = build if build.environment.project == project else f"{build.environment.project} {build}"
     held_up = f", which is {build.activity}" if build.is_waiting else ""
-    return f"the {build.noun} of {build.environment.project} {build}{held_up}: {build.timing}"
+    return f"the {build.noun} of {name}{held_up}: {build.timing}"

@@ -89,7 +89,8 @@ class Lease:
             building = self.watch.news()
             while ended or building or self._pending or time.monotonic() - sent >= renewal_seconds:
                 progress = self._gather()
-                progress.building, building = building, []
+                # Asked again, so that a build's end never comes later than its report.
+                progress.building, building = building + self.watch.news(), []
                 progress.finished = ended and not self._pending
                 sent = time.monotonic()
                 if not self._api.report(self._batch.lease, progress, self._cancelled):
