@@ -29,9 +29,10 @@ def taking_turns(build: Build, reproducer: str, cancelled: Event) -> Iterator[No
 
 
 def _is_written(checkout: Path, since: int) -> bool:
-    """A folder's own time tells of a file that came and went, unless a cache was made there."""
+    """A folder's own time tells of a file that came and went, unless a cache or the runner's record was made there."""
     for folder, inside, files in os.walk(checkout):
-        for name in files if CACHES.intersection(inside) else [".", *files]:
+        holds_record = Path(folder) == checkout and ".git" not in inside
+        for name in files if holds_record or CACHES.intersection(inside) else [".", *files]:
             with suppress(FileNotFoundError):
                 if os.lstat(f"{folder}/{name}").st_mtime_ns >= since:
                     return True

@@ -91,7 +91,7 @@ def test_batches_that_run_at_once_each_keep_to_a_gpu_of_their_own(bench, tmp_pat
     model = pack_onnx(write_case(tmp_path / "case", "Identity", [floats(1)], [floats(1)])).content
     meet = f"touch {tmp_path}/at${CUDA}; until [ -e {tmp_path}/at4 -a -e {tmp_path}/at5 ]; do sleep 0.01; done"
     bench.runner = bench.new_runner(slots=make_slots(gpus=["4", "5"]))
-    batches = [[bench.job("onnx", model), bench.job("command", f"{meet}; echo ${ROCR}")] for _ in range(2)]
+    batches = [[bench.job("onnx", model), bench.job("command", f"{meet}; echo ${ROCR} # {n}")] for n in range(2)]
     for jobs in batches:
         bench.queue(*jobs, backend="tells", variables={"PYTHONPATH": str(tmp_path)})
     for thread in [bench.work_in_thread() for _ in batches]:
