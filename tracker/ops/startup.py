@@ -1,5 +1,7 @@
 """Starts Django and brings the database up to date. Commands that need no database import this too."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -17,7 +19,23 @@ def start_django() -> None:
 
     if not apps.ready:
         os.environ["DJANGO_SETTINGS_MODULE"] = "tracker.settings"
-        django.setup()
+        # What is imported lives as long as the process, and the collector would search it again and again.
+        gc.disable()
+        try:
+            django.setup()
+        finally:
+            gc.freeze()
+            gc.enable()
+        atexit.register(_end_quickly)
+
+
+def _end_quickly() -> None:
+    """Closes the database, which folds SQLite's log into its file. Python need not take every module apart as well."""
+    from django.db import connections
+
+    connections.close_all()
+    gc.collect()  # the connections of threads that have ended
+    gc.freeze()
 
 
 def open_database(wait_seconds: float = 0) -> None:
