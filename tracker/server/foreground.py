@@ -188,11 +188,14 @@ class _StallCheck:
             return
         self._checked_at = time.monotonic()
         queue, self._queue = self._queue, self._jobs.aggregate(Count("pk"), Max("pk"))
+        if queue != self._queue:
+            self._moved_at = self._checked_at
+            return
         needed = set(self._jobs.values_list("environment", flat=True).distinct())
         waiting = [each for each in fleet.queues(self._project) if each.environment.pk in needed]
         # A live runner elsewhere may be busy with another project. The local one serves only this one.
         served = any(each.running or (settings.REDIS_URL and not each.trouble) for each in waiting)
-        if served or not waiting or queue != self._queue:
+        if served or not waiting:
             self._moved_at = self._checked_at
         elif self._checked_at - self._moved_at > SECONDS_TO_WAIT_FOR_A_RUNNER:
             trouble = waiting[0].trouble or "its runner takes no work"

@@ -63,9 +63,10 @@ def type_name(array: Array) -> str:
 
 def number_kind(dtype: np.dtype[Any]) -> str:
     """One of integer, float and complex, or "". It goes by name, since numpy gives ml_dtypes' types no kind."""
-    if dtype.name.startswith(("int", "uint", "bool")):
+    name = dtype.name  # numpy works it out each time
+    if name.startswith(("int", "uint", "bool")):
         return "integer"
-    return next((kind for kind in ("complex", "float") if kind in dtype.name), "")
+    return next((kind for kind in ("complex", "float") if kind in name), "")
 
 
 def blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int, Array, Array]]:
