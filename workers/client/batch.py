@@ -166,8 +166,10 @@ class BatchRun:
 
         workspace.check_sandbox()
         if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
+            # A job that is to be announced must not start early.
+            to_come = [] if self._batch.announce else [(job, self._paths[job.id]) for job in model_jobs]
             # The harness ends, and frees the device, before any script or command starts.
-            with clean_checkout(workspace.build, self._cancelled), closing(ModelRunner(workspace)) as models:
+            with clean_checkout(workspace.build, self._cancelled), closing(ModelRunner(workspace, to_come)) as models:
                 for job in sorted(model_jobs, key=lambda job: job.fresh):
                     run_one(job, models.run)
         if programs := [job for job in jobs if job.kind != ReproducerKind.ONNX]:

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
@@ -30,10 +32,13 @@ def tolerances(job: Job) -> dict[str, float]:
 class ModelRunner:
     """The harness forks a worker, which runs one model after another until a job is `fresh` or may have damaged it."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, to_come: Iterable[tuple[Job, Path]] = ()) -> None:
+        """If it is told the jobs `to_come`, in order, a shared worker starts on each as soon as the last has ended."""
         self._workspace = workspace
+        shared = [(job, path) for job, path in to_come if not job.fresh]
+        self._next = {job.id: following for (job, _), following in pairwise(shared)}
         self._harness: Child | None = None
-        self._visible_folder = workspace.reproducers / uuid4().hex  # holds only the model that is running
+        self._visible_folder = workspace.reproducers / uuid4().hex  # holds only the worker's model, and its next
         self._worker_runs: int | None = None  # None while there is no worker
         self._versions: dict[str, str] = {}
         self._origins: dict[str, str] = {}
@@ -70,12 +75,12 @@ class ModelRunner:
         harness = self._ready_harness()
         log = harness.log = self._workspace.new_log(job)
         self._worker_runs = (self._worker_runs or 0) + 1
-        os.link(path, shown := self._visible_folder / path.name, follow_symlinks=False)
-        harness.send(path=str(shown), seed=job.seed, optimize=optimize, **tolerances(job))
+        request, following = self._request(job, path, optimize), self._next.get(job.id)
+        harness.send(**request, then=following and self._request(*following))
         reply = None
         with suppress(TimeoutError):
             reply = harness.receive(time.monotonic() + job.timeout)
-        shown.unlink(missing_ok=True)
+        Path(request["path"]).unlink(missing_ok=True)
         if reply and "result" in reply:
             fields: Fields = reply["result"]
             self._origins.update(reply["origins"])
@@ -91,6 +96,13 @@ class ModelRunner:
         if job.fresh or fields["outcome"] in (*DAMAGING, Outcome.INCONCLUSIVE):
             self._retire_worker()
         return fields
+
+    def _request(self, job: Job, path: Path, optimize: bool = True) -> Fields:
+        """Shows the model to the harness. Two jobs may have the same one, so it goes by the job."""
+        shown = f"{self._visible_folder}/{job.id}-{path.name}"
+        with suppress(FileExistsError):
+            os.link(path, shown, follow_symlinks=False)
+        return {"path": shown, "seed": job.seed, "optimize": optimize, **tolerances(job)}
 
     def _ready_harness(self) -> Child:
         if self._unavailable:

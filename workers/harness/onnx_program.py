@@ -3,6 +3,9 @@
 runner: {"fork"}                      worker: {"ready": versions} or {"unavailable": reason}
 runner: {"path", "rtol", "atol", …}   worker: {"result": fields of a Result}, any number of times
 runner: {"retire"}                    parent: {"exited": status}, which also follows a crash
+
+A request may name the next one as `then`. The worker starts on that while the runner deals with the result, which for a
+small model takes a quarter as long as running it. The next result and its output still wait until they are asked for.
 """
 
 from __future__ import annotations
@@ -16,9 +19,12 @@ import numpy as np
 
 from .backends import Backend, NoEvidenceError, find_backend
 from .channel import Channel, describe_error, is_skip, wait_for
+from .held_output import HeldOutput
 from .imports import import_from_checkout, loaded_origins, loaded_versions
 from .onnx_case import Case
 from .tensors import UnreadableError
+
+RETIRING = ("error", "inconclusive")  # the runner asks no more of a worker after these outcomes
 
 
 def main(name: str, device: str) -> None:
@@ -50,15 +56,28 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
         _give_up(channel, name, error)
         return
     channel.send(ready=loaded_versions(name.partition(".")[0]), origins=loaded_origins())
+    held, ahead = HeldOutput(), None
     for request in iter(channel.receive, None):
         if "retire" in request:
             return
-        try:
-            result = _run(backend, **request)
-        except Exception as error:
-            traceback.print_exc()
-            result = {"outcome": "inconclusive", "reason": f"The harness failed: {describe_error(error)['reason']}"}
+        then = request.pop("then")
+        if request == ahead:
+            held.release()
+        else:
+            result = _result(backend, request)
         channel.send(result=result, origins=loaded_origins(libraries=False))
+        ahead = then if held.is_possible and result["outcome"] not in RETIRING else None
+        if ahead:
+            with held.holding():
+                result = _result(backend, ahead)
+
+
+def _result(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _run(backend, **request)
+    except Exception as error:
+        traceback.print_exc()
+        return {"outcome": "inconclusive", "reason": f"The harness failed: {describe_error(error)['reason']}"}
 
 
 def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optimize: bool = True) -> dict[str, Any]:

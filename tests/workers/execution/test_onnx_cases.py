@@ -35,6 +35,21 @@ class prepare:
         return [-inputs[0]]
 """
 
+TALKATIVE_BACKEND = """
+import os, stat
+runs = 0
+
+class prepare:
+    def __init__(self, model, device): pass
+
+    def run(self, inputs):
+        global runs
+        runs += 1
+        print("run", runs, "of", int(inputs[0][0]), "seed", os.environ["ALLCLOSE_SEED"])
+        os.write(2, b"on request" if stat.S_ISFIFO(os.fstat(2).st_mode) else b"ahead")
+        return [-inputs[0]]
+"""
+
 THRIFTY_BACKEND = """
 import numpy as np
 
@@ -115,6 +130,29 @@ def test_cases_share_a_process_but_never_the_blame(bench, job, repository):
     assert results[0].log == results[1].log == results[2].log != results[3].log
     assert len({result.log for result in results[-3:]}) == 3
     assert [result.fresh for result in results[-3:]] == [False, True, True]
+
+
+def test_a_case_that_starts_ahead_runs_once_and_keeps_its_own_result_and_log(bench, job, repository):
+    cases = [(1000, -1000), (2, 5), (3, -3)]
+    jobs = [job("Neg", [floats(given)], [floats(wanted)], job={"seed": 7}) for given, wanted in cases]
+    jobs.append(jobs[-1].model_copy(update={"id": 1000, "seed": 8}))
+    jobs.append(job("Neg", [floats(4)], [floats(-4)], job={"seed": 9, "fresh": True}))
+    results = bench.run(*jobs, source=repository.commit({"talkative.py": TALKATIVE_BACKEND}), backend="talkative")
+    assert [(result.outcome, result.log) for result in results] == [
+        ("pass", "run 1 of 1000 seed 7\non request"),
+        ("mismatch", "run 2 of 2 seed 7\nahead"),
+        ("pass", "run 3 of 3 seed 7\nahead"),
+        ("pass", "run 4 of 3 seed 8\nahead"),
+        ("pass", "run 1 of 4 seed 9\non request"),
+    ]
+
+
+def test_a_case_that_may_have_killed_a_runner_never_starts_ahead(bench, job, repository):
+    jobs = [job("Neg", [floats(1)], [floats(-1)]) for _ in range(2)]
+    bench.queue(*jobs, source=repository.commit({"talkative.py": TALKATIVE_BACKEND}), backend="talkative")
+    bench.batches[0].announce = [jobs[1].id]
+    bench.runner.work(1)
+    assert bench.results[jobs[1].id].log.endswith("on request")
 
 
 def test_an_output_is_kept_before_the_next_data_set_writes_over_it(bench, repository, tmp_path):
