@@ -26,6 +26,7 @@ def start_django() -> None:
         finally:
             gc.freeze()
             gc.enable()
+        gc.set_threshold(*gc.get_threshold()[:2], 100)  # or it searches a large review's rows several times over
         atexit.register(_end_quickly)
 
 
