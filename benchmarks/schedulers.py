@@ -4,7 +4,8 @@
 
 Starts its own PostgreSQL. The issues are those of `benchmarks.scale` with a shorter history: each has 5 cases on 2
 environments, two in five are fixed, and one in twenty is flaky. Each scheduler is a process. It is timed while it plans
-the push and while it takes in the results, and nothing else runs meanwhile but the database.
+the push and while it takes in the results, and nothing else runs meanwhile but the database. The flaky issues cost more
+or less from push to push, so only the first row has them. Reviewing each issue is timed on a sample of the others.
 """
 
 import argparse
@@ -16,23 +17,30 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Field
+from django.db.models import Field, Q
 
 from tests.servers import Postgres
+from tracker.base.text import count
 from tracker.ops.startup import open_database
 
 STORIES, REVISIONS = 20, 30
+EVERY_ISSUE, SETTLED, SAMPLE = Q(), ~Q(settled_under=""), Q(number__lte=5 * STORIES)
 ID_STEP = 10**6  # between the ids of a row's copies
 
 
 class Cost(NamedTuple):
+    issues: int
     planning: float  # seconds
     results: float
     runs: int
 
     @property
-    def seconds(self) -> float:
-        return self.planning + self.results
+    def rate(self) -> float:
+        return self.runs / (self.planning + self.results)
+
+    def __str__(self) -> str:
+        milliseconds = "".join(f"{1000 * seconds / self.issues:>10.1f}" for seconds in (self.planning, self.results))
+        return f"{self.issues:>8}{milliseconds}{self.planning + self.results:>10.1f}{self.rate:>10,.0f}"
 
 
 def make_issues(issues: int) -> None:
@@ -63,13 +71,17 @@ def make_issues(issues: int) -> None:
     analyse()
 
 
-def push(schedulers: int, *, review_each: bool = False) -> Cost:
+def push(schedulers: int, among: Q = EVERY_ISSUE, *, review_each: bool = False) -> Cost:
+    """The other issues lose their marks, and so cost nothing."""
     from benchmarks.scale.history import push_to
-    from tracker.models import Issue, Project
+    from tracker.models import Issue, Project, Run
+
+    issues = list(Issue.objects.filter(among).values_list("pk", flat=True))
 
     def timed() -> float:
+        Issue.objects.exclude(pk__in=issues).update(needs_review=False)
         if review_each:
-            Issue.objects.update(settled_under="")
+            Issue.objects.filter(pk__in=issues).update(settled_under="")
         connection.close()
         processes = [get_context("fork").Process(target=review) for _ in range(schedulers)]
         began = time.perf_counter()
@@ -81,9 +93,11 @@ def push(schedulers: int, *, review_each: bool = False) -> Cost:
         assert not Issue.objects.filter(needs_review=True).exists()
         return seconds
 
+    before = Run.objects.latest("pk").pk
     push_to(Project.objects.get())
-    planning, runs = timed(), run_jobs()
-    return Cost(planning, timed(), runs)
+    planning = timed()
+    run_jobs()
+    return Cost(len(issues), planning, timed(), Run.objects.filter(pk__gt=before, case__issue__in=issues).count())
 
 
 def review() -> None:
@@ -93,19 +107,23 @@ def review() -> None:
     review_due(Issue.objects.all())
 
 
-def run_jobs() -> int:
-    """As a runner would, but without HTTP. Gives the number of runs."""
+def run_jobs() -> None:
+    """As a runner would, but without HTTP."""
     from benchmarks.scale.history import results_of
     from tracker.jobs import claims, leases
-    from tracker.models import Environment, Run, Token
+    from tracker.models import Environment, Token
     from workers.protocol import Claim, Progress
 
-    before = Run.objects.count()
     for environment in Environment.objects.all():
         asking = Claim(runner="synthetic", installs_packages=True, environment=environment.pk)
         while batch := claims.claim(asking, Token()):
             leases.report(UUID(batch.lease), Progress(results=results_of(batch, STORIES, REVISIONS), finished=True))
-    return Run.objects.count() - before
+
+
+def measure(label: str, schedulers: int, among: Q = EVERY_ISSUE, *, review_each: bool = False) -> Cost:
+    cost = push(schedulers, among, review_each=review_each)
+    print(f"{label + ', ' + count(schedulers, 'scheduler'):<36}{cost}", flush=True)
+    return cost
 
 
 def main() -> None:
@@ -116,17 +134,18 @@ def main() -> None:
         os.environ.update(ALLCLOSE_HOME=home, DATABASE_URL=server.url)
         open_database()
         make_issues(issues)
-        costs = {(each, number): push(number, review_each=each) for each in (False, True) for number in (1, 2)}
-    print(f"A push to {issues} issues, on {os.cpu_count()} cores")
-    print(f"{'':<36}{'planning':>10}{'results':>10}{'runs':>8}{'runs a second':>15}")
-    for (each, number), cost in costs.items():
-        label = f"{'Reviewing each' if each else 'As it is'}, {number} scheduler{'s' * (number > 1)}"
-        rate = cost.runs / cost.seconds
-        print(f"{label:<36}{cost.planning:>8.1f} s{cost.results:>8.1f} s{cost.runs:>8,}{rate:>15,.0f}")
-    seconds = {key: cost.seconds for key, cost in costs.items()}
-    print(f"As it is, against reviewing each: {seconds[True, 1] / seconds[False, 1]:.1f} times as fast")
-    print(f"Two schedulers against one, as it is: {seconds[False, 1] / seconds[False, 2]:.2f} times as fast")
-    print(f"Two schedulers against one, reviewing each: {seconds[True, 1] / seconds[True, 2]:.2f} times as fast")
+        headings = "".join(f"{each:>10}" for each in ("ms/plan", "ms/result", "seconds", "runs/s"))
+        print(f"{f'A push, on {os.cpu_count()} cores':<36}{'issues':>8}{headings}")
+        whole = measure("Every issue", 1)
+        one, two = (measure("Settled issues", number, SETTLED) for number in (1, 2))
+        each, each_by_two = (measure("Reviewing each", number, SETTLED & SAMPLE, review_each=True) for number in (1, 2))
+    for label, faster, slower in (
+        ("Every issue, against reviewing each", whole, each),
+        ("Settled issues, against reviewing each", one, each),
+        ("Two schedulers against one, on settled issues", two, one),
+        ("Two schedulers against one, reviewing each", each_by_two, each),
+    ):
+        print(f"{label}: {faster.rate / slower.rate:.2f} times as fast")
 
 
 if __name__ == "__main__":

@@ -99,6 +99,7 @@ def results_of(batch: Batch, stories: int, revisions: int = REVISIONS) -> list[R
 def push_to(project: Project) -> None:
     known = [Listed(*row) for row in project.revisions.order_by("position").values_list("name", "dated", "subject")]
     store_revisions(project, [*known, Listed(revision_name(project, len(known)), None, "Synthetic commit")])
+    project.revisions.filter(position=len(known)).update(changed_lines=[])
 
 
 def revision_name(project: Project, position: int) -> str:
