@@ -33,6 +33,7 @@ class Cost(NamedTuple):
     planning: float  # seconds
     results: float
     runs: int
+    cpu: float  # seconds, of the schedulers without the database
 
     @property
     def rate(self) -> float:
@@ -40,7 +41,8 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         milliseconds = "".join(f"{1000 * seconds / self.issues:>10.1f}" for seconds in (self.planning, self.results))
-        return f"{self.issues:>8}{milliseconds}{self.planning + self.results:>10.1f}{self.rate:>10,.0f}"
+        cpu = f"{1000 * self.cpu / self.runs:>12.2f}"
+        return f"{self.issues:>8}{milliseconds}{self.planning + self.results:>10.1f}{self.rate:>10,.0f}{cpu}"
 
 
 def make_issues(issues: int) -> None:
@@ -93,11 +95,16 @@ def push(schedulers: int, among: Q = EVERY_ISSUE, *, review_each: bool = False) 
         assert not Issue.objects.filter(needs_review=True).exists()
         return seconds
 
-    before = Run.objects.latest("pk").pk
+    before, cpu = Run.objects.latest("pk").pk, _cpu_of_schedulers()
     push_to(Project.objects.get())
     planning = timed()
     run_jobs()
-    return Cost(len(issues), planning, timed(), Run.objects.filter(pk__gt=before, case__issue__in=issues).count())
+    results, runs = timed(), Run.objects.filter(pk__gt=before, case__issue__in=issues).count()
+    return Cost(len(issues), planning, results, runs, _cpu_of_schedulers() - cpu)
+
+
+def _cpu_of_schedulers() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def review() -> None:
@@ -135,7 +142,7 @@ def main() -> None:
         open_database()
         make_issues(issues)
         headings = "".join(f"{each:>10}" for each in ("ms/plan", "ms/result", "seconds", "runs/s"))
-        print(f"{f'A push, on {os.cpu_count()} cores':<36}{'issues':>8}{headings}")
+        print(f"{f'A push, on {os.cpu_count()} cores':<36}{'issues':>8}{headings}{'CPU ms/run':>12}")
         whole = measure("Every issue", 1)
         one, two = (measure("Settled issues", number, SETTLED) for number in (1, 2))
         each, each_by_two = (measure("Reviewing each", number, SETTLED & SAMPLE, review_each=True) for number in (1, 2))
