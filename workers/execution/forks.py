@@ -19,7 +19,7 @@ from pathlib import Path
 from workers.confinement.processes import Child
 from workers.execution import Fields
 from workers.execution.attachments import folder_variables, stored_files
-from workers.execution.lessons import Lessons
+from workers.execution.lessons import Lesson, Lessons
 from workers.execution.parents import Fork, Parent, ParentGoneError, Parents
 from workers.execution.workspace import Workspace, job_variables
 from workers.harness.preloading import Import
@@ -30,6 +30,7 @@ Start = Callable[[dict[str, str]], Child | Fork]  # takes more variables for the
 
 # Forks share their parent's hash seed and address layout, which nothing can change later. So a streak has many parents.
 RUNS_PER_PARENT = 4
+RUNS_AHEAD = 12  # expected of a case that is being repeated on one build, since a streak comes in small batches
 PYTHON_ALONE = re.compile(r"(cd \S+ && )?((?!PATH=)\w+=\S* )*(pytest(?= |$)|python3?( -[uB])*( -m| [^- ]))[^;&|<>()]*")
 DIFFERS_EACH_TIME = re.compile(r"[`\n]|\$[($]|RANDOM|ALLCLOSE_(SEED|RECORD)")
 
@@ -52,7 +53,7 @@ class Starter:
         lesson = self._lessons.read(job, path)
         wanted = lesson.worth_preloading() if self._may_fork(job) else []
         if wanted:
-            fields = self._run_fork(job, run, wanted, 1 if lesson.is_flaky else RUNS_PER_PARENT)
+            fields = self._run_fork(job, run, wanted, lesson)
             if len(fields["imports"]) < len(wanted):
                 failed_at = wanted[: len(fields["imports"]) + 1]
         if failed_at or not wanted:
@@ -78,10 +79,10 @@ class Starter:
         child.log = workspace.new_log(job)
         return child
 
-    def _run_fork(self, job: Job, run: Callable[[Start], Fields], wanted: list[Import], share: int) -> Fields:
+    def _run_fork(self, job: Job, run: Callable[[Start], Fields], wanted: list[Import], lesson: Lesson) -> Fields:
         """Only `imports` are given if no parent gets through them."""
         while True:
-            with self._parent_for(job, wanted, share) as parent:
+            with self._parent_for(job, wanted, lesson) as parent:
                 if not parent.wait_for_imports(len(wanted), self._workspace.cancelled):
                     parent.close()
                     return {"imports": parent.imports[: len(wanted) - 1]}
@@ -92,8 +93,11 @@ class Starter:
                         return {"imports": []}
 
     @contextmanager
-    def _parent_for(self, job: Job, wanted: list[Import], share: int) -> Iterator[Parent]:
+    def _parent_for(self, job: Job, wanted: list[Import], lesson: Lesson) -> Iterator[Parent]:
         """Starts those for the case's later runs too, so that they import while this one has the device."""
+        share = 1 if lesson.is_flaky else RUNS_PER_PARENT
+        is_repeated = job.fresh and lesson.build == self._workspace.build.identity
+        expected = max(self._to_come[job.reproducer], RUNS_AHEAD if is_repeated else 1)
         name = self._key(job, wanted)
         parents = self._parents.take(name)
         try:
@@ -101,7 +105,7 @@ class Starter:
                 if parent.served[job.reproducer] >= share or not parent.is_usable():
                     parent.close()
             parents = [parent for parent in parents if not parent.is_closed]
-            unserved = self._to_come[job.reproducer] - sum(share - each.served[job.reproducer] for each in parents)
+            unserved = expected - sum(share - each.served[job.reproducer] for each in parents)
             for _ in range(min(math.ceil(unserved / share), self._parents.side_by_side - len(parents))):
                 parents.append(Parent(name, self._workspace.reproducers, partial(self._start_parent, job, wanted)))
             yield parents[0]

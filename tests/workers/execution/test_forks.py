@@ -84,6 +84,14 @@ def test_a_parent_outlasts_a_batch_but_serves_few_runs_of_a_streak(bench, monkey
 
 
 @pytest.mark.slow
+def test_parents_start_ahead_of_a_streak_but_not_for_routine_runs(bench):
+    bench.runner.parents.side_by_side = 2
+    for is_confirming, wanted in ((True, 0), (False, 1), (True, 2)):
+        bench.run(bench.job("script", script(""), fresh=is_confirming))
+        assert sum(each.is_dir() for each in (bench.home / "cache/reproducers").iterdir()) == wanted
+
+
+@pytest.mark.slow
 def test_no_two_runs_of_a_flaky_case_share_a_hash_seed(bench):
     text = script("print(hash('a'))\nassert os.environ['ALLCLOSE_SEED'] != '2'")
     hashes = [words[1] for words in told(bench, "script", 1, 2, 3, 4, 5, text=text)]
