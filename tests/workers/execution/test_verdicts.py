@@ -1,12 +1,13 @@
 """Scripts in the forms that people post, each run on a right and a wrong result by a real runner."""
 
+import re
 from typing import NamedTuple
 
 import pytest
 
 from tests.workers.support import Bench, Repository
 
-# Scripts with the same import lines are forks of one parent, which spares each of them these imports.
+# Scripts that begin with `import torch` are forks of one parent, which spares each of them these imports.
 TORCH = """import numpy.testing, onnx.parser, onnx.reference.ops, onnxruntime, numpy.ma, _allclose_harness.diagnosis
 class Tensor: pass
 def manual_seed(seed): pass"""
@@ -189,8 +190,9 @@ class Script(NamedTuple):
 
 
 @pytest.fixture
-def judge(tmp_path):
+def judge(tmp_path, monkeypatch):
     """A batch costs as much as a dozen scripts, so each test makes just one."""
+    monkeypatch.setattr("workers.execution.lessons.IMPORT_LINES", re.compile(r"\Aimport torch"))
 
     def judge(scripts):
         source = Repository(tmp_path / "repository").commit(FILES)
