@@ -1,8 +1,8 @@
 """What one confirming run costs: python benchmarks/confirming_runs.py [--device cpu] [--python PYTHON].
 
-A Triton softmax test is tracked as a script and as a pytest command, in a history where it breaks and is fixed. Plain
-`verify` closes both. The figure is the mean time of all runs on the tip, which includes compiling the kernel and
-waiting for parents. Beside it is the same test in a new interpreter outside Allclose, with Triton's cache warm.
+A Triton softmax test is tracked as a script and as a pytest command, in a history where it fails and is fixed. Plain
+`verify` closes both. The figure is the mean time of the runs of the streak, which includes waiting for parents. Beside
+it is the same test in a new interpreter outside Allclose, with Triton's cache warm.
 
 `--device cpu` rehearses it with Triton's interpreter.
 """
@@ -51,8 +51,7 @@ def test_softmax():
     x = torch.randn(8, 781, device=os.environ["ALLCLOSE_DEVICE"])
     torch.testing.assert_close(softmax(x), torch.softmax(x, dim=1))
 """
-PADDINGS = ["0.0", "0.0", '-float("inf")', '-float("inf")']  # by commit; a zero takes a part of each row's sum
-FIXED_AT = 2
+PADDINGS = ["0.0", '-float("inf")']  # by commit; a zero takes a part of each row's sum
 PYTEST = "python -m pytest -q test_softmax.py"
 BASELINE_RUNS = 3
 
@@ -91,11 +90,11 @@ def time_new_interpreter(argv: list[str], checkout: Path, settings: dict[str, st
     return statistics.median(seconds[1:])
 
 
-def measure(folder: Path, device: str, python: str, flake_seconds: int) -> dict[str, bool]:
+def measure(folder: Path, device: str, python: str) -> dict[str, bool]:
     """Prints the figures, and gives the checks."""
     checkout, script = folder / "softmax", folder / "softmax.py"
     versions = [{"kernels.py": KERNELS.format(padding=padding), "test_softmax.py": TEST} for padding in PADDINGS]
-    commits = make_history(checkout, versions)
+    bad, fix = make_history(checkout, versions)
     script.write_text(f"{TEST}\n\ntest_softmax()\n")
     settings = {"TRITON_INTERPRET": str(int(device == "cpu"))}
     environment = [
@@ -106,12 +105,11 @@ def measure(folder: Path, device: str, python: str, flake_seconds: int) -> dict[
         *(f"--set={name}={value}" for name, value in settings.items()),
     ]
     allclose(folder, "project", "add", "softmax", "--git", checkout, *environment)
-    allclose(folder, "project", "set", "softmax", "--flake-seconds", flake_seconds)
-    forms = {"script": (script, [python, str(script)]), "command": (PYTEST, [python, *PYTEST.split()[1:]])}
+    forms = {"command": (PYTEST, [python, *PYTEST.split()[1:]]), "script": (script, [python, str(script)])}
     checks = {}
     for number, (form, (reproducer, argv)) in enumerate(forms.items(), 1):
         new = time_new_interpreter(argv, checkout, settings | {"ALLCLOSE_DEVICE": device})
-        case = ["--issue", number, "--name", form, f"--{form}", reproducer, "--known-bad", commits[FIXED_AT - 1]]
+        case = ["--issue", number, "--name", form, f"--{form}", reproducer, "--known-bad", bad]
         allclose(folder, "case", "add", "softmax", *case)
         started = time.monotonic()
         allclose(folder, "verify", "softmax")
@@ -121,14 +119,14 @@ def measure(folder: Path, device: str, python: str, flake_seconds: int) -> dict[
         runs = issue["cases"][0]["runs"]
         with closing(sqlite3.connect(folder / "home/allclose.sqlite3")) as database:
             durations = dict(database.execute("SELECT id, seconds FROM tracker_run"))
-        streak = [durations[run["id"]] for run in runs if run["revision"] == commits[-1]]
+        streak = [durations[run["id"]] for run in runs if run["purpose"] == "streak"]
         mean, median = statistics.mean(streak), statistics.median(streak)
         print(f"{form}: a new interpreter takes {new:.2f} s")
         print(
-            f"    {len(streak)} runs on the tip: mean {mean:.2f} s ({new / mean:.1f}x as fast), median {median:.2f} s"
+            f"    {len(streak)} confirming runs: mean {mean:.2f} s ({new / mean:.1f}x as fast), median {median:.2f} s"
         )
         print(f"    all of verify: {len(runs)} runs in {seconds:.0f} s ({new * len(runs) / seconds:.1f}x as fast)")
-        checks[f"the {form} is closed, naming its fix"] = issue["fixed_by"] == commits[FIXED_AT]
+        checks[f"the {form} is closed, naming its fix"] = issue["fixed_by"] == fix
     return checks
 
 
@@ -136,7 +134,6 @@ def options_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has torch, Triton and pytest")
-    parser.add_argument("--flake-seconds", type=int, default=30, help="how long the softmax's streak goes on")
     return parser
 
 
@@ -149,7 +146,7 @@ def exit_by(checks: dict[str, bool]) -> None:
 def main() -> None:
     options = options_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        exit_by(measure(Path(folder), options.device, options.python, options.flake_seconds))
+        exit_by(measure(Path(folder), options.device, options.python))
 
 
 if __name__ == "__main__":

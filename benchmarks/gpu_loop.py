@@ -95,7 +95,7 @@ def main() -> None:
         "atomic_sum passes, fails and stays open": atomic_sum["state"] == "open" and len(seen[2]) == 2,
     }
     with tempfile.TemporaryDirectory() as folder:
-        exit_by(checks | measure(Path(folder), options.device, options.python, options.flake_seconds))
+        exit_by(checks | measure(Path(folder), options.device, options.python))
 
 
 if __name__ == "__main__":
