@@ -5,11 +5,16 @@ from collections import Counter
 
 import pytest
 from django.db import transaction
+from django.utils.timezone import now
 
 from tests.review.branch_history import Commit, History
 from tracker.issues.actions import hold
+from tracker.issues.cases import change_tolerance
 from tracker.models import (
+    Bisection,
     Blocker,
+    Build,
+    Case,
     CaseStatus,
     Event,
     Issue,
@@ -19,6 +24,7 @@ from tracker.models import (
     Summary,
 )
 from tracker.review.issue import review_due
+from workers.protocol import Outcome, Output
 
 pytestmark = pytest.mark.django_db
 
@@ -37,6 +43,7 @@ def stored():
         "statuses": list(rows(CaseStatus).order_by("case", "environment")),
         "blockers": list(rows(Blocker).order_by("issue", "pk")),
         "events": list(rows(Event, "created_at").order_by("issue", "pk")),
+        "bisections": list(rows(Bisection).order_by("issue", "pk")),
         "summaries": list(rows(Summary).order_by("issue")),
         "redundant": list(Run.objects.filter(redundant=True).order_by("pk").values_list("pk", flat=True)),
         "jobs": Counter(Job.objects.values_list("case", "environment", "revision", "tests_from", "purpose", "lease")),
@@ -166,6 +173,86 @@ def test_what_only_looks_like_a_repeat_is_reviewed(surprise, reviewed):
         assert Issue.objects.get().fixed_by.position == position
     else:
         assert Event.objects.values_list("kind", "revision__position").last() == (kind, position)
+
+
+def change_results(history, **changes):
+    result = history.result
+    history.result = lambda job: result(job).model_copy(update=changes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("commit", "changes", "status"),
+    [
+        (FAILS, {"outcome": Outcome.CRASH}, "failing_differently"),
+        (PASSES, {"outcome": Outcome.SKIPPED}, "no_evidence"),
+        (PASSES, {"assertions": 1}, "no_evidence"),
+    ],
+)
+def test_a_result_with_the_same_figures_may_be_no_repeat(commit, changes, status, reviewed):
+    history = History(FAILS)
+    change_results(history, assertions=3)
+    history.add(1)
+    spared = compare_with_whole_reviews(history, reviewed)
+    history.finish()
+    history.push(commit)
+    history.finish()
+    history.push_more(2)
+    assert spared
+    change_results(history, **changes)
+    history.push_more()
+    assert CaseStatus.objects.get().status == status
+
+
+@pytest.mark.slow
+def test_a_pass_that_comes_to_depend_on_a_changed_tolerance_is_told_of():
+    history = History(FAILS)
+    hold(history.add(1, model=True, rtol=0, atol=0.01), "ana")
+    history.finish()
+    change_tolerance(Case.objects.get(), 0, 0.5, "noise", "ana")
+    history.finish()
+    change_results(history, outputs=[Output(name="y", outcome=Outcome.PASS)])
+    history.push(PASSES)
+    history.finish()
+    history.push_more()
+    assert list(Blocker.objects.values_list("reason", flat=True)) == ["held"]
+    change_results(history, outcome=Outcome.PASS)
+    history.push(Commit((0.3,)))
+    history.finish()
+    assert list(Blocker.objects.values_list("reason", flat=True)) == ["held", "tolerance_changed"]
+
+
+@pytest.mark.slow
+def test_a_tip_that_is_known_not_to_build_is_stepped_round():
+    history = History(FAILS)
+    history.add(1)
+    history.finish()
+    history.push(FAILS, Commit((1.0,), builds=False))
+    tip = history.project.revisions.get(position=2)
+    Build.objects.create(
+        revision=tip, environment=history.environments[0], succeeded=False, seconds=1, finished_at=now()
+    )
+    history.review()
+    assert Job.objects.get().revision.position == 1
+
+
+@pytest.mark.slow
+def test_a_fix_and_a_relapse_just_after_the_known_bad_revision_are_found():
+    history = History(FAILS)
+    history.add(1, known_bad=history.project.revisions.get())
+    history.finish()
+    history.push(PASSES, FAILS)
+    history.finish()
+    assert Issue.objects.get().broken_text == "c2"
+
+
+@pytest.mark.slow
+def test_repeats_become_redundant_as_in_a_whole_review(reviewed):
+    history = History(FAILS)
+    history.add(1)
+    compare_with_whole_reviews(history, reviewed)
+    history.push_more(16)
+    assert Run.objects.filter(redundant=True).exists()
 
 
 @pytest.mark.slow

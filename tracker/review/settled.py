@@ -16,7 +16,7 @@ from tracker.policy.bisection import unusable
 from tracker.policy.closing import Decision
 from tracker.policy.evidence import Meaning
 from tracker.policy.luck import is_flaky
-from tracker.policy.types import Purpose, Status
+from tracker.policy.types import PASSING, Purpose, Status
 from tracker.review.cases import CaseReview
 from workers.protocol import Outcome
 
@@ -38,7 +38,13 @@ def is_settled(issue: Issue, reviews: Sequence[CaseReview], decision: Decision) 
     """It is closed, or only failures and people keep it open, and each case is steady on each environment."""
     reasons = {obstacle.reason for obstacle in decision.obstacles if obstacle.environment}
     is_stuck = not issue.is_open or (bool(decision.obstacles) and reasons <= {Status.FAILING})
-    return is_stuck and all(map(_is_steady, reviews))
+    weighs_passes = issue.is_open and any(map(_passes_at_a_changed_tolerance, reviews))
+    return is_stuck and not weighs_passes and all(map(_is_steady, reviews))
+
+
+def _passes_at_a_changed_tolerance(review: CaseReview) -> bool:
+    """Then the figures of each new pass tell whether it is owed to that."""
+    return review.case.first_tolerance is not None and review.assessment.status in PASSING
 
 
 def _is_steady(review: CaseReview) -> bool:
