@@ -1,6 +1,7 @@
 """Two schedulers share the work, here as threads with a connection each."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,10 +9,11 @@ import pytest
 from django.db import connection, transaction
 
 from tests.review.branch_history import Commit, History
+from tracker.issues.projects import update_project
 from tracker.jobs import polling
 from tracker.jobs.turns import in_turn
 from tracker.models import Issue, Job, Problem, Project, Run
-from tracker.review.issue import review_due
+from tracker.review.issue import review_due, review_issue
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -54,6 +56,25 @@ def test_an_issue_that_is_held_is_passed_over_and_keeps_its_mark(reviewed):
     assert reviewed == [2, 3]
     review()
     assert reviewed == [2, 3, 1]
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite has one writer at a time.")
+def test_a_review_that_waits_for_a_change_of_settings_follows_them():
+    history = History(Commit((1.0,)), base_streak=1)
+    issue = history.add(1, model=True)
+    history.finish()
+    history.push(Commit((0,)))
+    history.finish()
+    issue.refresh_from_db()
+    assert not issue.is_open
+
+    with ThreadPoolExecutor(1) as thread, transaction.atomic(), connection.cursor() as cursor:
+        update_project(history.project, base_streak=50)
+        reviewing = thread.submit(at_once, lambda: review_issue(issue.pk))
+        while not (reviewing.done() or cursor.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone()):
+            time.sleep(0.01)
+    reviewing.result()
+    assert Job.objects.filter(purpose="streak").exists()
 
 
 @pytest.mark.slow

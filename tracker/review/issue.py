@@ -110,7 +110,8 @@ def _take_repeats(settled: QuerySet[Issue]) -> int:
 
 
 def _locking(issues: QuerySet[Issue], *, skip_locked: bool) -> QuerySet[Issue]:
-    return issues.select_for_update(no_key=True, of=["self"], skip_locked=skip_locked).select_related("project")
+    """The project is read afterwards. Joined here, it would be as it was before a change that held the lock."""
+    return issues.select_for_update(no_key=True, of=["self"], skip_locked=skip_locked)
 
 
 class Review:
