@@ -181,5 +181,5 @@ def test_a_bisection_shows_its_range_until_it_is_over(repository, track):
     verify(tracked.project, lambda: told.extend(map(str, Bisection.objects.to_show())))
     assert tracked.issue().fixed_by.name == commits[5]
     span = f"the 8 revisions from {commits[0][:10]} to {commits[7][:10]}"
-    assert f"Looking for the fix among {span}: now at {commits[3][:10]}, with up to 2 more builds to go." in told
+    assert f"Looking for the fix among {span}: now at {commits[3][:10]}, with up to 2 builds after it." in told
     assert not Bisection.objects.exists()

@@ -49,5 +49,5 @@ class Bisection(models.Model):
     def rest(self) -> str:
         if self.builds_left is None:
             return ""
-        builds = f"up to {count(self.builds_left, 'more build')}" if self.builds_left else "no more builds"
-        return f", with {builds} to go"
+        builds = f"up to {count(self.builds_left, 'build')}" if self.builds_left else "no build"
+        return f", with {builds} after it"

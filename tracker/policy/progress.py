@@ -28,8 +28,7 @@ def progress(evidence: Evidence, context: Context, want: Want | None) -> Progres
         return None
     at, enough = want.position, luck.passes_to_probe(evidence)
     if want.purpose is Purpose.SEARCH:
-        left = context.search_probes - evidence.revisions_probed - (at not in evidence.tallies)
-        return Progress(Sought.FAILURE, at, builds_left=max(left, 0))
+        return _of_a_search(evidence, context, at)
     bad = set(evidence.bad)
     known = [each for each in evidence.positions if each in bad or bisection.is_good(evidence, each, enough)]
     low = max((each for each in known if each <= at), default=None)
@@ -42,3 +41,12 @@ def progress(evidence: Evidence, context: Context, want: Want | None) -> Progres
     ends = [low, *sorted(each for each in free if low < each < high), high]
     widest = max(end - start - 1 for start, end in pairwise(ends))
     return Progress(Sought.FIX if low in bad else Sought.BREAK, at, Span(low + 1, high), widest.bit_length())
+
+
+def _of_a_search(evidence: Evidence, context: Context, at: int) -> Progress | None:
+    """The reported revision is also tried before the tip has answered, and after it has failed. That is no search."""
+    if evidence.bad or evidence.head is None:
+        return None
+    allowed = context.search_probes - evidence.revisions_probed - (at not in evidence.tallies)
+    unbuilt = context.tip + 1 - len({at, *evidence.positions, *context.built, *context.unbuildable})
+    return Progress(Sought.FAILURE, at, builds_left=max(min(allowed, unbuilt), 0))

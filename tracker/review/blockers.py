@@ -225,4 +225,5 @@ def _checking(review: CaseReview) -> str:
         return (
             f"ruling out luck ({min(assessment.streak, assessment.streak_needed)} of {assessment.streak_needed} passes)"
         )
-    return f"looking for {GOALS[review.progress.sought]}" if review.progress else f"making sure of {revision}"
+    progress = review.progress_at(want)
+    return f"looking for {GOALS[progress.sought]}" if progress else f"making sure of {revision}"

@@ -12,7 +12,7 @@ from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
 from tracker.policy.progress import Progress, progress
-from tracker.policy.types import PASSING, Purpose, Status
+from tracker.policy.types import PASSING, Purpose, Status, Want
 from tracker.review.branch import Branch
 from tracker.review.runs import RunFacts, bug_of, find_redundant
 from tracker.review.versions import Versions
@@ -63,10 +63,8 @@ class CaseReview:
         there = [evidence.tallies.get(tip) for evidence in (self.versions.own_evidence, self.evidence)]
         return tip if not there[0] or any(tally and tally.latest is Meaning.INCONCLUSIVE for tally in there) else None
 
-    @cached_property
-    def progress(self) -> Progress | None:
-        want = self.assessment.wanted
-        of_test = self.versions.of_test(want.test) if want and want.test else None
+    def progress_at(self, want: Want) -> Progress | None:
+        of_test = self.versions.of_test(want.test) if want.test else None
         return progress(of_test[1] if of_test else self.versions.own_evidence, self.context, want)
 
     @cached_property

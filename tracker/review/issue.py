@@ -162,8 +162,6 @@ class Review:
         else:
             self._reopen_if_regressed(required)
         self._store_blockers(decision)
-        if whole:  # a routine review wants no runs but the tip's
-            store_bisections(issue, reviews)
         store_summary(issue)
         if schedule:
             closing = {self.case_reviews[key] for key in decision.closing_runs if issue.is_open}
@@ -171,6 +169,8 @@ class Review:
             issue_reviewed.send(Issue, issue=issue, reviews=reviews)
             if was_open == issue.is_open and self._follows_the_branch() and is_settled(issue, reviews, decision):
                 self._settle()
+        if whole:  # a routine review wants no runs but the tip's
+            store_bisections(issue, self.branch, self.case_reviews)
 
     def _follows_the_branch(self) -> bool:
         """And nothing else: a pull request has its own head, and a missing reference is asked for again in time."""
