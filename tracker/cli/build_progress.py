@@ -1,6 +1,5 @@
 """What the terminal says of builds, while they are under way and as they end."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from django.db.models import QuerySet
@@ -12,13 +11,13 @@ from tracker.cli.console import plain
 from tracker.jobs.building import distinct, live_builds, under_way
 from tracker.models import Build, LiveBuild, Project
 from workers.protocol import BuildEnding
+from workers.shared.build_logs import error_lines
 
 # In a file, the gap between a build's lines is half its age, within these bounds.
 SHORTEST_GAP, LONGEST_GAP = 10, 120
 LINES_IN_FOOTER = 5  # of the logs, shared among the builds
 LINES_OF_A_FAILURE = 3
 LONGEST_LINE = 200
-ERROR = re.compile(r"\berror\b ?\w*:|undefined reference", re.IGNORECASE)
 
 
 def progress_line(build: LiveBuild) -> str:
@@ -52,9 +51,8 @@ def glimpse(build: LiveBuild, lines: int = 1) -> list[str]:
 
 
 def _cause(log: str) -> list[str]:
-    """A build tool's own last words seldom name the compiler's error."""
-    lines = as_shown(log).strip().splitlines()
-    return quoted(list(filter(ERROR.search, lines))[:LINES_OF_A_FAILURE] or lines[-LINES_OF_A_FAILURE:])
+    log = as_shown(log).strip()
+    return quoted(error_lines(log)[:LINES_OF_A_FAILURE] or log.splitlines()[-LINES_OF_A_FAILURE:])
 
 
 class BuildNarrator:

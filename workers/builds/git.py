@@ -13,7 +13,7 @@ from pathlib import Path
 from workers.builds import leftovers
 from workers.builds.mirrors import Mirrors
 from workers.builds.packages import packages_of
-from workers.builds.recipe import Build, BuildRequest, Recipe, restore
+from workers.builds.recipe import BEGUN, Build, BuildRequest, Recipe, restore
 from workers.builds.tree import Tree
 from workers.confinement.launcher import Access
 from workers.confinement.logs import last_line
@@ -21,6 +21,7 @@ from workers.confinement.refusals import last_lines
 from workers.machine.cache import Cache, key, lock_any, remove
 from workers.machine.limits import build_seconds, builds_at_once
 from workers.protocol import BuildReport, BuildStage, Environment
+from workers.shared.build_logs import error_lines
 from workers.shared.errors import BuildError
 from workers.shared.variables import build_key, inherited_variables, settings_for_build, trusted_variables
 
@@ -51,6 +52,8 @@ class GitRecipe(Recipe):
         self._commit = commit or source.revision
         self.has_other_tests = self._commit != source.revision
         self._is_copy_of_tree = source.incremental and bool(source.build_command) and not source.unmerged
+        self._uses_tree = source.incremental or "ALLCLOSE_BUILD_TREE" in source.build_command
+        self._since: float | None = None
 
     def name(self) -> str:
         return f"git-{key(self._settings_key, self._commit, CHECKOUT_VERSION)}"
@@ -60,6 +63,7 @@ class GitRecipe(Recipe):
 
     @contextmanager
     def built(self, control: bool = False, since: float | None = None) -> Iterator[tuple[Build, BuildReport]]:
+        self._since = since if self._uses_tree else None
         with super().built(control, since) as (build, report):
             self._note_name(build)
             if not self._is_copy_of_tree:
@@ -82,7 +86,7 @@ class GitRecipe(Recipe):
         if not source.build_command:
             return Attempt("")
         if not source.unmerged:
-            with self._tree.for_a_build():
+            with self._in_tree(build):
                 self._check_out(self._tree.path)
                 return self._run_command(build, build.checkout, self._tree.path, self._tree.home)
         # It has a tree and a home to itself, so that what it leaves behind reaches no other commit.
@@ -98,12 +102,12 @@ class GitRecipe(Recipe):
         tree = self._tree
 
         def build_in_tree() -> Attempt:
-            build.share(self._check_out(tree.path))
-            return self._run_command(build, tree.path, tree.path, tree.home)
+            with leftovers.removed(tree.path, self.request.launcher, self._variables(build, tree.path, tree.path)):
+                build.share(self._check_out(tree.path))
+                return self._run_command(build, tree.path, tree.path, tree.home)
 
-        with tree.for_a_build():
+        with self._in_tree(build):
             is_used = tree.path.exists()
-            leftovers.before_moving(tree.path)
             attempt = build_in_tree()
             if attempt.failure and is_used and tree.path.exists():  # what another commit left may be to blame
                 tree.set_aside()
@@ -113,9 +117,16 @@ class GitRecipe(Recipe):
                 if (attempt := build_in_tree()).failure:
                     remove(tree.path)  # the one that was set aside is further along
             if not attempt.failure:
-                leftovers.after_building(tree.path, self.request.launcher, self._variables(build, tree.path, tree.path))
                 restore(build.checkout, tree.path)
         return attempt
+
+    @contextmanager
+    def _in_tree(self, build: Build) -> Iterator[None]:
+        """A build that takes over the tree's files counts as being as old as the oldest of them."""
+        with self._tree.for_a_build(self._since):
+            if self._uses_tree:
+                shutil.copy2(self._tree.begun, build.entry.folder / BEGUN)
+            yield
 
     def _run_command(self, build: Build, checkout: Path, tree: Path, home: Path) -> Attempt:
         request, launcher = self.request, self.request.launcher
@@ -132,7 +143,8 @@ class GitRecipe(Recipe):
             remove(tree)  # it may hold half-written files that look up to date
         ending = "ran out of time" if command.status is None else f"failed with exit status {command.status}"
         lines = last_lines(command.output)
-        cause = launcher.refusal(lines, variables, access) or last_line(command.output)
+        said = next(iter(error_lines(command.output)), last_line(command.output))
+        cause = launcher.refusal(lines, variables, access) or said.replace(f"{checkout}/", "").strip()
         if advice := _about_lacked_variable(lines, launcher.environment, variables):
             cause = f"{cause.rstrip('.')}. {advice}"
         return Attempt(command.output, f"The build {ending}: {cause}".removesuffix(": "))

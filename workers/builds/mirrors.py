@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from workers.builds.objects import LfsFile, hide_lfsconfig, lfs_files
@@ -60,16 +60,24 @@ class Mirrors:
         def git(*arguments: str | Path) -> str:
             return _output(run(*GIT, "-C", target, *arguments), arguments[0])
 
+        def submodules() -> Iterator[tuple[str, str, str]]:
+            """Each path and URL that the checkout lists, and what the commit pins there, if anything."""
+            listing = git("config", "--file", ".gitmodules", "--list") if (target / ".gitmodules").is_file() else ""
+            for path, its_url in _submodules(listing):
+                mode, _, pinned, *_ = [*git("ls-tree", commit, "--", path).split(), "", "", ""]
+                yield path, its_url, pinned if mode == "160000" else ""
+
         if not (target / ".git").exists():
             git("clone", "--quiet", "--shared", "--no-checkout", "--", mirror, ".")
         if (mirror / "shallow").exists():
             _output(run("/bin/sh", "-c", BORROW_FROM_SHALLOW, "sh", mirror, target), "clone")
+        for path, _, pinned in submodules():
+            if not pinned and (target / path / ".git").exists():  # git would leave its files behind
+                _output(run("rm", "-rf", target / path), "checkout")
         git("checkout", "--quiet", "--force", "--detach", commit)
         borrowed = [mirror / "objects"]
-        listing = git("config", "--file", ".gitmodules", "--list") if (target / ".gitmodules").is_file() else ""
-        for path, its_url in _submodules(listing):
-            mode, _, pinned, *_ = [*git("ls-tree", commit, "--", path).split(), "", "", ""]
-            if mode == "160000":
+        for path, its_url, pinned in submodules():
+            if pinned:
                 borrowed += self.check_out(_resolve(_absolute(url), its_url), pinned, "", top, str(Path(inside, path)))
         for file in large:
             file.replace_pointer(target)

@@ -17,7 +17,7 @@ from threading import Event
 
 from workers.builds.watch import BuildWatch
 from workers.confinement.launcher import Launcher
-from workers.machine.cache import Cache, Entry, lock, remove, try_lock
+from workers.machine.cache import Cache, Entry, lock, remove
 from workers.machine.faults import machine_fault
 from workers.machine.interpreters import Interpreter
 from workers.protocol import BuildReport, BuildStage, Source
@@ -26,6 +26,7 @@ from workers.shared.variables import inherited_variables
 
 LOG = "build.log"  # written as the build ends
 SHARED = "shared"
+BEGUN = "begun"  # if it took over files of earlier builds, this has the time at which the first of those began
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Recipe(ABC):
 
     @contextmanager
     def built(self, control: bool = False, since: float | None = None) -> Iterator[tuple[Build, BuildReport]]:
-        """Holds the build for use. A cached one that was finished before the time `since` is made again."""
+        """Holds the build for use. A cached one that is older than the time `since` is made again."""
         request = self.request
         if since is not None:
             self._discard_if_older(since)
@@ -145,7 +146,7 @@ class Recipe(ABC):
 
         def is_stale() -> bool:
             with suppress(FileNotFoundError):
-                return (entry.folder / LOG).stat().st_mtime < since
+                return (entry.folder / (BEGUN if (entry.folder / BEGUN).exists() else LOG)).stat().st_mtime < since
             return False
 
         if is_stale():
@@ -180,17 +181,6 @@ class Recipe(ABC):
             ALLCLOSE_SEED="0",
         )
         return build
-
-
-@contextmanager
-def clean_checkout(build: Build, cancelled: Event) -> Iterator[None]:
-    """Undoes what earlier runs wrote. Runs that overlap share the checkout as it is, or one would lose its files."""
-    in_use = build.entry.lock_file("run")
-    with try_lock(in_use) as alone:
-        if alone:
-            restore(build.checkout, build.pristine)
-    with lock(in_use, cancelled, shared=True):
-        yield
 
 
 def restore(folder: Path, original: Path) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from workers.builds.recipe import BuildRequest
+from workers.builds.recipe import BEGUN, BuildRequest
 from workers.machine.cache import Entry, remove, try_lock, wait_until
 from workers.protocol import BuildStage
 
@@ -22,21 +22,28 @@ class Tree:
         self._name = name
         self.path = request.cache.folder.resolve() / name / "tree"
         self.home = self.path.with_name("home")  # so ccache lasts as long as the tree
+        self.begun = self.path.with_name(BEGUN)  # touched whenever a build starts with no earlier files
         self._resting = self.path.with_name("resting")
 
     @contextmanager
-    def for_a_build(self) -> Iterator[None]:
-        """Puts the last build's files at the path, if there are any, and keeps what this one leaves there."""
+    def for_a_build(self, since: float | None) -> Iterator[None]:
+        """Puts the last build's files at the path, if there are any, and keeps what this one leaves there.
+
+        They are dropped if some may be older than the time `since`, as they hold the machine's libraries of then.
+        """
         request = self._request
         with (
             request.cache.use(self._name, request.cancelled) as entry,
             request.watch.turn(entry.lock_file("build"), request.cancelled),
         ):
             remove(self.path)
-            if not entry.is_complete():  # the disk was full during its last build
+            is_too_old = not self.begun.exists() or self.begun.stat().st_mtime < (since or 0)
+            if is_too_old or not entry.is_complete():  # or the disk was full during its last build
                 remove(self._resting)
             if self._resting.exists():
                 self._resting.rename(self.path)
+            else:
+                self.begun.touch()
             yield
             if self.path.exists():
                 self.set_aside()

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -14,8 +14,8 @@ from workers.builds.added.supply import with_added
 from workers.builds.crossing import Crossing, cross
 from workers.builds.git import GitRecipe
 from workers.builds.pypi import PypiRecipe
-from workers.builds.recipe import Build, BuildRequest, Recipe, clean_checkout
-from workers.builds.turns import taking_turns
+from workers.builds.recipe import Build, BuildRequest, Recipe
+from workers.builds.turns import clean_checkout, run_unspoiled
 from workers.client.api import ApiError, fetch_reproducers
 from workers.client.health import HealthCheck
 from workers.client.lease import Lease
@@ -159,10 +159,9 @@ class BatchRun:
     def _run_jobs(self, request: BuildRequest, workspace: Workspace, jobs: list[Job]) -> None:
         """Models come first, then scripts and commands. Experiments are last, so that no evidence waits for them."""
 
-        def run_one(job: Job, run: Callable[[Job, Path], Fields]) -> None:
-            with self._turn(job, workspace.build), self._starting(job):
-                result = run_job(workspace, job, self._paths[job.id], run, self._crossings.get(job.id))
-                self._answer(result, workspace.slot)
+        def result_of(job: Job, run: Callable[[Job, Path], Fields]) -> Result:
+            with self._starting(job):
+                return run_job(workspace, job, self._paths[job.id], run, self._crossings.get(job.id))
 
         workspace.check_sandbox()
         if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
@@ -171,21 +170,18 @@ class BatchRun:
             # The harness ends, and frees the device, before any script or command starts.
             with clean_checkout(workspace.build, self._cancelled), closing(ModelRunner(workspace, to_come)) as models:
                 for job in sorted(model_jobs, key=lambda job: job.fresh):
-                    run_one(job, models.run)
+                    self._answer(result_of(job, models.run), workspace.slot)
         if programs := [job for job in jobs if job.kind != ReproducerKind.ONNX]:
             with open_lessons(request, workspace) as lessons:
                 starter = Starter(workspace, self._runner.parents, lessons, programs, self._paths)
                 for job in programs:
-                    run_one(job, partial(run_program, workspace, starter))
+                    run = partial(result_of, job, partial(run_program, workspace, starter))
+                    self._answer(run_unspoiled(workspace.build, job.reproducer, self._cancelled, run), workspace.slot)
         if experiments := [job for job in jobs if job.experiment]:
             experimenter = Experimenter(workspace, [self._paths[job.id] for job in experiments])
             with clean_checkout(workspace.build, self._cancelled), closing(experimenter):
                 for job in experiments:
-                    run_one(job, experimenter.run)
-
-    def _turn(self, job: Job, build: Build) -> AbstractContextManager[None]:
-        may_collide = len(self._runner.pool.slots) > 1 and job.kind != ReproducerKind.ONNX
-        return taking_turns(build, job.reproducer, self._cancelled) if may_collide else nullcontext()
+                    self._answer(result_of(job, experimenter.run), workspace.slot)
 
     @contextmanager
     def _starting(self, job: Job) -> Iterator[None]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from workers.builds.recipe import clean_checkout
+from workers.builds.turns import records_folder
 from workers.confinement.logs import last_line
 from workers.confinement.processes import Child
 from workers.execution import Fields
@@ -27,17 +27,14 @@ MOST_CTEST_BYTES = 10_000_000
 
 def run_program(workspace: Workspace, starter: Starter, job: Job, path: Path) -> Fields:
     is_script = job.kind == ReproducerKind.SCRIPT
-    with clean_checkout(workspace.build, workspace.cancelled):
-        return starter.run(job, partial(_run_script, job) if is_script else partial(_run_command, workspace, job, path))
+    return starter.run(job, partial(_run_script, job) if is_script else partial(_run_command, workspace, job, path))
 
 
 def _run_command(workspace: Workspace, job: Job, path: Path, start: Start) -> Fields:
     messages = Messages()
     build, line = workspace.build, path.read_text("utf-8")
     messages.origins.update(programs_in(line, workspace.variables(job), build))
-    # The record of messages lies where a sandbox lets a command write, and out of the way of its tests.
-    folder = build.checkout / ".git" if (build.pristine / ".git").is_dir() else build.checkout
-    with NamedTemporaryFile(dir=folder, prefix=".", delete=False) as record:
+    with NamedTemporaryFile(dir=records_folder(build), prefix=".", delete=False) as record:
         with start({"ALLCLOSE_RECORD": record.name}) as child, suppress(TimeoutError):
             child.receive(time.monotonic() + job.timeout)
         Path(record.name).unlink(missing_ok=True)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from workers.builds.added.choosing import Trial
 from workers.builds.pypi import IMPORT_SECONDS, NUMPY_CLASH
-from workers.builds.recipe import Build, BuildRequest, clean_checkout
+from workers.builds.recipe import Build, BuildRequest
+from workers.builds.turns import clean_checkout
 from workers.confinement.logs import last_line
 from workers.confinement.refusals import last_lines
 from workers.execution.workspace import open_workspace

@@ -168,15 +168,44 @@ def test_a_machine_makes_only_a_few_builds_at_once(bench, repository, tmp_path):
     assert [result.outcome for result in bench.results.values()] == ["pass"] * len(threads)
 
 
+def run_at_once(bench, lines, **options):
+    jobs = [bench.job("command", line, seed=seed, timeout=20) for seed, line in enumerate(lines)]
+    for job in jobs:
+        bench.queue(job, **options)
+    for thread in [bench.work_in_thread() for _ in jobs]:
+        thread.join()
+    return [bench.results[job.id] for job in jobs]
+
+
 @pytest.mark.slow
-def test_runs_on_two_slots_overlap_only_if_they_write_nothing_in_the_checkout(bench, tmp_path):
+def test_runs_that_write_nothing_in_the_checkout_overlap_and_run_once(bench, tmp_path):
     bench.runner = bench.new_runner(slots=[Slot(), Slot()])
-    writes = "mkdir scratch && sleep 0.3 && rmdir scratch"
-    meets = f"touch {tmp_path}/$ALLCLOSE_SEED; until [ -e {tmp_path}/$((4 - ALLCLOSE_SEED)) ]; do sleep 0.02; done"
-    for line in (writes, meets):
-        bench.run(bench.job("command", line, seed=2))
-        for seed in (1, 3):
-            bench.queue(bench.job("command", line, seed=seed, timeout=20))
-        for thread in [bench.work_in_thread() for _ in range(2)]:
-            thread.join()
-    assert [result.outcome for result in bench.results.values()] == ["pass"] * 6
+    meets = f"mkdir {tmp_path}/$ALLCLOSE_SEED && until [ -e {tmp_path}/$((1 - ALLCLOSE_SEED)) ]; do sleep 0.02; done"
+    results = run_at_once(bench, [f"mkdir -p __pycache__; {meets}"] * 2)
+    assert [result.outcome for result in results] == ["pass"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tidies", ["", "; rm -f out"])
+def test_runs_that_write_the_same_file_each_get_their_own_result(bench, tidies):
+    bench.runner = bench.new_runner(slots=[Slot(), Slot()])
+    lines = [f"mkdir -p __pycache__; echo {word} >> out; sleep 0.5; cat out{tidies}" for word in ("right", "wrong")]
+    for _ in range(2):
+        assert [result.log for result in run_at_once(bench, lines)] == ["right\n", "wrong\n"]
+
+
+@pytest.mark.slow
+def test_a_long_run_beside_it_keeps_no_runs_files_for_the_next(bench, tmp_path):
+    bench.runner = bench.new_runner(slots=[Slot(), Slot()])
+    bench.queue(bench.job("command", f"touch {tmp_path}/started; sleep 1"))
+    thread = bench.work_in_thread()
+    wait_until((tmp_path / "started").exists)
+    results = bench.run(*(bench.job("command", "test -e left && echo found; touch left") for _ in range(2)))
+    thread.join()
+    assert [result.log for result in results] == ["", ""]
+
+
+def test_a_failed_builds_reason_is_its_first_error(bench, repository):
+    build = 'echo "$PWD/a.c:3: error: no semicolon"; echo "b.c:1: error: too"; echo ninja: build stopped; exit 1'
+    result = bench.command("true", source=repository.commit({}, build))
+    assert result.reason == "The build failed with exit status 1: a.c:3: error: no semicolon"

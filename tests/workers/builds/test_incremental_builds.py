@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
+import time
 
 import pytest
 
 from tests.servers import find_program
-from tests.workers.support import wait_until
+from tests.workers.support import Repository, wait_until
 from workers.confinement import launcher
 from workers.machine.slots import Slot
 from workers.protocol import Confinement
@@ -138,3 +139,43 @@ def test_neither_a_run_nor_an_unmerged_commit_writes_in_the_tree(bench, reposito
     unmerged.unmerged = True
     line = 'cat seen; echo spoilt >> "$(cat where)/seen"'
     assert [bench.command(line, source=each).log for each in (first, unmerged, last, first)] == ["a", "b", "ac", "a"]
+
+
+@pytest.mark.slow
+def test_a_program_that_moved_and_a_test_that_went_are_not_left(bench, repository):
+    build = "cmake -B build && cmake --build build"
+    lists = PLAIN + "set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${{CMAKE_SOURCE_DIR}}/{})\nadd_executable(check main.c)\n"
+    tests = "enable_testing()\nadd_test(NAME other COMMAND true)"
+    first = repository.commit({"CMakeLists.txt": lists.format("build") + tests, "main.c": "int main() {}"}, build)
+    later = [repository.commit({"CMakeLists.txt": lists.format(folder)}, build) for folder in ("bin", "build/bin")]
+    line = "find . -name check -o -name CTestTestfile.cmake | sort | xargs"
+    logs = [bench.command(line, source=incremental(source)).log for source in (first, *later)]
+    assert logs == ["./build/CTestTestfile.cmake ./build/check\n", "./bin/check\n", "./build/bin/check\n"]
+
+
+@pytest.mark.slow
+def test_a_submodule_that_the_commit_lacks_is_not_left(bench, repository, tmp_path):
+    Repository(tmp_path / "library").commit({"kernel": "theirs"})
+    without = incremental(repository.commit({}, "true"))
+    repository.git("submodule", "add", "../library")
+    sources = (incremental(repository.commit({}, "true")), without)
+    assert [bench.command("find . -name kernel", source=each).log for each in sources] == ["./library/kernel\n", ""]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_flag", [True, False])
+def test_a_control_holds_nothing_that_was_compiled_before_the_machine_changed(bench, repository, tmp_path, has_flag):
+    def as_control(source, since):
+        bench.queue(job := bench.job("command", 'cat "$ALLCLOSE_PREFIX/object"'), source=source, control=True)
+        bench.batches[-1].max_build_age = time.time() - since
+        bench.runner.work(1)
+        return bench.results[job.id].log, bench.builds[-1].cached
+
+    (library := tmp_path / "library").write_text("old")
+    build = f'cd "$ALLCLOSE_BUILD_TREE"; [ -e object ] || cp {library} object; cp object "$ALLCLOSE_PREFIX"'
+    first, control = (repository.commit({}, build).model_copy(update={"incremental": has_flag}) for _ in range(2))
+    bench.command("true", source=first)
+    library.write_text("new")
+    changed_at = time.time()
+    bench.command("true", source=control)  # as a step of the bisection
+    assert [as_control(control, changed_at) for _ in range(2)] == [("new", False), ("new", True)]
