@@ -104,6 +104,7 @@ class Heartbeat(Message):
     out_of_service: dict[int, str] = {}  # why, by environment id
     confinement: Confinement | None = None  # None from a runner that is too old to confine
     installs_packages: bool = False  # as in Claim
+    sets_build_variables: bool = False  # as in Claim
     builds: dict[str, list[str]] = {}  # the revisions that it has built and still has, by the environment's name
 
 
@@ -120,6 +121,7 @@ class Claim(Message):
     cut_off: list[str] = []  # the leases that it lost because the tracker was out of reach
     # A runner that is too old for this also takes a script that only prints for a pass, so it gets no script.
     installs_packages: bool = False
+    sets_build_variables: bool = False  # one that is too old for this would test another configuration
 
 
 class Source(Message):

@@ -113,6 +113,18 @@ def test_a_runner_that_is_too_old_gets_no_script_and_no_job_with_packages(client
     assert claim(client, environment, installs_packages=True) == 200 and queues()[0].trouble == ""
 
 
+@pytest.mark.parametrize("setting", ["build_variables", "variables"])
+def test_a_runner_that_would_build_without_the_variables_gets_no_job(client, environment, setting):
+    update_project(environment.project, build_command="make")
+    beat(client)
+    update_environment(environment, **{setting: {"CXXFLAGS": "-ffast-math"}})
+    assert claim(client, environment) == 204
+    beat(client)
+    assert "too old to give builds their variables" in queues()[0].trouble
+    beat(client, sets_build_variables=True)
+    assert claim(client, environment, sets_build_variables=True) == 200 and queues()[0].trouble == ""
+
+
 def test_a_runner_that_cannot_confine_leaves_the_jobs_to_others(client, environment):
     beat(client, confinement=None)
     assert claim(client, environment) == 204 and "too old to confine" in queues()[0].trouble

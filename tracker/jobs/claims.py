@@ -10,7 +10,7 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from tracker.base.text import clean
-from tracker.jobs.fleet import SCRIPTS, is_too_old
+from tracker.jobs.fleet import SCRIPTS, has_build_variables, is_too_old
 from tracker.jobs.placement import SLOW_SECONDS, Placement, unlocked
 from tracker.models import Case, Environment, Job, Lease, Project, Revision, Run, Runner, Token
 from tracker.models.projects import USUAL_TEST_PATHS
@@ -35,6 +35,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     if environment is None or token.project_id not in (None, environment.project_id):
         return None
     if (request.unconfined_only and not environment.sandbox) or is_too_old(runner, environment):
+        return None
+    if not request.sets_build_variables and has_build_variables(environment):
         return None
     waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
     if not request.installs_packages:

@@ -13,11 +13,13 @@ from tracker.base.text import clean, to_json
 from tracker.models import Environment, Job, Offer, Project, Runner, Token
 from tracker.security.masking import without_secrets
 from workers.protocol import NO_SANDBOX, Assignment, Confinement, Heartbeat, ReproducerKind
+from workers.shared.variables import TOOLCHAIN
 
 SCRIPT = ReproducerKind.SCRIPT
 MOST_SLOTS = 10_000
 TOO_OLD = "It is too old to confine programs. Upgrade it."
 TOO_OLD_FOR_SCRIPTS = "It is too old to run scripts or to install packages. Upgrade it."
+TOO_OLD_FOR_BUILDS = "It is too old to give builds their variables. Upgrade it."
 # The jobs that run a script: that of their case, of their ad hoc run, or of the run that they repeat.
 SCRIPTS = (
     Q(case__reproducer__kind=SCRIPT) | Q(adhoc_run__reproducer__kind=SCRIPT) | Q(original__reproducer__kind=SCRIPT)
@@ -81,7 +83,14 @@ def _out_of_service(heartbeat: Heartbeat, environment: Environment) -> str:
         return heartbeat.confinement.refusal
     if not heartbeat.installs_packages and (environment.packages or environment.jobs.filter(SCRIPTS).exists()):
         return TOO_OLD_FOR_SCRIPTS
+    if not heartbeat.sets_build_variables and has_build_variables(environment):
+        return TOO_OLD_FOR_BUILDS
     return heartbeat.out_of_service.get(environment.pk, "")
+
+
+def has_build_variables(environment: Environment) -> bool:
+    is_set = environment.build_variables or any(map(TOOLCHAIN.fullmatch, environment.variables))
+    return bool(is_set) and environment.project.compiles
 
 
 def is_too_old(runner: Runner, environment: Environment) -> bool:

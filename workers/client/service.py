@@ -82,6 +82,7 @@ class Heartbeats:
         pool.changed.clear()
         heartbeat = Heartbeat(
             installs_packages=True,
+            sets_build_variables=True,
             runner=self._runner.name,
             environments=self._environments,
             assigned=self._assigned,
