@@ -174,6 +174,14 @@ def test_what_only_the_tracker_knows_is_hidden_even_at_an_edge(site):
     assert "value: $A" in Visitor("viewer").read("/projects/kernels/revisions/1.5/")
 
 
+def test_public_logs_show_no_build_variable(site, client, settings):
+    settings.PUBLIC = True
+    Project.objects.update(public_logs=True)
+    Environment.objects.update(build_variables={"SDK": "/opt/private-sdk"})
+    site.report(lines=1, log="Using /opt/private-sdk\n")
+    assert client.get("/api/v1/projects/kernels/builds").json()["items"][0]["log"] == "Using $SDK\n"
+
+
 def test_a_bisection_is_told_at_each_step(site, told):
     first, middle, last = site.revisions[1:4]
     step = Bisection.objects.create(issue=site.issue, sought="fix", trying=middle, first=first, last=last, suspects=3)
