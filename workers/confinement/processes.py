@@ -17,7 +17,7 @@ from tempfile import mkdtemp
 from threading import Event
 from typing import Any, Self
 
-from workers.confinement import WRITE, guard
+from workers.confinement import NAMESPACES, WRITE, guard
 from workers.confinement.logs import Log
 from workers.harness.channel import MARK, encode
 from workers.machine.cache import remove
@@ -76,6 +76,7 @@ class Child:
         self._messages: deque[dict[str, Any]] = deque()
         self._partial = bytearray()
         self._scratch: Path | None = None
+        self._has_own_network = plan is not None and plan.method == NAMESPACES and not plan.arguments["network"]
         self._guard, theirs = socket.socketpair()
         for end in (self._guard, theirs):
             end.setblocking(True)  # Celery may leave a default timeout, under which the guard's read would not wait
@@ -95,6 +96,7 @@ class Child:
         self._selector.register(self._guard, selectors.EVENT_READ)
         for pipe, take in ((self._process.stdout, self._take_messages), (self._process.stderr, self._take_log)):
             if pipe:
+                os.set_blocking(pipe.fileno(), False)
                 self._selector.register(pipe, selectors.EVENT_READ, take)
         variables = dict(variables)
         confinement = self._with_scratch(plan, variables) if plan else None
@@ -132,6 +134,12 @@ class Child:
         """The program and all its descendants. 0 where /proc does not tell."""
         return len(guard.descendants(self._process.pid))
 
+    def holds_ports(self) -> bool:
+        """In a network of its own. A connection that has ended still keeps its port for a minute."""
+        inside = guard.descendants(self._process.pid)[:1] if self._has_own_network else []
+        tables = [guard.access_proc(f"{pid}/net/{kind}") for pid in inside for kind in ("tcp", "tcp6")]
+        return any(len(table.splitlines()) > 1 for table in tables)
+
     def empty_temporary_folder(self) -> None:
         if self._scratch:
             disk.note_if_full(self._scratch)
@@ -161,13 +169,13 @@ class Child:
 
     def _read(self, seconds: float) -> None:
         ready = [key for key, _ in self._selector.select(seconds)]
-        for key in ready:
-            if key.data is None:
-                continue
-            if data := os.read(key.fd, 1 << 20):  # more than a pipe holds, so this empties it
-                key.data(data)
-            else:
-                self._selector.unregister(key.fileobj)
+        # The log last, ready or not: what was printed before a message must not end up in the next job's log.
+        for key in [key for key in self._selector.get_map().values() if key.data]:
+            with suppress(BlockingIOError):
+                if data := os.read(key.fd, 1 << 20):  # more than a pipe holds, so this empties it
+                    key.data(data)
+                else:
+                    self._selector.unregister(key.fileobj)
         if any(key.data is None for key in ready):
             ending = self._guard.recv(4096)
             if not ending:

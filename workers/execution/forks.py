@@ -11,7 +11,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from json import dumps
 from pathlib import Path
@@ -28,8 +28,6 @@ from workers.protocol import Job, ReproducerKind
 
 Start = Callable[[dict[str, str]], Child | Fork]  # takes more variables for the run
 
-# Forks share their parent's hash seed and address layout, which nothing can change later. So a streak has many parents.
-RUNS_PER_PARENT = 4
 RUNS_AHEAD = 12  # expected of a case that is being repeated on one build, since a streak comes in small batches
 PYTHON_ALONE = re.compile(r"(cd \S+ && )?((?!PATH=)\w+=\S* )*(pytest(?= |$)|python3?( -[uB])*( -m| [^- ]))[^;&|<>()]*")
 DIFFERS_EACH_TIME = re.compile(r"[`\n]|\$[($]|RANDOM|ALLCLOSE_(SEED|RECORD)")
@@ -52,14 +50,17 @@ class Starter:
         started, path, failed_at = time.monotonic(), self._paths[job.id], None
         lesson = self._lessons.read(job, path)
         wanted = lesson.worth_preloading() if self._may_fork(job) else []
-        if wanted:
+        if is_fork := bool(wanted) and not lesson.here.needs_check():
             fields = self._run_fork(job, run, wanted, lesson)
             if len(fields["imports"]) < len(wanted):
-                failed_at = wanted[: len(fields["imports"]) + 1]
-        if failed_at or not wanted:
-            started, fields = time.monotonic(), run(partial(self._start_new, job))
+                is_fork, failed_at = False, wanted[: len(fields["imports"]) + 1]
+        if not is_fork:
+            are_forks_next = wanted and not failed_at and job.fresh
+            with self._parent_for(job, wanted, lesson) if are_forks_next else nullcontext():
+                started, fields = time.monotonic(), run(partial(self._start_new, job))
         self._to_come[job.reproducer] -= 1
-        self._lessons.learn(job, path, fields.pop("imports"), fields["outcome"], time.monotonic() - started, failed_at)
+        self._lessons.learn(job, path, fields, time.monotonic() - started, is_fork, failed_at)
+        del fields["imports"]
         return fields
 
     def _may_fork(self, job: Job) -> bool:
@@ -87,16 +88,18 @@ class Starter:
                     parent.close()
                     return {"imports": parent.imports[: len(wanted) - 1]}
                 try:
-                    return run(partial(self._start_fork, job, parent, wanted))
+                    fields = run(partial(self._start_fork, job, parent, wanted))
                 except ParentGoneError:
                     if not parent.served:  # the next would do no better
                         return {"imports": []}
+                else:
+                    parent.served[job.reproducer] += 1
+                    return fields
 
     @contextmanager
     def _parent_for(self, job: Job, wanted: list[Import], lesson: Lesson) -> Iterator[Parent]:
         """Starts those for the case's later runs too, so that they import while this one has the device."""
-        share = 1 if lesson.is_flaky else RUNS_PER_PARENT
-        is_repeated = job.fresh and lesson.build == self._workspace.build.identity
+        share, is_repeated = lesson.runs_per_parent(), job.fresh and lesson.here.all()
         expected = max(self._to_come[job.reproducer], RUNS_AHEAD if is_repeated else 1)
         name = self._key(job, wanted)
         parents = self._parents.take(name)
@@ -109,7 +112,6 @@ class Starter:
             for _ in range(min(math.ceil(unserved / share), self._parents.side_by_side - len(parents))):
                 parents.append(Parent(name, self._workspace.reproducers, partial(self._start_parent, job, wanted)))
             yield parents[0]
-            parents[0].served[job.reproducer] += 1
         finally:
             for parent in parents:
                 self._parents.keep(parent)

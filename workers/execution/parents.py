@@ -74,10 +74,12 @@ class Parent:
             remove(self._folder)
 
     def _tidy(self, has_ended: bool) -> None:
-        if not has_ended or self._child.status is not None or self._child.process_count() != self._process_count:
+        child = self._child
+        is_as_before = child.status is None and child.process_count() == self._process_count and not child.holds_ports()
+        if not (has_ended and is_as_before):
             self.close()  # and with it the run that hangs, or whatever that left running
             return
-        self._child.empty_temporary_folder()
+        child.empty_temporary_folder()
         for link in self._folder.iterdir():
             remove(link)
         self._is_busy = False

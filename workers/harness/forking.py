@@ -7,11 +7,11 @@ import json
 import os
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Iterator
+from typing import BinaryIO, Iterator
 
 from .channel import Channel, wait_for
 from .imports import on_finding
@@ -51,7 +51,7 @@ def _preload(imports: list[Import], seeds: Seeds) -> Iterator[Preloaded]:
     """Ends the process at the first import that no fork could inherit."""
     sought: set[str] = set()
     libraries: set[str] = set()
-    is_on, files = True, _open_files()
+    is_on, shared = True, _shared_by_forks()
 
     def note_search(name: str) -> bool:
         sought.add(name)
@@ -70,15 +70,34 @@ def _preload(imports: list[Import], seeds: Seeds) -> Iterator[Preloaded]:
         sought.clear()
         known, started = set(sys.modules), time.perf_counter()
         seeds.restart()
-        import_module(wanted.name)
+        with _diverting_output() as diverted:
+            import_module(wanted.name)
+            diverted.seek(0)
+            output = diverted.read()
         made = wanted._replace(seconds=time.perf_counter() - started)
         _hash_triton()
-        # Forks would share a device or an open file, and lack a thread. Numbers drawn here follow no run's seed.
-        if seeds.were_drawn_from() or _open_files() != files or _has_threads():
+        # Forks would lack a thread. Numbers drawn here follow no run's seed.
+        if seeds.were_drawn_from() or _shared_by_forks() != shared or _has_threads():
             os._exit(1)
         modules = {name: module for name, module in sys.modules.items() if name in libraries and name not in known}
-        yield Preloaded(made, modules, sources_of([name for name in sought if "." not in name]))
+        yield Preloaded(made, modules, sources_of([name for name in sought if "." not in name]), output)
     is_on = False
+
+
+@contextmanager
+def _diverting_output() -> Iterator[BinaryIO]:
+    """Not by `tempfile`, which would remember its folder although a run may choose another."""
+    log, path = os.dup(2), Path(os.environ.get("TMPDIR", "/tmp"), os.urandom(16).hex())
+    with path.open("x+b", buffering=0) as file:
+        path.unlink()
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+        try:
+            yield file
+        finally:
+            for stream in (1, 2):
+                os.dup2(log, stream)
+            os.close(log)
 
 
 def _hash_triton() -> None:
@@ -88,9 +107,11 @@ def _hash_triton() -> None:
             sys.modules[module].triton_key()
 
 
-def _open_files() -> set[str]:
-    files = (os.path.realpath(file) for file in Path("/proc/self/fd").iterdir())
-    return {file for file in files if not file.startswith(("/proc/", "/dev/urandom", "/dev/null"))}
+def _shared_by_forks() -> set[str]:
+    """Open devices, files, pipes and sockets, and shared memory, such as a lock of multiprocessing."""
+    files = {os.readlink(file) for file in Path("/proc/self/fd").iterdir() if file.is_symlink()}
+    memory = {line for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines() if " rw-s " in line}
+    return (files - {"/dev/urandom", "/dev/null"}) | memory
 
 
 def _has_threads() -> bool:

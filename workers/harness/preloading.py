@@ -32,6 +32,7 @@ class Preloaded(NamedTuple):
     made: Import
     modules: dict[str, ModuleType]
     sources: dict[str, object]  # of each top-level name that it looked for, in vain too
+    output: bytes  # what it printed
 
 
 def is_under_test(spec: ModuleSpec) -> bool:
@@ -89,11 +90,12 @@ class _Watch:
         self._importing = Import(name, _strictness(), time.perf_counter())
         if not self._ahead:
             return None
-        made, modules, sources = self._ahead[0]
+        made, modules, sources, output = self._ahead[0]
         is_as_it_was = sys.modules.keys().isdisjoint(modules) and sources_of(sources) == sources
         if made[:2] != self._importing[:2] or name not in modules or not is_as_it_was:
             self.stop()
         _show(modules)
+        os.write(2, output)  # only now, when pytest may be capturing it
         return modules[name]
 
     def end(self) -> None:
@@ -119,6 +121,10 @@ class _Watch:
                 self.stop()
         elif event == "import" and arguments[1] and is_revisions(arguments[1]):  # native code, which may do anything
             self.stop()
+        if not self._importing and (
+            event == "os.fork" or (event == "subprocess.Popen" and arguments[0] == sys.executable)
+        ):
+            self.stop()  # the tests are about to run out of sight, as under xdist
 
 
 class _Loader:

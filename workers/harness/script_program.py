@@ -39,15 +39,16 @@ def main(path: str = "") -> None:
     probes.on_leaving = judge
     seeds = watch(channel.send, report)
     probes.sessions.install()
+    # Libraries keep these as they are imported, as multiprocessing does the module, so a parent must have them too.
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    del sys.argv[1:]
     preloaded = [] if path else fork_for_each_run(channel, seeds)
     path, process = path or os.environ.pop("ALLCLOSE_SCRIPT"), os.getpid()
     enter_own_folder()
     _watch_threads(channel)
     _watch_files(channel)
     source = Path(path).read_bytes()
-    script = sys.modules["__main__"] = ModuleType("__main__")
-    script.__file__ = path
-    sys.argv = [path]
+    script.__file__ = sys.argv[0] = path
     channel.send(started=True)
     try:
         code = probes.compile(source, path)

@@ -1,12 +1,17 @@
 """`heavy` stands for torch here. It lies outside the project, and tells who imported it and what it found then."""
 
+import selectors
 import sys
+import time
 
 import pytest
 
 from tests.workers.support import Bench, Sleeper, wait_until
+from workers.confinement import NAMESPACES
+from workers.confinement.launcher import kernel_confinement
 from workers.execution import lessons, parents
-from workers.execution.forks import RUNS_PER_PARENT, is_python_alone
+from workers.execution.forks import is_python_alone
+from workers.execution.lessons import RUNS_PER_PARENT
 
 HEAVY = """import os, platform
 try:
@@ -92,10 +97,81 @@ def test_parents_start_ahead_of_a_streak_but_not_for_routine_runs(bench):
 
 
 @pytest.mark.slow
-def test_no_two_runs_of_a_flaky_case_share_a_hash_seed(bench):
-    text = script("print(hash('a'))\nassert os.environ['ALLCLOSE_SEED'] != '2'")
-    hashes = [words[1] for words in told(bench, "script", 1, 2, 3, 4, 5, text=text)]
-    assert len(set(hashes)) == 5
+def test_no_two_runs_share_a_hash_seed_where_a_case_fails_or_once_it_is_flaky(bench, repository):
+    text = script("print(hash('a'))\nassert os.environ['ALLCLOSE_SEED'] != '0'")
+    runs = told(bench, "script", 0, 0, 0, 1, 1, text=text)
+    runs += told(bench, "script", 1, 1, 1, 1, text=text, source=repository.commit({}))
+    assert " ".join(words[0] for words in runs) == "new fork fork fork new fork new fork fork"
+    assert len({words[1] for words in runs}) == len(runs)
+
+
+@pytest.mark.slow
+def test_a_case_is_forked_no_more_once_a_fork_has_ended_unlike_a_new_interpreter(bench, repository):
+    """As when a library looks for pytest, or a plugin sets a flag, before an import."""
+    text = "import kernel\n" + script("print(); assert kernel.VERSION > 1 and heavy.how() == 'fork'")
+    assert told(bench, "script", 1, 2, text=text) == [["new"], ["fork"]]
+    for version, wanted in {2: ["pass", "error", "error"], 3: ["error"]}.items():
+        source = repository.commit({"kernel.py": f"VERSION = {version}"})
+        assert [
+            each.outcome for each in bench.run(*[bench.job("script", text) for _ in wanted], source=source)
+        ] == wanted
+
+
+SPAWNS = """import heavy, multiprocessing
+class Answer: pass
+def work(queue): queue.put(Answer())
+if __name__ == "__main__":
+    context = multiprocessing.get_context("spawn")
+    context.Process(target=work, args=[queue := context.Queue()]).start()
+    print("RESULT", heavy.how(), isinstance(queue.get(), Answer), heavy.ARGUMENTS)
+"""
+
+
+@pytest.mark.slow
+def test_a_preloaded_library_finds_the_scripts_own_module_and_arguments(bench, libraries):
+    (libraries / "heavy.py").write_text(HEAVY + "import multiprocessing, sys\nARGUMENTS = sys.argv[1:]")
+    assert told(bench, "script", 1, 2, text=SPAWNS) == [["new", "True", "[]"], ["fork", "True", "[]"]]
+
+
+@pytest.mark.slow
+def test_what_an_import_prints_is_shown_or_captured_as_in_a_new_interpreter(bench, libraries):
+    (libraries / "heavy.py").write_text(HEAVY + "print('ERROR: an optional part is missing')")
+    for line, count in {FORMS["command"]: 1, "python -m pytest -q -rP test_it.py": 0}.items():
+        new, fork = bench.run(bench.job("command", line), bench.job("command", line))
+        assert "RESULT fork" in fork.log and new.log.count("ERROR") == fork.log.count("ERROR") == count
+
+
+@pytest.mark.slow
+def test_a_busy_runner_gives_a_forks_last_words_to_that_run(bench, monkeypatch):
+    select = selectors.DefaultSelector.select
+    monkeypatch.setattr(selectors.DefaultSelector, "select", lambda *given: [select(*given), time.sleep(0.2)][0])
+    text = "import heavy, time\ntime.sleep(0.5)\nopen('kernel.py')\ntime.sleep(0.05)\nprint('RESULT', heavy.how())"
+    assert told(bench, "script", 1, 2, text=text) == [["new"], ["fork"]]
+
+
+@pytest.mark.slow
+def test_a_fork_finds_the_port_free_that_the_last_one_used(bench):
+    serve = """import socket
+(server := socket.socket()).bind(("127.0.0.1", 29500))
+server.listen()
+client = socket.create_connection(server.getsockname())
+server.accept()[0].close()"""
+    if kernel_confinement().method != NAMESPACES:
+        pytest.skip("needs a network of its own")
+    results = bench.run(*[bench.job("script", script(serve)) for _ in "abc"])
+    assert [(each.exit_status, each.log.split()[1]) for each in results] == [(0, "new"), (0, "fork"), (0, "fork")]
+
+
+@pytest.mark.slow
+def test_what_is_imported_after_tests_ran_in_other_processes_is_not_preloaded(bench, libraries):
+    """Or a fork that needs no such import would be thrown away, and its outcome with it."""
+    (folder := libraries / "site-packages").mkdir()
+    (folder / "driver.py").write_text(
+        "import heavy, subprocess, sys\nsubprocess.run([sys.executable, '-V'])\nimport light"
+    )
+    bench.command(f"python {folder}/driver.py")
+    (lesson,) = (bench.home / "cache").glob("lessons-*/command-*")
+    assert [each.name for each in lessons.Lesson.model_validate_json(lesson.read_bytes()).imports] == ["heavy"]
 
 
 CHANGES = {
@@ -149,6 +225,8 @@ def test_an_import_that_a_revision_drops_or_moves_is_missed(bench, repository, l
     [
         "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()",
         "DEVICE = open('/dev/zero')",
+        "PIPE = os.pipe()",
+        "import multiprocessing; LOCK = multiprocessing.Lock()",
         "import random; SALT = random.random()",
     ],
 )
@@ -204,7 +282,7 @@ try:
 except PermissionError:
     print('denied')"""
     places = ["os.environ['TMPDIR']", "'.'", "'/tmp' if os.access('/tmp', os.W_OK) else '.'"]
-    bodies = [leave.format(place) for place in places for _ in "ab"]
+    bodies = [f"{leave.format(place)}  # {turn}" for place in places for turn in "ab"]
     *results, last = bench.run(*[bench.job("script", script(body)) for body in ["", *bodies, snoop]])
     assert [(each.exit_status, each.log.split()[1]) for each in results[1:]] == [(0, "fork")] * 6
     assert last.log.split() == ["RESULT", "fork", "1", "[]", "denied"]
