@@ -16,6 +16,7 @@ from workers.machine.cache import lock, try_lock
 from workers.protocol import Result
 
 CACHES = {"__pycache__", ".pytest_cache", ".hypothesis", ".benchmarks"}  # which are safe to share
+SLACK_NS = 20_000_000  # a folder gets its new time a moment after what is made in it
 RECORDS = ".allclose"  # takes the place of .git in a release's checkout
 
 
@@ -70,7 +71,7 @@ def records_folder(build: Build) -> Path:
 def _is_written(checkout: Path, since: int) -> bool:
     """A folder's own time tells of a file that came and went, unless it is the time at which a cache was made there."""
     for folder, inside, files in os.walk(checkout):
-        caches = [_changed_at(folder, name) for name in CACHES.intersection(inside)]
+        caches = [_changed_at(folder, name) + SLACK_NS for name in CACHES.intersection(inside)]
         if _changed_at(folder, ".") > max([since, *caches]) or any(_changed_at(folder, name) > since for name in files):
             return True
         inside[:] = set(inside) - CACHES - {".git", RECORDS}
