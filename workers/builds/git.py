@@ -52,7 +52,6 @@ class GitRecipe(Recipe):
         self._commit = commit or source.revision
         self.has_other_tests = self._commit != source.revision
         self._is_copy_of_tree = source.incremental and bool(source.build_command) and not source.unmerged
-        self._uses_tree = source.incremental or "ALLCLOSE_BUILD_TREE" in source.build_command
         self._since: float | None = None
 
     def name(self) -> str:
@@ -63,7 +62,7 @@ class GitRecipe(Recipe):
 
     @contextmanager
     def built(self, control: bool = False, since: float | None = None) -> Iterator[tuple[Build, BuildReport]]:
-        self._since = since if self._uses_tree else None
+        self._since = since
         with super().built(control, since) as (build, report):
             self._note_name(build)
             if not self._is_copy_of_tree:
@@ -88,7 +87,8 @@ class GitRecipe(Recipe):
         if not source.unmerged:
             with self._in_tree(build):
                 self._check_out(self._tree.path)
-                return self._run_command(build, build.checkout, self._tree.path, self._tree.home)
+                with self._tree.noting_use():
+                    return self._run_command(build, build.checkout, self._tree.path, self._tree.home)
         # It has a tree and a home to itself, so that what it leaves behind reaches no other commit.
         own_tree, home = build.entry.folder / "tree", build.entry.folder / "home"
         if not source.incremental:
@@ -124,7 +124,7 @@ class GitRecipe(Recipe):
     def _in_tree(self, build: Build) -> Iterator[None]:
         """A build that takes over the tree's files counts as being as old as the oldest of them."""
         with self._tree.for_a_build(self._since):
-            if self._uses_tree:
+            if self._is_copy_of_tree or self._tree.used.exists():
                 shutil.copy2(self._tree.begun, build.entry.folder / BEGUN)
             yield
 

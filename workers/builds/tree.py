@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from workers.builds.recipe import BEGUN, BuildRequest
+from workers.builds.turns import is_written
 from workers.machine.cache import Entry, remove, try_lock, wait_until
 from workers.protocol import BuildStage
 
@@ -23,6 +24,7 @@ class Tree:
         self.path = request.cache.folder.resolve() / name / "tree"
         self.home = self.path.with_name("home")  # so ccache lasts as long as the tree
         self.begun = self.path.with_name(BEGUN)  # touched whenever a build starts with no earlier files
+        self.used = self.path.with_name("used")  # there once a build has written in the tree
         self._resting = self.path.with_name("resting")
 
     @contextmanager
@@ -48,6 +50,14 @@ class Tree:
             if self.path.exists():
                 self.set_aside()
             entry.seal()
+
+    @contextmanager
+    def noting_use(self) -> Iterator[None]:
+        """A command need not name the tree to use it, as it may call a script that does."""
+        (started := self.path.with_name("started")).touch()
+        yield
+        if not self.used.exists() and is_written(self.path, since=started.stat().st_mtime_ns):
+            self.used.touch()
 
     def set_aside(self) -> None:
         """Clears the path. The next build gets these files, unless others are left there by then."""

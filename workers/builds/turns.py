@@ -56,7 +56,7 @@ def clean_checkout(build: Build, cancelled: Event, alone: bool = False) -> Itera
 
         def may_be_spoiled() -> bool:
             had_company = not is_first or door.stat().st_mtime_ns != arrival
-            return had_company and _is_written(build.checkout, since=in_use.stat().st_mtime_ns)
+            return had_company and is_written(build.checkout, since=in_use.stat().st_mtime_ns)
 
         yield may_be_spoiled
 
@@ -68,7 +68,7 @@ def records_folder(build: Build) -> Path:
     return folder
 
 
-def _is_written(checkout: Path, since: int) -> bool:
+def is_written(checkout: Path, since: int) -> bool:
     """A folder's own time tells of a file that came and went, unless it is the time at which a cache was made there."""
     for folder, inside, files in os.walk(checkout):
         caches = [_changed_at(folder, name) + SLACK_NS for name in CACHES.intersection(inside)]

@@ -173,7 +173,8 @@ def test_a_control_holds_nothing_that_was_compiled_before_the_machine_changed(be
 
     (library := tmp_path / "library").write_text("old")
     build = f'cd "$ALLCLOSE_BUILD_TREE"; [ -e object ] || cp {library} object; cp object "$ALLCLOSE_PREFIX"'
-    first, control = (repository.commit({}, build).model_copy(update={"incremental": has_flag}) for _ in range(2))
+    commits = (repository.commit({"build.sh": build}, "sh build.sh") for _ in range(2))
+    first, control = (each.model_copy(update={"incremental": has_flag}) for each in commits)
     bench.command("true", source=first)
     library.write_text("new")
     changed_at = time.time()
