@@ -161,6 +161,7 @@ class Job(Message):
     timeout: float
     seed: int
     fresh: bool  # must not share a process with another job
+    flaky: bool = False  # its case has both passed and failed on one revision, so its runs must not share a hash seed
     expect: str = ""  # a regular expression that the output of a pass holds
     experiment: bool = False  # if the model fails, find out why, all within the time-out
     reference: bool = False  # the model has no expected outputs: only make them, with no build

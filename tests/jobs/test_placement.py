@@ -13,7 +13,7 @@ from tracker.issues.cases import CaseOptions, add_cases
 from tracker.jobs import claims, fleet, leases
 from tracker.jobs.dispatch import Dispatcher
 from tracker.jobs.placement import Placement
-from tracker.models import Build, Environment, Job, Project, Runner, Token
+from tracker.models import Build, CaseStatus, Environment, Job, Project, Runner, Token
 from workers.protocol import IN_MEMORY, BuildReport, Claim, Confinement, Heartbeat, Progress, runner_queue_name
 from workers.shared.broker import make_app
 
@@ -152,3 +152,11 @@ def test_quick_jobs_and_those_of_one_chosen_gpu_stay_together(team, jobs, second
     team.beat("has", builds="a", slots=4)
     team.queue("a", jobs, seconds)
     assert team.claim("has") == ("a", jobs)
+
+
+@pytest.mark.parametrize("flaky", [False, True])
+def test_a_runner_is_told_that_a_case_is_flaky(team, flaky):
+    CaseStatus.objects.create(case=team.case, environment=team.environment, flaky=flaky)
+    team.queue("a")
+    team.claim("has")
+    assert [job.flaky for job in team.batch.jobs] == [flaky]

@@ -45,6 +45,7 @@ def live_through(work, location):
     settings.GITHUB_API = settings.GITHUB_TOKEN = ""
     _triage()
     _leave_work_in_flight()
+    allclose("env", "add", "kernels", "gfx90a", "--build-set", "GPU_TARGETS=gfx90a")
     return allclose("token", "add", "ci", "--person", "ada")
 
 

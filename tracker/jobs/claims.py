@@ -12,7 +12,7 @@ from django.utils import timezone
 from tracker.base.text import clean
 from tracker.jobs.fleet import SCRIPTS, has_build_variables, is_too_old
 from tracker.jobs.placement import SLOW_SECONDS, Placement, unlocked
-from tracker.models import Case, Environment, Job, Lease, Project, Revision, Run, Runner, Token
+from tracker.models import Case, CaseStatus, Environment, Job, Lease, Project, Revision, Run, Runner, Token
 from tracker.models.projects import USUAL_TEST_PATHS
 from tracker.policy.evidence import GRAVE
 from tracker.policy.types import ROUTINE, Purpose
@@ -64,12 +64,14 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     jobs = list(lease.jobs.select_related("case__reproducer", "adhoc_run__reproducer").order_by("rank", "pk"))
     built_after = max((job.built_after for job in jobs if job.built_after), default=None)
     first_failed = _days_of_first_failures(jobs) if first.revision.project.kind == Project.Kind.PYPI else {}
+    statuses = CaseStatus.objects.filter(case__in={job.case_id for job in jobs}, flaky=True)
+    flaky = set(statuses.values_list("case", flat=True))
     return protocol.Batch(
         lease=str(lease.pk),
         lease_seconds=settings.LEASE_SECONDS,
         source=source_of(first.revision, first.tests_from),
         environment=protocol.Environment.model_validate(environment, from_attributes=True),
-        jobs=[_job_message(job, first_failed.get(job.case_id or 0)) for job in jobs],
+        jobs=[_job_message(job, first_failed.get(job.case_id or 0), job.case_id in flaky) for job in jobs],
         control=any(job.purpose in (Purpose.CONFIRM, Purpose.CONTROL) for job in jobs),
         max_build_age=(timezone.now() - built_after).total_seconds() if built_after else None,
         announce=[job.pk for job in jobs if job.lost_lease],
@@ -124,7 +126,7 @@ def _days_of_first_failures(jobs: list[Job]) -> dict[int, date]:
     return {case: day.date() for case, day in days if day}
 
 
-def _job_message(job: Job, as_of: date | None) -> protocol.Job:
+def _job_message(job: Job, as_of: date | None, flaky: bool) -> protocol.Job:
     subject, test = job.subject, job.original or job.subject
     assert test.reproducer is not None
     return protocol.Job(
@@ -136,6 +138,7 @@ def _job_message(job: Job, as_of: date | None) -> protocol.Job:
         timeout=subject.timeout,
         seed=job.seed,
         fresh=job.purpose not in ROUTINE,
+        flaky=flaky,
         expect="" if job.original else subject.expect,
         experiment=job.adhoc_run is not None and job.adhoc_run.is_experiment,
         reference=test.reproducer.needs_reference,

@@ -99,7 +99,7 @@ class Starter:
     @contextmanager
     def _parent_for(self, job: Job, wanted: list[Import], lesson: Lesson) -> Iterator[Parent]:
         """Starts those for the case's later runs too, so that they import while this one has the device."""
-        share, is_repeated = lesson.runs_per_parent(), job.fresh and lesson.here.all()
+        share, is_repeated = 1 if job.flaky else lesson.runs_per_parent(), job.fresh and lesson.here.all()
         expected = max(self._to_come[job.reproducer], RUNS_AHEAD if is_repeated else 1)
         name = self._key(job, wanted)
         parents = self._parents.take(name)

@@ -106,6 +106,13 @@ def test_no_two_runs_share_a_hash_seed_where_a_case_fails_or_once_it_is_flaky(be
 
 
 @pytest.mark.slow
+def test_no_two_runs_share_a_hash_seed_if_the_case_has_flaked_on_another_runner(bench):
+    runs = bench.run(*[bench.job("script", script("print(hash('a'))"), flaky=True) for _ in range(3)])
+    assert ["fork" in run.log for run in runs] == [False, True, True]
+    assert len({run.log.partition("RESULT")[2].split()[1] for run in runs}) == 3
+
+
+@pytest.mark.slow
 def test_a_case_is_forked_no_more_once_a_fork_has_ended_unlike_a_new_interpreter(bench, repository):
     """As when a library looks for pytest, or a plugin sets a flag, before an import."""
     text = "import kernel\n" + script("print(); assert kernel.VERSION > 1 and heavy.how() == 'fork'")
