@@ -60,7 +60,7 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
     for request in iter(channel.receive, None):
         if "retire" in request:
             return
-        then = request.pop("then")
+        then = request.pop("then", None)
         if request == ahead:
             held.release()
         else:
