@@ -1,5 +1,6 @@
 """Celery and redis-py spell an address differently. Whichever is given, both must reach the same database."""
 
+from collections import Counter
 from urllib.parse import quote
 
 import pytest
@@ -44,7 +45,7 @@ def test_every_spelling_leads_every_part_to_one_database(server, spelling, clien
     server.connect().flushall()
     url = settings.REDIS_URL = spelling.format(password=PASSWORD, socket=quote(str(server.socket)), port=server.port)
     assert (client.get("/healthz").status_code, check_broker().level) == (200, "ok")
-    Dispatcher(url)._send(1, 1)
+    Dispatcher(url)._send(1, 1, Counter())
     assert server.connect().llen(queue_name(1)) == connect(url).llen(queue_name(1)) == 1
     assert quoted(f"wrong: {PASSWORD}") == "wrong: ***."
 
