@@ -111,7 +111,7 @@ def test_a_sandbox_that_hides_the_tree_is_refused(bench, repository):
 @pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
 def test_no_program_or_default_of_another_commit_is_left(bench, repository, generator):
     if generator == "Ninja" and not shutil.which("ninja"):
-        pytest.skip("needs ninja")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("ninja is not installed")
     build = f"cmake -B build -G '{generator}' && cmake --build build"
     shared = PLAIN + 'option(FAST "" {})\nfile(WRITE build/fast ${{FAST}})\nadd_executable(kept main.c)\n'
     old = repository.commit({"CMakeLists.txt": shared.format("OFF"), "main.c": "int main() {}"}, build)
