@@ -227,7 +227,8 @@ def test_no_list_makes_more_queries_when_it_is_longer(world):
                     assert "/runs" not in path or not ("COUNT(" in sql or "OFFSET" in sql)
         return counts
 
-    grow(10)
+    grow(9)
+    grow(10)  # a blocker now waits for a runner, which takes queries of its own
     before = queries()
     for number in (11, 12, 13):
         grow(number)

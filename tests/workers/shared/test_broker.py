@@ -1,5 +1,7 @@
 """rediss:// against a real Redis, in every place that connects."""
 
+from collections import Counter
+
 import pytest
 from kombu import pools
 from kombu.exceptions import OperationalError
@@ -47,7 +49,7 @@ def test_a_private_authority_serves_every_part(server, bench, client, db, settin
     settings.REDIS_URL = url
     assert (client.get("/healthz").status_code, check_broker().level) == (200, "ok")
     bench.queue(job := bench.job("command", "true"))
-    Dispatcher(url)._send(1, 1)
+    Dispatcher(url)._send(1, 1, Counter())
     (group := WorkerGroup(bench.runner, url)).serve(1)
     try:
         wait_until(lambda: job.id in bench.results)
@@ -99,7 +101,7 @@ def test_a_bad_certificate_after_an_outage_is_told_of_too(bench, caplog):
             wait_until(lambda: "out of reach" in caplog.text)
             server.start()
             wait_until(lambda: DISTRUST in caplog.text)
-            dispatcher._send(1, 1)
+            dispatcher._send(1, 1, Counter())
         finally:
             group.stop()
     assert caplog.text.count(DISTRUST) == 2
