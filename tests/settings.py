@@ -26,4 +26,6 @@ if os.environ.get("TEST_DATABASE") == "postgresql":  # conftest.py starts the se
 else:
     # A file, since servers and workers reach the database from other threads.
     DATABASES["default"]["TEST"] = {"NAME": HOME / "test.sqlite3"}
+    # PostgreSQL gives unordered rows in any order, so whatever counts on theirs should fail here too.
+    DATABASES["default"]["OPTIONS"]["init_command"] += ";PRAGMA reverse_unordered_selects=ON"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

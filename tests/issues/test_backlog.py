@@ -53,7 +53,8 @@ class World:
             batch = claims.claim(
                 protocol.Claim(runner="tests", installs_packages=True, environment=job.environment_id), Token()
             )
-            jobs = Job.objects.filter(lease=batch.lease).values_list("pk", "case", "revision__position")
+            leased = Job.objects.filter(lease=batch.lease).order_by("rank", "pk")
+            jobs = leased.values_list("pk", "case", "revision__position")
             results = [
                 protocol.Result(job=pk, fresh=True, tests_digest="", **self.results[case][at]) for pk, case, at in jobs
             ]

@@ -72,8 +72,9 @@ class History:
     def answer(self, batch):
         self.leased.remove(batch)
         jobs = Job.objects.filter(lease=batch.lease).select_related("case__reproducer", "revision", "tests_from")
+        results = [self.result(job) for job in jobs.order_by("rank", "pk")]
         build = BuildReport(succeeded=self.made[batch.source.revision].builds)
-        leases.report(batch.lease, Progress(build=build, results=list(map(self.result, jobs)), finished=True))
+        leases.report(batch.lease, Progress(build=build, results=results, finished=True))
 
     def finish(self):
         self.review()
