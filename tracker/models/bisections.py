@@ -4,6 +4,7 @@ from django.db import models
 
 from tracker.base.text import count
 from tracker.models.fields import choices
+from tracker.models.projects import Revision
 from tracker.policy.progress import Sought
 
 GOALS = {Sought.FIX: "the fix", Sought.BREAK: "what broke it", Sought.FAILURE: "a revision that fails"}
@@ -11,7 +12,9 @@ GOALS = {Sought.FIX: "the fix", Sought.BREAK: "what broke it", Sought.FAILURE: "
 
 class BisectionQuerySet(models.QuerySet["Bisection"]):
     def to_show(self) -> "BisectionQuerySet":
-        return self.select_related("issue__project", "trying", "first", "last")
+        revisions = ("trying", "first", "last")
+        bulky = (f"{revision}__{field}" for revision in revisions for field in Revision.BULKY)
+        return self.select_related("issue__project", *revisions).defer(*bulky)
 
 
 class Bisection(models.Model):
