@@ -29,6 +29,7 @@ from tests.team import Service
 from tracker.ops.startup import open_database
 
 DIVISORS = {"tenth": 10, "full": 1, "sqlite": 10}  # of the number of issues
+FEWEST_ISSUES = 200  # so that each history has both open and closed ones
 ISSUES_PER_STORY = 20  # in the full history; the smaller ones tell the same stories
 MOST_GROWTH = 1.5  # of a page's time, for ten times the data
 FEWEST_RESULTS = 2000  # stored a second
@@ -110,6 +111,8 @@ def main() -> int:
     parser.add_argument("--postgresql", metavar="URL")
     parser.add_argument("--keep", metavar="FOLDER", type=Path)
     options = parser.parse_args()
+    if options.issues < FEWEST_ISSUES:
+        parser.error(f"--issues must be at least {FEWEST_ISSUES}.")
     figures, sites = {}, {}
     with ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(TemporaryDirectory()))
