@@ -10,6 +10,7 @@ from django.utils import timezone
 from tracker.base.terminal import as_shown
 from tracker.base.text import clean
 from tracker.models import Build, Job, Lease, LiveBuild, Revision
+from tracker.models.fields import across
 from tracker.security.masking import known_secrets, mask_of
 from workers.protocol import LIVE_LOG_BYTES, BuildProgress, BuildStage
 
@@ -53,7 +54,7 @@ def usual_seconds(project_id: int) -> float | None:
 
 def live_builds() -> QuerySet[LiveBuild]:
     """Oldest first, and with those that have just ended."""
-    bulky = (f"{revision}__{field}" for revision in ("revision", "tests_from") for field in Revision.BULKY)
+    bulky = across(["revision", "tests_from"], Revision.BULKY)
     related = ("lease", "runner", "environment__project", "revision", "tests_from")
     return LiveBuild.objects.select_related(*related).defer(*bulky).order_by("pk")
 

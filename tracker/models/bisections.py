@@ -3,7 +3,7 @@
 from django.db import models
 
 from tracker.base.text import count
-from tracker.models.fields import choices
+from tracker.models.fields import across, choices
 from tracker.models.projects import Revision
 from tracker.policy.progress import Sought
 
@@ -13,8 +13,7 @@ GOALS = {Sought.FIX: "the fix", Sought.BREAK: "what broke it", Sought.FAILURE: "
 class BisectionQuerySet(models.QuerySet["Bisection"]):
     def to_show(self) -> "BisectionQuerySet":
         revisions = ("trying", "first", "last")
-        bulky = (f"{revision}__{field}" for revision in revisions for field in Revision.BULKY)
-        return self.select_related("issue__project", *revisions).defer(*bulky)
+        return self.select_related("issue__project", *revisions).defer(*across(revisions, Revision.BULKY))
 
 
 class Bisection(models.Model):

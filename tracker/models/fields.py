@@ -1,4 +1,4 @@
-"""A field for figures that may be NaN, choices from an enum, and a quick way to insert many rows."""
+"""A field for figures that may be NaN, and helpers for declaring fields, naming them and inserting many rows."""
 
 import math
 from collections.abc import Sequence
@@ -29,6 +29,11 @@ class FigureField(_FloatField):
 
 def choices(enum: type[StrEnum]) -> list[tuple[str, str]]:
     return [(member.value, member.value.replace("_", " ")) for member in enum]
+
+
+def across(relations: Sequence[str], fields: Sequence[str]) -> list[str]:
+    """Each field of each relation, as `defer` and `only` name them."""
+    return [f"{relation}__{field}" for relation in relations for field in fields]
 
 
 def insert_all(instances: Sequence[models.Model]) -> None:

@@ -86,8 +86,9 @@ class Repeats:
         self._queue_tip_runs(issues, settled)
         changed = self._store_blockers([issue for issue in issues if issue.is_open], settled)
         changed.update(each.case.issue_id for each in moved)
-        store_summaries([issue for issue in issues if issue.pk in changed])
-        Issue.objects.bulk_update([issue for issue in issues if issue.pk in changed], ["evidence_at"])
+        outdated = [issue for issue in issues if issue.pk in changed]
+        store_summaries(outdated)
+        Issue.objects.bulk_update(outdated, ["evidence_at"])
         Issue.objects.filter(pk__in=[each.pk for each in issues]).update(
             needs_review=False, settled_at_run=newest_run()
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from django.forms.models import model_to_dict
 
 from tracker.models import CaseStatus, Event, Issue, Run
+from tracker.models.fields import across
 from tracker.models.projects import span_text
 from tracker.policy.closing import has_regressed
 from tracker.policy.luck import is_flaky
@@ -20,9 +21,7 @@ Stored = dict[tuple[int, int], CaseStatus]  # by case and environment
 
 def read_statuses(issue: Issue) -> Stored:
     known = CaseStatus.objects.filter(case__issue=issue).select_related("told_run")
-    return {
-        (row.case_id, row.environment_id): row for row in known.defer(*(f"told_run__{field}" for field in Run.BULKY))
-    }
+    return {(row.case_id, row.environment_id): row for row in known.defer(*across(["told_run"], Run.BULKY))}
 
 
 def is_unchanged(review: CaseReview, stored: Stored) -> bool:

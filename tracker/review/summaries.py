@@ -14,6 +14,7 @@ from django.db.models import Count, Exists, F, Max, OuterRef, Q, Subquery, prefe
 from django.utils import timezone
 
 from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Revision, Run, Summary
+from tracker.models.fields import across
 from tracker.policy.closing import Reason
 from tracker.policy.types import Status
 from tracker.review.blockers import FOR_A_PERSON
@@ -74,7 +75,7 @@ NEED_WORDS = {
 
 WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
 SHOWN_OF_A_RUN = ("outcome", "reason", "error_type", "diagnosis", "mismatch_percent", "max_abs_diff", "max_rel_diff")
-SHOWN = ("case", "status", "required", "flaky", "stalled_on", *(f"run__{field}" for field in SHOWN_OF_A_RUN))
+SHOWN = ("case", "status", "required", "flaky", "stalled_on", *across(["run"], SHOWN_OF_A_RUN))
 
 Item = TypeVar("Item")
 

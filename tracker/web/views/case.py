@@ -16,6 +16,7 @@ from tracker.issues.reproducers import NewReproducer
 from tracker.jobs.revisions import find_revision
 from tracker.models import Case, Issue, Project, Run
 from tracker.models.cases import DEFAULT_TIMEOUT
+from tracker.models.fields import across
 from tracker.review.findings import findings_shown
 from tracker.security.access import Ability, may
 from tracker.security.masking import without_secrets
@@ -119,7 +120,7 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
         "listing": listing_of(case.reproducer, redactor_for(request)),
         "with_packages": with_packages(request, case.issue.project),
         "runs": page_of(request, runs, RUNS_PER_PAGE),
-        "statuses": statuses.defer(*(f"run__{field}" for field in Run.BULKY)).order_by("environment"),
+        "statuses": statuses.defer(*across(["run"], Run.BULKY)).order_by("environment"),
         "environments": case.issue.project.environments.filter(retired=False),
         "required": list(case.required_environments.all()),
         "tolerance": ToleranceForm(initial={"rtol": case.rtol, "atol": case.atol}),
