@@ -105,6 +105,7 @@ class Heartbeat(Message):
     confinement: Confinement | None = None  # None from a runner that is too old to confine
     installs_packages: bool = False  # as in Claim
     sets_build_variables: bool = False  # as in Claim
+    runs_whole_models: bool = False  # as in Claim
     builds: dict[str, list[str]] = {}  # the revisions that it has built and still has, by the environment's name
 
 
@@ -122,6 +123,7 @@ class Claim(Message):
     # A runner that is too old for this also takes a script that only prints for a pass, so it gets no script.
     installs_packages: bool = False
     sets_build_variables: bool = False  # one that is too old for this would test another configuration
+    runs_whole_models: bool = False  # one that is too old for this ignores criteria, options and the kind of reference
 
 
 class Source(Message):
@@ -143,6 +145,7 @@ class Environment(Message):
     backend: str
     device: str = ""
     python: str = ""  # the runner's own interpreter when empty
+    options: dict[str, str] = {}  # for the backend's sessions or compiler
     variables: dict[str, str] = {}
     build_variables: dict[str, str] = {}  # which no run gets
     secrets: dict[str, str] = {}  # more variables, taken as they are, and masked in all that the runner sends
@@ -152,12 +155,43 @@ class Environment(Message):
     sandbox: Annotated[str, AfterValidator(str.strip)] = ""
 
 
+class Against(Message):
+    """What a model is compared with."""
+
+    # `model` is another model on the same runtime. It lies in the bundle.
+    kind: Literal["reference", "unoptimized", "model", "backend", "revision"] = "reference"
+    name: str = ""  # of the other model's file, of the backend, or of the revision
+    device: str = ""  # of the other backend
+    source: Source | None = None  # how to get the revision; only in a job
+
+
+class OutputTolerance(Message):
+    """What one output must meet. Each None leaves the case's own limit in force."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    min_cosine: float | None = None
+    min_snr: float | None = None
+
+
+class Criteria(Message):
+    """What a model's outputs must meet, besides or in place of rtol and atol."""
+
+    min_cosine: float | None = None
+    min_snr: float | None = None  # in decibels
+    elementwise: bool = True  # whether rtol and atol decide too, or only give figures
+    outputs: dict[str, OutputTolerance] = {}  # by name
+    mask: str = ""  # an input whose zeros mark the padding, which is left out of the comparison
+
+
 class Job(Message):
     id: int
     kind: ReproducerKind
     reproducer: str  # the SHA-256 of its content
     rtol: float | None  # None lets each assertion of a script keep its own
     atol: float | None
+    criteria: Criteria = Criteria()
+    against: Against | None = None  # for making expected outputs and for experiments; None if the case brought its own
     timeout: float
     seed: int
     fresh: bool  # must not share a process with another job
@@ -199,6 +233,8 @@ class Figures(Message):
     nan_count: int | None = None
     inf_count: int | None = None
     tolerance_used: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
 
 
 class Element(Message):
@@ -264,6 +300,24 @@ class Node(Message):
     name: str  # its own, or else its first output's
 
 
+class Layer(Message):
+    """How one node's output compares with the reference's. Errors are RMS, as shares of the reference's RMS."""
+
+    index: int  # in the order of evaluation, from 0
+    node: str  # its name, or else its first output's
+    op_type: str
+    tensor: str
+    dtype: str = ""
+    error: float | None = None  # in the whole model, with what it inherited
+    own_error: float | None = None  # on the reference's inputs
+    explained: float | None = None  # how much own error the rounding of its type explains
+    max_abs_diff: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
+    bad: bool = False
+    note: str = ""  # such as why a large error is harmless
+
+
 class Minimal(Message):
     nodes: int
     operators: list[str]
@@ -277,6 +331,9 @@ class Findings(Message):
     attributes: list[Attribute] = []  # without any one of these, the reference gives what the backend gives
     nodes: int | None = None
     first_diverging: Node | None = None
+    layers: list[Layer] = []
+    first_bad: Layer | None = None  # the first whose own error exceeds what its type explains
+    rounding: bool = False  # every layer was studied, and rounding explains each one's own error
     minimal: Minimal | None = None
     obstacle: str = ""  # what kept some experiments from being made, as a clause
 

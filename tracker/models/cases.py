@@ -31,6 +31,7 @@ class Reproducer(models.Model):
     command = models.TextField(blank=True)  # the content, when it is a command
     operators = models.TextField(blank=True)  # of a model, as " Add Relu ", so that one can be searched for
     origin = models.CharField(max_length=300, blank=True)  # where the expected outputs came from
+    against = models.JSONField(null=True, blank=True)  # as protocol.Against; None if it brought its expected outputs
     by_maintainer = models.BooleanField(default=False)  # any other, approved or not, runs with no network
 
     # A model with no expected outputs never runs. A runner makes it whole, and that one comes with tolerances.
@@ -75,6 +76,7 @@ class Case(models.Model):
     # None lets each assertion of a script keep its own.
     rtol = models.FloatField(null=True, blank=True)
     atol = models.FloatField(null=True, blank=True)
+    criteria = models.JSONField(null=True, blank=True)  # as protocol.Criteria
     first_tolerance = models.JSONField(null=True, blank=True)  # [rtol, atol] before a person first changed it
 
     # Only runs of the current epoch are evidence. A new reproducer or tolerance starts the next.

@@ -57,6 +57,7 @@ class AdhocRun(models.Model):
     reproducer = models.ForeignKey("Reproducer", models.PROTECT, related_name="adhoc_runs")
     rtol = models.FloatField(null=True)
     atol = models.FloatField(null=True)
+    criteria = models.JSONField(null=True)  # as protocol.Criteria
     timeout = models.FloatField(default=DEFAULT_TIMEOUT)
     expect = models.TextField(blank=True)
     is_experiment = models.BooleanField(default=False)

@@ -103,6 +103,7 @@ class Environment(models.Model):
     backend = models.CharField(max_length=200, default="onnxruntime", validators=[MODULE])
     device = models.CharField(max_length=200, blank=True)
     python = models.CharField(max_length=1000, blank=True)
+    options = models.JSONField(default=dict, blank=True)  # as in protocol.Environment
     variables = models.JSONField(default=dict, blank=True)
     build_variables = models.JSONField(default=dict, blank=True)  # which no run gets
     secrets = models.JSONField(default=dict, blank=True)  # variables whose values go to runners and nowhere else

@@ -49,6 +49,7 @@ class Run(models.Model):
     reproducer = models.ForeignKey("Reproducer", models.PROTECT, null=True, related_name="+")
     rtol = models.FloatField(null=True)
     atol = models.FloatField(null=True)
+    criteria = models.JSONField(null=True)  # as protocol.Criteria
     seed = models.BigIntegerField(null=True)
     fresh = models.BooleanField(default=False)
 
@@ -74,6 +75,8 @@ class Run(models.Model):
     nan_count = models.BigIntegerField(null=True)
     inf_count = models.BigIntegerField(null=True)
     tolerance_used = FigureField(null=True)
+    cosine = FigureField(null=True)
+    snr_db = FigureField(null=True)
 
     diagnosis = models.CharField(max_length=40, blank=True)  # a label, such as `rounding`
     diagnosis_text = models.CharField(max_length=500, blank=True)  # one sentence of evidence

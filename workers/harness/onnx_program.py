@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import os
 import random
+import tempfile
 import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,8 +92,10 @@ def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optim
     np.random.seed(seed % 2**32)
     run = None
     try:
-        run = backend.load(case.model)
-        results = [run(inputs) for _, inputs, _ in case.data_sets]
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
+            Path(model.name).write_bytes(case.model)
+            run = backend.load(Path(model.name))
+            results = [run(inputs) for _, inputs, _ in case.data_sets]
     except NoEvidenceError as error:
         return {"outcome": "inconclusive", "reason": str(error)}
     except BaseException as error:

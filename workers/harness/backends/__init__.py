@@ -5,6 +5,8 @@ help and the environment form list it. Nothing else needs an edit. This is a who
 
     from __future__ import annotations
 
+    from pathlib import Path
+
     import acme  # type: ignore[import-not-found, unused-ignore]
 
     from ..inputs import plain_array
@@ -17,7 +19,7 @@ help and the environment form list it. Nothing else needs an edit. This is a who
             if self.device not in acme.devices():
                 raise NoEvidenceError(f"it has no device {self.device}")
 
-        def load(self, model: bytes) -> Run:
+        def load(self, model: Path) -> Run:
             program = acme.compile(model, self.device)
             return lambda inputs: program.run({name: plain_array(value) for name, value in inputs.items()})
 
@@ -32,6 +34,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, Callable, Dict, List
 
@@ -56,9 +59,17 @@ class Backend(ABC):
         self.name = name
         self.device = device
 
+    def set_options(self, options: dict[str, str]) -> None:
+        """Takes the environment's `--option`s, before the first `load`. Raises NoEvidenceError for one that it lacks.
+
+        An option that was ignored would test another configuration, so a backend takes none unless it overrides this.
+        """
+        if options:
+            raise NoEvidenceError(f"it takes no options, and was given {', '.join(options)}")
+
     @abstractmethod
-    def load(self, model: bytes) -> Run:
-        """Takes a serialized ModelProto, and returns a function that runs the model on one data set.
+    def load(self, model: Path) -> Run:
+        """Takes an ONNX file, with any external data beside it. Returns a function that runs it on one data set.
 
         The function gets the inputs by name, and the helpers in `..inputs` turn them into arrays. It returns a list of
         the outputs in the model's order: an array or a Tensor for a tensor, a list for a sequence, and None for an

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ class Runtime(Backend):
         if hasattr(self.module, "supports_device") and not self.module.supports_device(self.device):
             raise NoEvidenceError(f"it does not support the device {self.device}")
 
-    def load(self, model: bytes) -> Run:
-        proto = onnx.ModelProto.FromString(model)
+    def load(self, model: Path) -> Run:
+        proto = onnx.load(str(model))
         if hasattr(self.module, "is_compatible") and not self.module.is_compatible(proto):
             raise NotImplementedError(f"{self.name} says that it is not compatible with the model")
         prepared = self.module.prepare(proto, self.device)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import re
+from pathlib import Path
 from typing import Any
 
 import migraphx  # type: ignore[import-not-found, unused-ignore]
 import numpy as np
 
 from ..inputs import plain_array, with_float32_inputs
-from ..tensors import Tensor
+from ..tensors import NARROW_FLOATS, Tensor
 from . import Backend, NoEvidenceError, Run
 
 TARGETS = ("gpu", "cpu", "ref")
@@ -34,17 +35,22 @@ class Runtime(Backend):
             raise NoEvidenceError("this module is a placeholder; the real one comes with ROCm or a source build")
         self.target = migraphx.get_target(self.device)
 
-    def load(self, model: bytes) -> Run:
+    def load(self, model: Path) -> Run:
         return lambda inputs: self._run(model, inputs)
 
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 
-    def _run(self, model: bytes, inputs: dict[str, Any]) -> list[Any]:
+    def _run(self, model: Path, inputs: dict[str, Any]) -> list[Any]:
         """Each data set gets a program of its own shapes, since MIGraphX would take a symbolic dimension for 1."""
-        model, inputs = with_float32_inputs(model, inputs)  # its `run` takes only buffers of numpy's types
+        widened = b""
+        if any(isinstance(x, Tensor) and x.element_type in NARROW_FLOATS for x in inputs.values()):
+            widened, inputs = with_float32_inputs(model.read_bytes(), inputs)  # its `run` takes only numpy's types
         shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, Tensor) and x.shape}
-        program = migraphx.parse_onnx_buffer(model, map_input_dims=shapes)
+        if widened:
+            program = migraphx.parse_onnx_buffer(widened, map_input_dims=shapes)
+        else:
+            program = migraphx.parse_onnx(str(model), map_input_dims=shapes)
         program.compile(self.target)
         # Arguments only point into these arrays, and outputs may too.
         arrays = {name: plain_array(inputs[name]) for name in program.get_parameter_names() if name in inputs}

@@ -39,7 +39,7 @@ class Runtime(Backend):
         self.provider = found[0]
         self.provider_options = {"device_id": number} if number else {}
 
-    def load(self, model: bytes) -> Run:
+    def load(self, model: Path) -> Run:
         if self.provider == CPU:
             session = self._session(model, ort.SessionOptions())
             return lambda inputs: _run(session, inputs)
@@ -48,16 +48,16 @@ class Runtime(Backend):
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 
-    def _session(self, model: bytes, options: Any) -> Any:
+    def _session(self, model: Path, options: Any) -> Any:
         if not self.optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = ort.InferenceSession(model, options, [self.provider], [self.provider_options])
+        session = ort.InferenceSession(str(model), options, [self.provider], [self.provider_options])
         session.disable_fallback()
         if self.provider not in session.get_providers():
             raise NoEvidenceError(f"{self.provider} did not start, and ONNX Runtime fell back to the CPU")
         return session
 
-    def _run_profiled(self, model: bytes, inputs: dict[str, Any]) -> list[Any]:
+    def _run_profiled(self, model: Path, inputs: dict[str, Any]) -> list[Any]:
         """Only the profile tells where each node ran."""
         with tempfile.TemporaryDirectory() as folder:
             options = ort.SessionOptions()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -18,8 +19,8 @@ class Runtime(Backend):
         if device.lower() not in ("", "cpu"):
             raise NoEvidenceError(f"it runs on the CPU only, not on {device}")
 
-    def load(self, model: bytes) -> Run:
-        proto = onnx.ModelProto.FromString(model)
+    def load(self, model: Path) -> Run:
+        proto = onnx.load(str(model))
         evaluator = ReferenceEvaluator(proto)
         optional = [output.type.HasField("optional_type") for output in proto.graph.output]
 

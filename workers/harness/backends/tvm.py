@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -25,8 +26,8 @@ class Runtime(Backend):
         if not (tvm.runtime.enabled(kind) and self.place.exist):
             raise NoEvidenceError(f"it has no {kind} device, or was built without it")
 
-    def load(self, model: bytes) -> Run:
-        return lambda inputs: self._run(onnx.ModelProto.FromString(model), inputs)
+    def load(self, model: Path) -> Run:
+        return lambda inputs: self._run(onnx.load(str(model)), inputs)
 
     def _run(self, model: Any, inputs: dict[str, Any]) -> list[Any]:
         arrays = {name: _to_array(value) for name, value in inputs.items()}
