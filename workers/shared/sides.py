@@ -1,6 +1,6 @@
 """The two sides of a comparison. Each turns a model and inputs into named tensors, and judges nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,9 +12,10 @@ Tensors = dict[str, Any]  # by name: arrays, lists of them, or None
 class RunError(Exception):
     """A model did not run. The outcome tells a crash or an exception from a model that the runtime does not support."""
 
-    def __init__(self, outcome: Outcome, reason: str) -> None:
+    def __init__(self, outcome: Outcome, reason: str, log: str = "") -> None:
         super().__init__(reason)
         self.outcome = outcome
+        self.log = log
 
 
 class Evaluate(Protocol):
@@ -31,3 +32,5 @@ class Side:
 
     model: Path
     evaluate: Evaluate
+    description: str = ""  # of the runtime, such as "onnxruntime 1.32.0 on cpu, with optimisations off"
+    versions: dict[str, str] = field(default_factory=dict)
