@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from workers.builds.packages import main_module
 from workers.builds.recipe import Build, BuildRequest, Recipe
-from workers.builds.remotes import NO_SOLUTION, uv_cause, uv_command
+from workers.builds.remotes import LEFT_OUT, NO_SOLUTION, uv_cause, uv_command
 from workers.confinement.launcher import Access
 from workers.confinement.logs import last_line
 from workers.confinement.processes import Finished, run_trusted
@@ -103,7 +103,8 @@ class PypiRecipe(Recipe):
         release = _locked(build)
         if not Requirement(self._release).specifier.contains(release["version"], prereleases=True):
             raise InconclusiveError(f"uv's overrides put {release['version']} in place of {self._release}.", self._log)
-        install = ("pip", "install", *wheels_only, "--prefix", STAGED)
+        (build.entry.folder / "left-out.in").write_text("\n".join(LEFT_OUT))
+        install = ("pip", "install", *wheels_only, "--prefix", STAGED, "--excludes", "left-out.in")
         # No other release shares the package's own files, so they stay out of uv's cache and go when the build does.
         uv(*install, "--no-cache", "--no-deps", self._release)
         problem = ""

@@ -27,6 +27,7 @@ REMEDIES = {
     r"terminal prompts disabled": "Give the user that runs Allclose a git credential helper.",
 }
 NO_SOLUTION = "No solution found"  # what uv says when no release fits
+LEFT_OUT = ("openvino-telemetry",)  # dependencies that only report on their users, and that nothing needs
 
 
 def fetch_cause(output: str) -> str:

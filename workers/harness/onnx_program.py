@@ -53,7 +53,7 @@ def main(name: str, device: str) -> None:
 
 def _serve(channel: Channel, backend_class: type[Backend], name: str, device: str) -> None:
     try:
-        backend = backend_class(name, device)
+        backend = backend_class(name, device, {})
     except Exception as error:
         _give_up(channel, name, error)
         return

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from packaging.utils import canonicalize_name
 
 from workers.builds.recipe import Added, BuildRequest
-from workers.builds.remotes import NO_SOLUTION, uv_cause, uv_command
+from workers.builds.remotes import LEFT_OUT, NO_SOLUTION, uv_cause, uv_command
 from workers.confinement.launcher import Access
 from workers.confinement.processes import run_trusted
 from workers.machine.cache import Entry, key, lock
@@ -59,8 +59,8 @@ class Installer:
         with self._downloads() as downloads, TemporaryDirectory(dir=downloads.folder) as name:
             folder = Path(name)
             stand_ins = [_stand_in(folder, package, version) for package, version in kept.items() if version]
-            lists = {"wanted": requirements, "limits": [*limits, *stand_ins]}
-            for file, lines in (lists | {"ignored": [package for package in kept if not kept[package]]}).items():
+            ignored = [*LEFT_OUT, *(package for package in kept if not kept[package])]
+            for file, lines in {"wanted": requirements, "limits": [*limits, *stand_ins], "ignored": ignored}.items():
                 (folder / f"{file}.txt").write_text("\n".join(lines))
             command = ["compile", "wanted.txt", "-c", "limits.txt", "--excludes", "ignored.txt", "-o", "pins.txt"]
             while True:

@@ -10,12 +10,12 @@ help and the environment form list it. Nothing else needs an edit. This is a who
     import acme  # type: ignore[import-not-found, unused-ignore]
 
     from ..inputs import plain_array
-    from . import Backend, NoEvidenceError, Run
+    from . import Backend, NoEvidenceError, Options, Run
 
 
     class Runtime(Backend):
-        def __init__(self, name: str, device: str) -> None:
-            super().__init__(name, device or "cpu")
+        def __init__(self, name: str, device: str, options: Options) -> None:
+            super().__init__(name, device or "cpu", options)
             if self.device not in acme.devices():
                 raise NoEvidenceError(f"it has no device {self.device}")
 
@@ -27,7 +27,8 @@ The file runs in the environment's interpreter, so it must suit Python 3.8, and 
 Importing it must not touch a device, since processes are forked after that. A run records `NAME.__version__` if a
 module of that name has been imported. To try the backend, add it to tests/workers/harness/test_compilers.py.
 
-A runtime that has ONNX's backend API needs no file: `_module.py` serves every name that has none.
+A name that has no file is another package's entry point, which `_plugin.py` serves. Failing that, it is a module with
+ONNX's backend API, which `_module.py` serves.
 """
 
 from __future__ import annotations
@@ -36,9 +37,13 @@ from abc import ABC, abstractmethod
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Mapping, TypeVar
 
 Run = Callable[[Dict[str, Any]], List[Any]]
+Options = Dict[str, str]
+Value = TypeVar("Value")
+
+SWITCH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 
 class NoEvidenceError(Exception):
@@ -48,24 +53,19 @@ class NoEvidenceError(Exception):
 class Backend(ABC):
     """The base of each file's `Runtime`. Only `load` must be written. One instance serves many cases in turn."""
 
+    takes_options = False  # set it if the backend heeds its options, and refuses those that it does not know
     can_skip_optimizer = False  # set it if `load` heeds `optimize`; experiments then try a failure both ways
     optimize = True  # set by the harness before each `load`
 
-    def __init__(self, name: str, device: str) -> None:
-        """Takes the environment's `--backend` and `--device`, which may be empty. It runs after the fork.
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        """Takes the environment's `--backend`, `--device` and `--option`s, which may be empty. It runs after the fork.
 
         Extend it to open the device, and raise NoEvidenceError if that is missing. Never fall back to another device.
         """
+        if options and not self.takes_options:  # ignoring one would test another configuration
+            raise NoEvidenceError(f"it takes no options, and was given {', '.join(options)}")
         self.name = name
         self.device = device
-
-    def set_options(self, options: dict[str, str]) -> None:
-        """Takes the environment's `--option`s, before the first `load`. Raises NoEvidenceError for one that it lacks.
-
-        An option that was ignored would test another configuration, so a backend takes none unless it overrides this.
-        """
-        if options:
-            raise NoEvidenceError(f"it takes no options, and was given {', '.join(options)}")
 
     @abstractmethod
     def load(self, model: Path) -> Run:
@@ -83,6 +83,19 @@ class Backend(ABC):
         return isinstance(error, NotImplementedError)
 
 
+def choose(option: str, value: str, choices: Mapping[str, Value]) -> Value:
+    """The choice that an option's value names, in either case."""
+    if value.lower() not in choices:
+        raise NoEvidenceError(f"its option {option} is one of {', '.join(choices)}, not {value}")
+    return choices[value.lower()]
+
+
+def whole_number(option: str, value: str) -> int:
+    if not value.isdecimal():
+        raise NoEvidenceError(f"its option {option} is a whole number, not {value}")
+    return int(value)
+
+
 def backend_names() -> list[str]:
     """Those that have a file, with the default first and onnx's own reference last."""
     names = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
@@ -90,5 +103,7 @@ def backend_names() -> list[str]:
 
 
 def find_backend(name: str) -> type[Backend]:
-    runtime: type[Backend] = import_module(f"{__name__}.{name if name in backend_names() else '_module'}").Runtime
+    if name not in backend_names():
+        name = "_plugin" if import_module(f"{__name__}._plugin").entry_point(name) else "_module"
+    runtime: type[Backend] = import_module(f"{__name__}.{name}").Runtime
     return runtime

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 
 from ..inputs import to_arrays
-from . import Backend, NoEvidenceError, Run
+from . import Backend, NoEvidenceError, Options, Run
 
 
 class Runtime(Backend):
-    def __init__(self, name: str, device: str) -> None:
-        super().__init__(name, device.upper() or "CPU")
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        super().__init__(name, device.upper() or "CPU", options)
         self.module = import_module(name)  # after the fork, since an unknown module may start a device or threads
         if not hasattr(self.module, "prepare"):
             raise NoEvidenceError("it has no prepare(), so it lacks ONNX's backend API")

@@ -12,9 +12,11 @@ import numpy as np
 
 from ..inputs import plain_array, with_float32_inputs
 from ..tensors import NARROW_FLOATS, Tensor
-from . import Backend, NoEvidenceError, Run
+from . import SWITCH, Backend, NoEvidenceError, Options, Run, choose
 
 TARGETS = ("gpu", "cpu", "ref")
+PRECISIONS = ("fp16", "bf16")
+COMPILE_OPTIONS = ("fast_math", "exhaustive_tune")
 # As ONNX numbers them. numpy lacks these types, so such an output is read at its address.
 NARROW_NUMBERS = {
     "bf16_type": 16,
@@ -27,13 +29,21 @@ UNSUPPORTED = re.compile(r"Unknown operator|Prototensor data type \d+ not suppor
 
 
 class Runtime(Backend):
-    def __init__(self, name: str, device: str) -> None:
-        super().__init__(name, device.lower() or "gpu")
+    takes_options = True
+
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        super().__init__(name, device.lower() or "gpu", options)
         if self.device not in TARGETS:
             raise NoEvidenceError(f"its targets are {', '.join(TARGETS)}, not {device}")
         if not hasattr(migraphx, "get_target"):
             raise NoEvidenceError("this module is a placeholder; the real one comes with ROCm or a source build")
         self.target = migraphx.get_target(self.device)
+        known = [*(name for name in PRECISIONS if hasattr(migraphx, f"quantize_{name}")), *COMPILE_OPTIONS]
+        if options.keys() - known:
+            raise NoEvidenceError(f"its options are {', '.join(known)}, not {min(options.keys() - known)}")
+        switches = {key: choose(key, value, SWITCH) for key, value in options.items()}
+        self.precisions = [name for name in PRECISIONS if switches.pop(name, False)]
+        self.compile_options = switches
 
     def load(self, model: Path) -> Run:
         return lambda inputs: self._run(model, inputs)
@@ -51,7 +61,9 @@ class Runtime(Backend):
             program = migraphx.parse_onnx_buffer(widened, map_input_dims=shapes)
         else:
             program = migraphx.parse_onnx(str(model), map_input_dims=shapes)
-        program.compile(self.target)
+        for precision in self.precisions:
+            getattr(migraphx, f"quantize_{precision}")(program)
+        program.compile(self.target, **self.compile_options)
         # Arguments only point into these arrays, and outputs may too.
         arrays = {name: plain_array(inputs[name]) for name in program.get_parameter_names() if name in inputs}
         outputs = program.run({name: migraphx.argument(array) for name, array in arrays.items()})

@@ -18,19 +18,20 @@ import onnxruntime as ort
 from ..inputs import convert
 from ..summary import UNSUPPORTED
 from ..tensors import NARROW_TYPES, Tensor
-from . import Backend, NoEvidenceError, Run
+from . import SWITCH, Backend, NoEvidenceError, Options, Run, choose, whole_number
 
 CPU = "CPUExecutionProvider"
 NARROW_OUTPUT = re.compile(r"^tensor\((bfloat16|float[468]e|u?int[24]\))")
 # Providers leave arithmetic on shapes to the CPU by design; it yields these types only.
 SHAPE_TYPES = {"int64", "int32", "bool"}
+SESSION_KEYS = ("session.", "optimization.", "mlas.", "ep.")  # how the keys of its session configuration start
 
 
 class Runtime(Backend):
-    can_skip_optimizer = True
+    takes_options = can_skip_optimizer = True
 
-    def __init__(self, name: str, device: str) -> None:
-        super().__init__(name, device)
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        super().__init__(name, device, options)
         wanted, _, number = (device or "cpu").lower().partition(":")
         available = ort.get_available_providers()
         found = [provider for provider in available if provider.lower() in (wanted, f"{wanted}executionprovider")]
@@ -38,20 +39,47 @@ class Runtime(Backend):
             raise NoEvidenceError(f"it has no provider for {device}, only {', '.join(available)}")
         self.provider = found[0]
         self.provider_options = {"device_id": number} if number else {}
+        self.attributes: dict[str, Any] = {}
+        self.entries: Options = {}
+        self.arguments: dict[str, Any] = {}
+        for key, value in options.items():
+            self._take_option(key, value)
 
     def load(self, model: Path) -> Run:
         if self.provider == CPU:
-            session = self._session(model, ort.SessionOptions())
+            session = self._session(model)
             return lambda inputs: _run(session, inputs)
         return lambda inputs: self._run_profiled(model, inputs)
 
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 
-    def _session(self, model: Path, options: Any) -> Any:
+    def _take_option(self, key: str, value: str) -> None:
+        default = getattr(ort.SessionOptions(), key, None)
+        if key == "disabled_optimizers":
+            self.arguments[key] = set(value.split(","))
+        elif key.startswith(SESSION_KEYS):
+            self.entries[key] = value
+        elif isinstance(default, bool):
+            self.attributes[key] = choose(key, value, SWITCH)
+        elif isinstance(default, int):
+            self.attributes[key] = whole_number(key, value)
+        elif hasattr(default, "__members__"):
+            self.attributes[key] = _member(key, value, default)
+        elif self.provider != CPU:
+            self.provider_options[key] = value
+        else:
+            raise NoEvidenceError(f"it has no option {key} on the CPU")
+
+    def _session(self, model: Path, **attributes: Any) -> Any:
+        options = ort.SessionOptions()
+        for key, value in {**self.attributes, **attributes}.items():
+            setattr(options, key, value)
+        for key, value in self.entries.items():
+            options.add_session_config_entry(key, value)
         if not self.optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = ort.InferenceSession(str(model), options, [self.provider], [self.provider_options])
+        session = ort.InferenceSession(str(model), options, [self.provider], [self.provider_options], **self.arguments)
         session.disable_fallback()
         if self.provider not in session.get_providers():
             raise NoEvidenceError(f"{self.provider} did not start, and ONNX Runtime fell back to the CPU")
@@ -60,10 +88,7 @@ class Runtime(Backend):
     def _run_profiled(self, model: Path, inputs: dict[str, Any]) -> list[Any]:
         """Only the profile tells where each node ran."""
         with tempfile.TemporaryDirectory() as folder:
-            options = ort.SessionOptions()
-            options.enable_profiling = True
-            options.profile_file_prefix = str(Path(folder, "profile"))
-            session = self._session(model, options)
+            session = self._session(model, enable_profiling=True, profile_file_prefix=str(Path(folder, "profile")))
             outputs = _run(session, inputs)
             events = json.loads(Path(session.end_profiling()).read_text())
         nodes = [event["args"] for event in events if event.get("args", {}).get("provider")]
@@ -71,6 +96,13 @@ class Runtime(Backend):
         if on_cpu or not any(node["provider"] == self.provider for node in nodes):
             raise NoEvidenceError(f"{', '.join(on_cpu) or 'The model'} ran on the CPU, not on {self.provider}")
         return outputs
+
+
+def _member(key: str, value: str, enumeration: Any) -> Any:
+    """By its name, such as ORT_ENABLE_BASIC, or by the word that tells it from the others: basic."""
+    members = enumeration.__members__
+    words = {re.sub("^ORT_(ENABLE_)?|(?<=DISABLE)_ALL$", "", name).lower(): member for name, member in members.items()}
+    return members[value] if value in members else choose(key, value, words)
 
 
 def _is_about_shapes(node: dict[str, Any]) -> bool:

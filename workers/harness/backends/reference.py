@@ -10,12 +10,12 @@ import onnx.reference.ops  # slow, so done once before the forks
 from onnx.reference import ReferenceEvaluator
 
 from ..inputs import to_arrays
-from . import Backend, NoEvidenceError, Run
+from . import Backend, NoEvidenceError, Options, Run
 
 
 class Runtime(Backend):
-    def __init__(self, name: str, device: str) -> None:
-        super().__init__(name, device)
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        super().__init__(name, device, options)
         if device.lower() not in ("", "cpu"):
             raise NoEvidenceError(f"it runs on the CPU only, not on {device}")
 

@@ -14,17 +14,25 @@ from tvm.relax.frontend.onnx import from_onnx  # type: ignore[import-not-found, 
 
 from ..inputs import plain_array
 from ..tensors import NARROW_FLOATS, NARROW_TYPES, Tensor
-from . import Backend, NoEvidenceError, Run
+from . import Backend, NoEvidenceError, Options, Run, whole_number
 
 
 class Runtime(Backend):
-    def __init__(self, name: str, device: str) -> None:
-        super().__init__(name, "llvm" if device.lower() in ("", "cpu") else device)
+    takes_options = True
+
+    def __init__(self, name: str, device: str, options: Options) -> None:
+        super().__init__(name, "llvm" if device.lower() in ("", "cpu") else device, options)
         self.target = tvm.target.Target(self.device)
         kind = self.target.kind.name
         self.place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
         if not (tvm.runtime.enabled(kind) and self.place.exist):
             raise NoEvidenceError(f"it has no {kind} device, or was built without it")
+        known = ("opt_level", "pipeline")
+        if options.keys() - known:
+            raise NoEvidenceError(f"its options are {', '.join(known)}, not {min(options.keys() - known)}")
+        self.level = whole_number("opt_level", options.get("opt_level", "2"))
+        self.pipeline = options.get("pipeline", "default")
+        relax.get_pipeline(self.pipeline)  # refuses a name that it lacks
 
     def load(self, model: Path) -> Run:
         return lambda inputs: self._run(onnx.load(str(model)), inputs)
@@ -33,7 +41,8 @@ class Runtime(Backend):
         arrays = {name: _to_array(value) for name, value in inputs.items()}
         module = from_onnx(model, shape_dict={name: list(array.shape) for name, array in arrays.items()})
         module = relax.transform.DecomposeOpsForInference()(module)
-        machine = relax.VirtualMachine(tvm.compile(module, self.target), self.place)
+        with tvm.transform.PassContext(opt_level=self.level):
+            machine = relax.VirtualMachine(tvm.compile(module, self.target, relax_pipeline=self.pipeline), self.place)
         constants = {initializer.name for initializer in model.graph.initializer}
         if constants & set(arrays):
             raise NotImplementedError("TVM compiles initializers in, so they cannot be given as inputs")
