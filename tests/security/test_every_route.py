@@ -39,6 +39,7 @@ def plant(world):
     update_project(project, build_command="make K=xsettingbuild")
     variables = {"B": "xsetting$$cash", "C": "$ALLCLOSE_PREFIX/xsettingpart", "D": "a copy of xsecretold"}
     more = {"sandbox": "jail -p xsettingjail", "allowed_paths": ["/xsettingpath"], "device": "xlogdevice"}
+    more["options"] = {"level": "xlogoption"}
     edit_case(case, reproducers.from_command(logged("command")), CaseOptions(expect=logged("expect")), "tests")
     upload(project, f"FAILED tests/a.py::test_xsettingold[xsecretnew&<] - {mismatch()}", world.new, name="xlogfile")
     update_environment(environment, variables=variables, secrets={"TOKEN": "xsecretnew&<"}, **more)

@@ -122,19 +122,20 @@ def test_the_command_line_sets_secrets_and_paths_and_prints_no_secret(allclose, 
     repository.commit(GOOD)
     allclose.variables["FROM_SHELL"] = "xyzzy-shell"
     settings = ["--secret", "A=xyzzy-$first", "--secret", "FROM_SHELL", "--set", "B=1", "--sandbox", "none"]
-    settings += ["--with", "scipy", "--with", "onnx<2"]
+    settings += ["--with", "scipy", "--with", "onnx<2", "--option", "a.b=c=d", "--option", "level=0"]
     allclose("project", "add", "kernels", "--git", repository.path, *settings, "--allow-path", "docs/../data:ro")
     variables, secrets, [path] = stored()
     assert (variables, secrets) == ({"B": "1"}, {"A": "xyzzy-$first", "FROM_SHELL": "xyzzy-shell"})
     assert path.startswith("/") and path.endswith("/data:ro") and ".." not in path
     allclose("project", "set", "kernels", "--public-logs")
-    described = f"local (onnxruntime; with: scipy onnx<2; secrets: A FROM_SHELL; paths: {path}; sandbox off)"
+    lists = "options: a.b=c=d level=0; with: scipy onnx<2"
+    described = f"local (onnxruntime; {lists}; secrets: A FROM_SHELL; paths: {path}; sandbox off)"
     assert f"(public logs)\n    {described}" in allclose("project", "list")
     change = ("env", "set", "kernels", "local")
     for bad in (["A=xyzzy"], ["xyzzy_value"], ["A", "xyzzy-value"], ["xyzzyxyzzy=="]):
         assert "xyzzy" not in allclose.refuses(*change, "--secret", *bad)
-    said = allclose(
-        *change, "--secret", "A=", "--set", "", "--allow-path", "", "--with", "", "--device", "xyzzy-$first"
-    )
+    assert "options: level=0; with" in allclose(*change, "--option", "level=0")
+    cleared = ("--set", "", "--allow-path", "", "--with", "", "--option", "")
+    said = allclose(*change, "--secret", "A=", *cleared, "--device", "xyzzy-$first")
     assert "(onnxruntime, $A; secrets: FROM_SHELL; sandbox off)" in said
     assert stored() == [{}, {"FROM_SHELL": "xyzzy-shell"}, []]

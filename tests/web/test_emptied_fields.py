@@ -35,7 +35,7 @@ def test_each_field_of_a_project_and_an_environment(track, repository, maintaine
         project, **texts, incremental=True, webhook_url="https://hooks.invalid/1", test_paths=["qa/*", "checks/*"]
     )
     environment = project.environments.get()
-    given = {"variables": {"A": "1"}, "build_variables": {"B": "1"}, "packages": ["scipy"]}
+    given = {"options": {"a.b": "1"}, "variables": {"A": "1"}, "build_variables": {"B": "1"}, "packages": ["scipy"]}
     update_environment(environment, device="cpu", python="python3", sandbox="none", **given)
 
     numbers = {"poll_seconds", "base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day"}

@@ -20,12 +20,12 @@ def test_a_project_and_its_environments_are_set_up_without_the_shell(maintainer,
 
     add = "/settings/projects/kernels/environments/"
     assert "KEY=VALUE" in maintainer.is_refused(add, name="gpu", backend="tvm", variables="oops")
-    maintainer.does(add, name="gpu", backend="tvm", variables="A=1\r\nB=x=y")
+    maintainer.does(add, name="gpu", backend="acme-npu", variables="A=1\r\nB=x=y", options="ep.level=0")
     gpu = project.environments.get(name="gpu")
     edit = f"/settings/environments/{gpu.pk}/"
     maintainer.does(edit, **filled_in(maintainer.read("/settings/projects/kernels/"), edit, retired="on"))
     gpu.refresh_from_db()
-    assert (gpu.variables, gpu.retired) == ({"A": "1", "B": "x=y"}, True)
+    assert (gpu.variables, gpu.options, gpu.retired) == ({"A": "1", "B": "x=y"}, {"ep.level": "0"}, True)
 
 
 def test_two_maintainers_saving_one_form_both_keep_their_change(world, maintainer):

@@ -7,8 +7,9 @@ from ninja import Query, Router, Schema
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import CONFIGURE, READ, Request
-from tracker.api.fields import BY_VALUE, FOR_MAINTAINERS, Input, Logged, Name, Number, Redacted, Secret, Text
+from tracker.api.fields import BY_VALUE, FOR_MAINTAINERS, LOGGED, Input, Logged, Name, Number, Redacted, Secret, Text
 from tracker.api.lookups import PROJECT, Page, Paged, Paging, one, project_at
+from tracker.base.environments import parse_options, parse_variables
 from tracker.base.errors import UserError
 from tracker.issues import deleting, projects
 from tracker.issues.masked_edits import whole_settings
@@ -31,6 +32,7 @@ class EnvironmentOut(Schema):
     backend: str
     device: Logged
     python: Secret
+    options: Annotated[dict[str, str], LOGGED]
     variables: Annotated[dict[str, str] | None, FOR_MAINTAINERS] = Field(description="Null except to maintainers.")
     build_variables: Annotated[dict[str, str] | None, FOR_MAINTAINERS] = Field(
         description="Null except to maintainers."
@@ -65,6 +67,7 @@ class EnvironmentSettings(Input):
     backend: str | None = None
     device: str | None = None
     python: str | None = None
+    options: dict[str, str] | None = Field(None, description="For the backend. Replaces all of them.")
     variables: dict[str, str] | None = Field(None, description="Replaces all of them.")
     build_variables: dict[str, str] | None = Field(None, description="Replaces all of them. Only builds get these.")
     secrets: dict[str, str | None] | None = Field(None, description="Only those named change. Null or empty removes.")
@@ -158,7 +161,7 @@ def list_projects(request: Request, paging: Query[Paging]) -> Paged:
 def add_project(request: Request, body: NewProject) -> Project:
     """Its revisions are read first, which may take a while."""
     settings = body.given()
-    environment = Environment(**_with_valid_variables(settings.pop("environment", {})))
+    environment = Environment(**valid_environment(settings.pop("environment", {})))
     project = Project(**settings)
     projects.add_project(project, environment)
     return project
@@ -189,7 +192,7 @@ def list_environments(request: Request, project: str, paging: Query[Paging]) -> 
 
 @environment_router.post(ENVIRONMENTS, auth=CONFIGURE, response={201: EnvironmentOut})
 def add_environment(request: Request, project: str, body: NewEnvironment) -> Environment:
-    environment = Environment(**_with_valid_variables(body.given()))
+    environment = Environment(**valid_environment(body.given()))
     projects.add_environment(project_at(project), environment)
     return environment
 
@@ -197,7 +200,7 @@ def add_environment(request: Request, project: str, body: NewEnvironment) -> Env
 @environment_router.patch(ENVIRONMENTS + "/{environment}", auth=CONFIGURE, response=EnvironmentOut)
 def change_environment(request: Request, project: str, environment: str, body: EnvironmentChange) -> Environment:
     found = one(Environment.objects.all(), project__name=project, name=environment)
-    changes = whole_settings(_with_valid_variables(body.given()), found, request.auth.redactor)
+    changes = whole_settings(valid_environment(body.given()), found, request.auth.redactor)
     projects.update_environment(found, **changes)
     return found
 
@@ -214,10 +217,15 @@ def list_queues(request: Request, paging: Query[Paging]) -> Paged:
     return paging.by_offset(request, fleet.queues())
 
 
-def _with_valid_variables(settings: dict[str, Any]) -> dict[str, Any]:
-    for variables in (settings.get("variables", {}), settings.get("build_variables", {})):
-        if projects.parse_variables(f"{name}={value}" for name, value in variables.items()) != variables:
-            raise UserError("A variable's name cannot hold =.")
+def valid_environment(settings: dict[str, Any]) -> dict[str, Any]:
+    for field, parse in (
+        ("options", parse_options),
+        ("variables", parse_variables),
+        ("build_variables", parse_variables),
+    ):
+        given = settings.get(field, {})
+        if parse(f"{name}={value}" for name, value in given.items()) != given:
+            raise UserError("The name of a variable or an option cannot hold =.")
     if "secrets" in settings:
         settings["secrets"] = {name: value or "" for name, value in settings["secrets"].items()}
     return settings

@@ -1,6 +1,7 @@
 """The options that describe an environment, which `project add`, `env` and `diff` share. They need no database."""
 
 import os
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +56,11 @@ Sandbox = Annotated[
         help="'' is the default confinement, and none turns it off. Any other line wraps reproducers in its place.",
     ),
 ]
+
+
+def given_environment(context: typer.Context) -> dict[str, Any]:
+    """For a command that takes every option of an environment, under the names that `environment_settings` has."""
+    return environment_settings(**{name: context.params[name] for name in signature(environment_settings).parameters})
 
 
 def environment_settings(

@@ -1,8 +1,6 @@
 """`project` and `env`: adding, changing and deleting projects and their environments."""
 
-import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,8 +8,20 @@ import typer
 from tracker.base.errors import UserError
 from tracker.base.text import count, without_credentials
 from tracker.cli.console import ProjectName, actor, load_project, say
+from tracker.cli.environment_options import (
+    Backend,
+    BuildVariables,
+    Device,
+    Options,
+    Packages,
+    Paths,
+    Python,
+    Sandbox,
+    Secrets,
+    Variables,
+    given_environment,
+)
 from tracker.ops.startup import open_database
-from workers.harness.backends import backend_names
 
 if TYPE_CHECKING:
     from tracker.models import Environment, Project
@@ -30,48 +40,6 @@ GitHub = Annotated[str | None, typer.Option(metavar="OWNER/REPO")]
 OnnxVersion = Annotated[str | None, typer.Option(metavar="V", help="The onnx release to take conformance tests from.")]
 Since = Annotated[str | None, typer.Option(metavar="REV", help="Ignore all revisions before this one.")]
 Mode = Annotated[str | None, typer.Option(help="What is sent upstream: dry-run (the default), comment or close.")]
-BACKENDS = ", ".join(["onnxruntime (the default)", *backend_names()[1:]])
-Backend = Annotated[str | None, typer.Option(help=f"{BACKENDS} or a module.")]
-Device = Annotated[str | None, typer.Option(metavar="D", help="An execution provider or a target.")]
-Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter on the runner.")]
-Variables = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A variable for runs. May be repeated.")
-]
-BuildVariables = Annotated[
-    list[str] | None, typer.Option("--build-set", metavar="KEY=VALUE", help="A variable for builds. May be repeated.")
-]
-Secrets = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--secret",
-        metavar="KEY=VALUE",
-        help="A variable that is never shown again. KEY alone takes it from this shell, and KEY= removes it. "
-        "May be repeated.",
-    ),
-]
-Paths = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--allow-path",
-        metavar="PATH[:ro]",
-        help="A path on the runner that confined code may write to, or with :ro only read. May be repeated.",
-    ),
-]
-Packages = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--with",
-        metavar="PACKAGE",
-        help="A package to install for every run, such as scipy or onnx==1.16.1. May be repeated.",
-    ),
-]
-Sandbox = Annotated[
-    str | None,
-    typer.Option(
-        metavar="CMD",
-        help="'' is the default confinement, and none turns it off. Any other line wraps reproducers in its place.",
-    ),
-]
 PublicLogs = Annotated[
     bool | None, typer.Option(help="Under `serve --public`, show anyone its logs, reproducers and machines.")
 ]
@@ -80,6 +48,7 @@ Confirm = Annotated[str | None, typer.Option(metavar="NAME", help="Its name agai
 
 @project_app.command("add")
 def add_project(
+    context: typer.Context,
     name: str,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Track a branch of this repository.")] = None,
     pypi: Annotated[str | None, typer.Option(metavar="PACKAGE", help="Track the releases of this package.")] = None,
@@ -94,6 +63,7 @@ def add_project(
     backend: Backend = None,
     device: Device = None,
     python: Python = None,
+    options: Options = None,
     variables: Variables = None,
     build_variables: BuildVariables = None,
     secrets: Secrets = None,
@@ -113,9 +83,7 @@ def add_project(
         branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
     )
     project = Project(name=name, incremental=bool(incremental), public_logs=bool(public_logs), **source, **details)
-    environment = Environment(
-        **_environment_settings(backend, device, python, variables, build_variables, secrets, paths, packages, sandbox)
-    )
+    environment = Environment(**given_environment(context))
     projects.add_project(project, environment)
     say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
 
@@ -205,11 +173,13 @@ def list_projects() -> None:
 
 @env_app.command("add")
 def add_environment(
+    context: typer.Context,
     project_name: ProjectName,
     name: str,
     backend: Backend = None,
     device: Device = None,
     python: Python = None,
+    options: Options = None,
     variables: Variables = None,
     build_variables: BuildVariables = None,
     secrets: Secrets = None,
@@ -222,21 +192,20 @@ def add_environment(
     from tracker.issues import projects
     from tracker.models import Environment
 
-    environment = Environment(
-        name=name,
-        **_environment_settings(backend, device, python, variables, build_variables, secrets, paths, packages, sandbox),
-    )
+    environment = Environment(name=name, **given_environment(context))
     projects.add_environment(project, environment)
     say(f"Added {_describe(environment)}.")
 
 
 @env_app.command("set")
 def set_environment(
+    context: typer.Context,
     project_name: ProjectName,
     name: str,
     backend: Backend = None,
     device: Device = None,
     python: Python = None,
+    options: Options = None,
     variables: Variables = None,
     build_variables: BuildVariables = None,
     secrets: Secrets = None,
@@ -245,17 +214,15 @@ def set_environment(
     sandbox: Sandbox = None,
     retired: Annotated[bool | None, typer.Option("--retire/--restore", help="Retiring keeps its history.")] = None,
 ) -> None:
-    """Change an environment. Each of --set, --build-set, --allow-path and --with replaces all its earlier values.
+    """Change an environment. Each of --option, --set, --build-set, --allow-path and --with replaces all its values.
 
-    '' clears any of the four. Secrets change one by one.
+    '' clears any of the five. Secrets change one by one.
     """
     project = load_project(project_name)
     from tracker.issues import projects
 
     environment = projects.find_environment(project, name)
-    changes = _environment_settings(
-        backend, device, python, variables, build_variables, secrets, paths, packages, sandbox
-    ) | _given(retired=retired)
+    changes = given_environment(context) | _given(retired=retired)
     projects.update_environment(environment, **changes)
     say(f"Now {_describe(environment)}.")
 
@@ -293,54 +260,10 @@ def _delete(record: "Project | Environment", typed_name: str | None) -> None:
     say(f"Deleted {record}.")
 
 
-def _environment_settings(
-    backend: str | None,
-    device: str | None,
-    python: str | None,
-    variables: list[str] | None,
-    build_variables: list[str] | None,
-    secrets: list[str] | None,
-    paths: list[str] | None,
-    packages: list[str] | None,
-    sandbox: str | None,
-) -> dict[str, Any]:
-    from tracker.issues.projects import parse_secrets, parse_variables
-
-    # Runs start in other folders. Links are kept, as a virtual environment's interpreter is one.
-    if python and "/" in python and not python.startswith("$"):
-        python = str(Path(python).expanduser().absolute())
-    return _given(
-        backend=backend,
-        device=device,
-        python=python,
-        variables=parse_variables(filter(None, variables)) if variables else None,
-        build_variables=parse_variables(filter(None, build_variables)) if build_variables else None,
-        secrets=parse_secrets(map(_with_value, secrets)) if secrets else None,
-        allowed_paths=[_absolute(path) for path in paths if path] if paths else None,
-        packages=list(filter(None, packages)) if packages else None,
-        sandbox=sandbox,
-    )
-
-
-def _with_value(secret: str) -> str:
-    if "=" in secret:
-        return secret
-    if not os.environ.get(secret):  # the message must not repeat it, as it may be a value with no name
-        raise UserError("--secret KEY takes its value from this shell, which exports no such variable.")
-    return f"{secret}={os.environ[secret]}"
-
-
-def _absolute(allowed: str) -> str:
-    """~ is left for the runner, whose home may be another."""
-    path = allowed.removesuffix(":ro")
-    if not path or path.startswith("~"):
-        return allowed
-    return os.path.abspath(path) + allowed[len(path) :]  # noqa: PTH100, since links are the runner's to follow
-
-
 def _describe(environment: "Environment") -> str:
     details = [environment.backend, environment.device, environment.python, "retired" * environment.retired]
-    named = {"with": environment.packages, "builds get": environment.build_variables}
+    options = [f"{name}={value}" for name, value in environment.options.items()]
+    named = {"options": options, "with": environment.packages, "builds get": environment.build_variables}
     lists = [f"{label}: {' '.join(names)}" for label, names in named.items() if names]
     return f"{environment} ({'; '.join([', '.join(filter(None, details)), *lists, *environment.exceptions])})"
 

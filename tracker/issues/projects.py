@@ -10,8 +10,10 @@ from django.db import transaction
 from django.db.models import Value
 from django.db.models.functions import Replace
 from django.utils import timezone
+from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from tracker.base.environments import check_paths, check_secret, checked_packages
 from tracker.base.errors import UserError
 from tracker.base.text import clean
 from tracker.issues import listing
@@ -23,16 +25,10 @@ from tracker.models import Environment, Issue, Job, Outgoing, Project, Run
 from tracker.models.signals import environment_renaming
 from tracker.security.masking import remember_environment, remember_project
 from workers.shared.imports import family
-from workers.shared.masking import SHORTEST_SECRET
-from workers.shared.requirements import MOST_PACKAGES, plain_requirement
 
 FIRST_ENVIRONMENT = "local"
 SOURCE_FIELDS = {"location", "branch", "since"}
-VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-ALLOWED_PATH = re.compile(r"(/.*|~|~/.*)")
-LONGEST_SECRET = 16_000
-# No message here repeats any of a secret: what was taken for its name may be its value.
-BAD_SECRET = "Write a secret as KEY=VALUE, or as KEY= to remove it."
+BUILD_FIELDS = {"location", "build_command"}
 
 
 def find_project(name: str) -> Project:
@@ -85,6 +81,8 @@ def update_project(project: Project, **changes: Any) -> None:
         save_valid(current)
         if listed is not None:
             revisions.store_revisions(current, listed)
+        if BUILD_FIELDS & changes.keys():
+            current.environments.update(changed_at=timezone.now())
         if "test_paths" in changes:
             _forget_crossings(current)
     project.refresh_from_db()
@@ -107,6 +105,9 @@ def update_environment(environment: Environment, secrets: Mapping[str, str] | No
             _check_environment_name(current.project, changes["name"])
             listing.follow_rename(current, changes["name"])
             environment_renaming.send(Environment, environment=current, name=clean(changes["name"]))
+        changed = {name for name, value in changes.items() if getattr(current, name) != value}
+        if secrets or changed - {"name", "retired"}:
+            current.changed_at = timezone.now()
         for name, value in changes.items():
             setattr(current, name, value)
         _save_environment(current, secrets or {})
@@ -114,23 +115,6 @@ def update_environment(environment: Environment, secrets: Mapping[str, str] | No
             current.jobs.all().delete()
     environment.refresh_from_db()
     scrub((name, value) for name, value in (secrets or {}).items() if value)
-
-
-def parse_variables(assignments: Iterable[str]) -> dict[str, str]:
-    variables = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals or not VARIABLE.fullmatch(name) or clean(value) != value:
-            raise UserError(f"{assignment!r} is not of the form KEY=VALUE.")
-        variables[name] = value
-    return variables
-
-
-def parse_secrets(assignments: Iterable[str]) -> dict[str, str]:
-    parts = [assignment.partition("=") for assignment in assignments]
-    if not all(equals for _, equals, _ in parts):
-        raise UserError(BAD_SECRET)
-    return {name: value for name, _, value in parts}
 
 
 def _check_project_name(name: str) -> None:
@@ -196,10 +180,11 @@ def _add_environment(project: Project, environment: Environment) -> None:
 
 def _save_environment(environment: Environment, secrets: Mapping[str, str]) -> None:
     _change_secrets(environment, secrets)
-    _check_paths(environment.allowed_paths)
+    check_paths(environment.allowed_paths)
     if environment.build_variables and environment.project.kind == Project.Kind.PYPI:
         raise UserError("Releases from PyPI are not built, so they take no build variables.")
-    environment.packages = _checked_packages(environment.packages, environment.project)
+    environment.packages = checked_packages(environment.packages)
+    _check_packages(environment.packages, environment.project)
     environment.sandbox = environment.sandbox.strip()
     environment.project.issues.all().mark_for_review()  # first, as in `update_project`
     save_valid(environment)
@@ -213,18 +198,10 @@ def _check_environment_name(project: Project, name: str) -> None:
 def _change_secrets(environment: Environment, changes: Mapping[str, str]) -> None:
     """One by one, since nobody can read the others back. An empty value removes one."""
     for name, value in changes.items():
-        if not VARIABLE.fullmatch(name) or clean(value) != value:
-            raise UserError(BAD_SECRET)
+        check_secret(name, value)
         if not value:
             if environment.secrets.pop(name, None) is None:
                 raise UserError("A secret's value is empty, and there is none of that name to remove.")
-        elif len(" ".join(value.split())) < SHORTEST_SECRET:
-            raise UserError(
-                f"A secret needs at least {SHORTEST_SECRET} characters, or masking it would ruin logs. "
-                "Give a shorter value as a plain variable, with --set."
-            )
-        elif len(value) > LONGEST_SECRET:
-            raise UserError(f"A secret may have at most {LONGEST_SECRET:,} characters.")
         else:
             environment.secrets[name] = value
             environment.variables = {key: each for key, each in environment.variables.items() if key != name}
@@ -232,20 +209,7 @@ def _change_secrets(environment: Environment, changes: Mapping[str, str]) -> Non
         raise UserError(f"{both[0]} is a secret. To make it a plain variable, remove it too: --secret {both[0]}=")
 
 
-def _checked_packages(texts: list[str], project: Project) -> list[str]:
-    if len(texts) > MOST_PACKAGES:
-        raise UserError(f"An environment may have at most {MOST_PACKAGES} packages.")
-    try:
-        requirements = [plain_requirement(text) for text in texts]
-    except ValueError as error:  # it does not repeat the text, which may be a URL with a password
-        raise UserError("Name a package of an index, such as scipy or onnx==1.16.1, not a URL or a file.") from error
-    for each in requirements:
-        if project.kind == Project.Kind.PYPI and family(each.name) == family(project.location):
-            raise UserError(f"{each.name} would take the place of {project.location}, whose releases are under test.")
-    return list(dict.fromkeys(map(str, requirements)))
-
-
-def _check_paths(paths: Iterable[str]) -> None:
-    for path in paths:
-        if not ALLOWED_PATH.fullmatch(path.removesuffix(":ro")) or clean(path) != path:
-            raise UserError(f"An allowed path starts with / or ~/ and may end in :ro, unlike {path!r}.")
+def _check_packages(packages: list[str], project: Project) -> None:
+    for name in (Requirement(each).name for each in packages):
+        if project.kind == Project.Kind.PYPI and family(name) == family(project.location):
+            raise UserError(f"{name} would take the place of {project.location}, whose releases are under test.")

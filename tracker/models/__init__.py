@@ -11,6 +11,6 @@ from tracker.models.investigations import DraftIssue, Experiment, Sweep, SweptTe
 from tracker.models.issues import Blocker, BulkChange, Event, Issue, Label, Report, Summary
 from tracker.models.jobs import AdhocRun, Job, Lease, Offer, Problem, Runner
 from tracker.models.people import Person, SavedView, SignInAttempt, Token
-from tracker.models.projects import Build, Environment, HiddenValue, Project, Revision, Tag
+from tracker.models.projects import Build, Environment, Following, HiddenValue, Project, Revision, Tag
 from tracker.models.runs import Run
 from tracker.models.uploads import InboxGroup, InboxTest, Upload, UploadText

@@ -61,10 +61,19 @@ class AdhocRun(models.Model):
     timeout = models.FloatField(default=DEFAULT_TIMEOUT)
     expect = models.TextField(blank=True)
     is_experiment = models.BooleanField(default=False)
+    # Only for a case's run on a runtime that its project follows. The other two tell when it has gone stale.
+    case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="runs_elsewhere")
+    epoch = models.PositiveIntegerField(null=True)
+    queued_at = models.DateTimeField(null=True)
 
     outcome = models.CharField(max_length=12, blank=True)  # empty until it has run
     result = models.JSONField(null=True)  # as protocol.Result
     finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["environment", "revision", "case"], name="one_run_elsewhere_per_revision")
+        ]
 
     def as_run(self) -> Run:
         """Its result as a run to show, and never to save. Call it only once its job is gone."""

@@ -10,10 +10,11 @@ from workers.protocol import NO_SANDBOX
 
 NAME = RegexValidator(r"\A[A-Za-z0-9][\w.-]*\Z", "Use letters, digits, dots, dashes and underscores.", flags=re.ASCII)
 REPOSITORY = RegexValidator(r"\A[A-Za-z0-9][\w-]*/(?!\.+\Z)[\w.-]+\Z", "Write it as OWNER/REPO.", flags=re.ASCII)
-MODULE = RegexValidator(r"\A[A-Za-z_]\w*(\.[A-Za-z_]\w*)*\Z", "Name a backend or a Python module.", flags=re.ASCII)
+BACKEND = RegexValidator(r"\A[A-Za-z_][\w-]*(\.[\w-]+)*\Z", "Name a backend or a Python module.", flags=re.ASCII)
 HTTP_URL = RegexValidator(r"\Ahttps?://[^\s/?#:][!-~]*\Z", "Give a URL that starts with http:// or https://.")
 
 LONGEST_TAG = 255
+LONGEST_HISTORY = 100  # revisions of a followed runtime
 MOST_POLL_SECONDS = 365 * 86400
 
 USUAL_TEST_PATHS = (
@@ -95,12 +96,25 @@ class Project(models.Model):
         return bool(self.build_command)
 
 
+class Following(models.Model):
+    """A project's model cases also run on another project, its runtime. Those runs are evidence for neither."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="followings")
+    runtime = models.ForeignKey("Project", models.CASCADE, related_name="followers")
+    # On how many of the runtime's newest revisions each case runs.
+    history = models.PositiveIntegerField(validators=[MinValueValidator(1), MaxValueValidator(LONGEST_HISTORY)])
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["project", "runtime"], name="one_following_per_runtime")]
+
+
 class Environment(models.Model):
     """Where cases run. Each has a queue of its own."""
 
     project = models.ForeignKey("Project", models.CASCADE, related_name="environments")
     name = models.CharField(max_length=64, validators=[NAME])
-    backend = models.CharField(max_length=200, default="onnxruntime", validators=[MODULE])
+    backend = models.CharField(max_length=200, default="onnxruntime", validators=[BACKEND])
     device = models.CharField(max_length=200, blank=True)
     python = models.CharField(max_length=1000, blank=True)
     options = models.JSONField(default=dict, blank=True)  # as in protocol.Environment
@@ -111,6 +125,7 @@ class Environment(models.Model):
     packages = models.JSONField(default=list, blank=True)  # likewise
     sandbox = models.TextField(blank=True)
     retired = models.BooleanField(default=False)
+    changed_at = models.DateTimeField(null=True, blank=True)  # when it, or its builds, last came to test something else
 
     class Meta:
         ordering = ["id"]

@@ -131,6 +131,7 @@ def repeat_run(run: Run) -> Result:
         raise UserError(f"The environment {run.environment} is retired.")
     adhoc_run = AdhocRun(revision=run.revision, environment=run.environment, reproducer=run.reproducer)
     adhoc_run.rtol, adhoc_run.atol, adhoc_run.timeout = run.rtol, run.atol, run.case.timeout
+    adhoc_run.criteria = run.criteria
     adhoc_run.expect = run.case.expect if run.epoch == run.case.epoch else ""
     with transaction.atomic():
         send_adhoc_runs([adhoc_run], awaited=True)

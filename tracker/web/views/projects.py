@@ -7,9 +7,9 @@ from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
+from tracker.base.environments import parse_options, parse_secrets, parse_variables
 from tracker.issues import deleting, projects
 from tracker.issues.masked_edits import whole_settings
-from tracker.issues.projects import parse_secrets, parse_variables
 from tracker.models import Environment, Issue, Project
 from tracker.security.redaction import redactor_for
 from tracker.web.forms import RemembersInitial, actor_of, code_box, go_to, posted, valid
@@ -47,6 +47,7 @@ HELP = {
     "builds_per_day": "For bisection, and for one commit's tests with another's code.",
     "backend": f"{', '.join(backend_names())}, or a module of yours.",
     "python": "The interpreter on the runner. By default, the runner's own.",
+    "options": "One KEY=VALUE a line, for the backend's sessions or its compiler.",
     "variables": "One KEY=VALUE a line, for runs. Only maintainers see them.",
     "build_variables": "The same for builds, such as CXX=clang++. TOKEN=$TOKEN passes on a variable or a secret.",
     "secrets": "One KEY=VALUE a line adds or changes one, and KEY= removes it. A value is never shown again.",
@@ -102,12 +103,23 @@ class ProjectForm(RemembersInitial, _ModelForm):
 
 
 class EnvironmentForm(RemembersInitial, _ModelForm):
+    options = Lines(required=False, help_text=HELP["options"], widget=code_box(2))
     variables = Lines(required=False, help_text=HELP["variables"], widget=code_box(3))
     build_variables = Lines(required=False, help_text=HELP["build_variables"], widget=code_box(2))
     secrets = Lines(required=False, help_text=HELP["secrets"], widget=code_box(2))  # not the model's, so never filled
     allowed_paths = Lines(required=False, help_text=HELP["allowed_paths"], widget=code_box(2))
     packages = Lines(required=False, help_text=HELP["packages"], widget=code_box(2))
-    field_order = ["name", "backend", "device", "python", "packages", "variables", "build_variables", "secrets"]
+    field_order = [
+        "name",
+        "backend",
+        "device",
+        "options",
+        "python",
+        "packages",
+        "variables",
+        "build_variables",
+        "secrets",
+    ]
 
     class Meta:
         model = Environment
@@ -115,6 +127,7 @@ class EnvironmentForm(RemembersInitial, _ModelForm):
             "name",
             "backend",
             "device",
+            "options",
             "python",
             "packages",
             "variables",
@@ -133,6 +146,9 @@ class EnvironmentForm(RemembersInitial, _ModelForm):
         secrets.widget.attrs["autocomplete"] = "off"
         if self.instance.secrets:
             secrets.help_text = f"It has {', '.join(self.instance.secrets)}. {HELP['secrets']}"
+
+    def clean_options(self) -> dict[str, str]:
+        return parse_options(self.cleaned_data["options"])
 
     def clean_variables(self) -> dict[str, str]:
         return parse_variables(self.cleaned_data["variables"])
