@@ -162,6 +162,7 @@ class Against(Message):
     kind: Literal["reference", "unoptimized", "model", "backend", "revision"] = "reference"
     name: str = ""  # of the other model's file, of the backend, or of the revision
     device: str = ""  # of the other backend
+    project: int | None = None  # whose runtime runs it, so that no other project is given its outputs
     source: Source | None = None  # how to get the revision; only in a job
 
 
