@@ -78,6 +78,10 @@ class Backend(ABC):
         function.
         """
 
+    def as_python(self) -> list[str]:
+        """Lines for a bug report, which need no Allclose. They run model.onnx on `inputs`, and set `outputs`."""
+        return []
+
     def is_unsupported(self, error: BaseException) -> bool:
         """Whether an exception from loading or running makes the outcome `unsupported` rather than `error`."""
         return isinstance(error, NotImplementedError)

@@ -37,6 +37,12 @@ class Runtime(Backend):
 
         return run
 
+    def as_python(self) -> list[str]:
+        return [
+            f"import {self.name} as backend",
+            f"outputs = backend.prepare(onnx.load('model.onnx'), {self.device!r}).run(list(inputs.values()))",
+        ]
+
 
 def _copy(value: Any) -> Any:
     """An output may point into the feeds, or into a buffer that the next run writes over."""

@@ -48,6 +48,15 @@ class Runtime(Backend):
     def load(self, model: Path) -> Run:
         return lambda inputs: self._run(model, inputs)
 
+    def as_python(self) -> list[str]:
+        return [
+            "import migraphx",
+            "shapes = {name: list(array.shape) for name, array in inputs.items() if array.shape}",
+            "program = migraphx.parse_onnx('model.onnx', map_input_dims=shapes)",
+            f"program.compile(migraphx.get_target({self.device!r}))",
+            "outputs = program.run({name: migraphx.argument(inputs[name]) for name in program.get_parameter_names()})",
+        ]
+
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 

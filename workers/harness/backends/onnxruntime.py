@@ -51,6 +51,18 @@ class Runtime(Backend):
             return lambda inputs: _run(session, inputs)
         return lambda inputs: self._run_profiled(model, inputs)
 
+    def as_python(self) -> list[str]:
+        provider = (self.provider, self.provider_options) if self.provider_options else self.provider
+        more = "".join(f", {key}={value!r}" for key, value in self.arguments.items())
+        values = {key: value if isinstance(value, int) else f"ort.{value!s}" for key, value in self.attributes.items()}
+        return [
+            "import onnxruntime as ort",
+            "options = ort.SessionOptions()",
+            *(f"options.{key} = {value}" for key, value in values.items()),
+            *(f"options.add_session_config_entry{entry!r}" for entry in self.entries.items()),
+            f"outputs = ort.InferenceSession('model.onnx', options, [{provider!r}]{more}).run(None, inputs)",
+        ]
+
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))
 

@@ -39,10 +39,18 @@ class Runtime(Backend):
             raise NoEvidenceError(f"its device {self.device} has no option {min(options.keys() - known)}")
         # Left to itself it takes bfloat16 on some processors, and a verdict would depend on the runner.
         default = {PRECISION: "f32"} if self.device == "CPU" and "EXECUTION_MODE_HINT" not in options else {}
-        self.core.set_property(self.device, {**default, **options})
+        self.properties = {**default, **options}
+        self.core.set_property(self.device, self.properties)
 
     def load(self, model: Path) -> Run:
         return lambda inputs: self._run(self.core.read_model(str(model)), inputs)
+
+    def as_python(self) -> list[str]:
+        return [
+            "import openvino as ov",
+            f"compiled = ov.Core().compile_model('model.onnx', {self.device!r}, {self.properties!r})",
+            "outputs = compiled(inputs).to_tuple()",
+        ]
 
     def is_unsupported(self, error: BaseException) -> bool:
         return super().is_unsupported(error) or bool(UNSUPPORTED.search(str(error)))

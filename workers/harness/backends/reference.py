@@ -30,6 +30,12 @@ class Runtime(Backend):
 
         return run
 
+    def as_python(self) -> list[str]:
+        return [
+            "from onnx.reference import ReferenceEvaluator",
+            "outputs = ReferenceEvaluator('model.onnx').run(None, inputs)",
+        ]
+
 
 def _unwrap(optional: Any) -> Any:
     """The Optional operator wraps its value in a list, which a sequence of arrays is told from by its depth."""
