@@ -55,6 +55,12 @@ elif _database["ENGINE"] == "django.db.backends.postgresql":
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
+STORE = str(HOME / "store")  # where large files lie
+STORAGES = {
+    "default": {"BACKEND": "tracker.store.folder.Folder", "OPTIONS": {"location": STORE}},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+
 INSTALLED_APPS = [
     "tracker.server.apps.TrackerConfig",
     "tracker.ops",  # for its `migrate` command

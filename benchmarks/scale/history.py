@@ -18,7 +18,6 @@ from tracker.issues.people import add_person
 from tracker.jobs.results import run_of
 from tracker.jobs.revisions import Listed, store_revisions
 from tracker.models import (
-    Blob,
     Build,
     Case,
     Environment,
@@ -32,6 +31,7 @@ from tracker.models import (
     Revision,
     Run,
 )
+from tracker.models.blobs import put
 from tracker.policy import evidence
 from tracker.policy.trend import Error
 from tracker.policy.types import ROUTINE
@@ -152,7 +152,7 @@ def _add_issue(
     notes += [(Event.Kind.WORSE, "A synthetic case is worse")] * (story.worse_at < len(branch))
     Event.objects.bulk_create(Event(issue=issue, kind=kind, text=text, created_at=opened) for kind, text in notes)
     content = f"Synthetic model {serial}".encode()
-    blob = Blob.objects.create(digest=hashlib.sha256(content).hexdigest(), content=content)
+    blob = put(content)
     model = Reproducer.objects.create(kind=ReproducerKind.ONNX, blob=blob, size=len(content), operators=f" {operator} ")
     terms = {"reproducer": model, "approved": True, "rtol": 1e-3, "atol": 1e-7, "reported": {"kind": "mismatch"}}
     return Case.objects.bulk_create(

@@ -15,7 +15,7 @@ from tracker.integrations.github import bulk
 from tracker.issues import backlog_export, cases
 from tracker.issues.backlog import Group, Why, sort_backlog, waiting_cases
 from tracker.issues.reproducers import header_of
-from tracker.models import BulkImport, Case, Project
+from tracker.models import Blob, BulkImport, Case, Project
 from workers.protocol import ReproducerKind
 from workers.shared.imports import packages_imported
 from workers.shared.scripts import Header
@@ -120,7 +120,7 @@ def list_waiting(request: Request, project: str, paging: Query[Paging], label: T
     """The reproducers that wait for approval."""
     page = paging.by_key(request, waiting_cases(project_at(project), label))
     scripts = Case.objects.filter(pk__in=[case.pk for case in page["items"]], reproducer__kind=ReproducerKind.SCRIPT)
-    sources = dict(scripts.values_list("reproducer__blob", "reproducer__blob__content"))
+    sources = {blob.digest: blob.read() for blob in Blob.objects.filter(pk__in=scripts.values("reproducer__blob"))}
     return page | {"items": [_waiting(case, sources) for case in page["items"]]}
 
 
@@ -156,10 +156,10 @@ def stop_backlog_import(request: Request, import_id: int) -> BulkImport:
     return found
 
 
-def _waiting(case: Case, sources: dict[str, Any]) -> dict[str, Any]:
+def _waiting(case: Case, sources: dict[str, bytes]) -> dict[str, Any]:
     reproducer = case.reproducer
     assert reproducer is not None
-    source, is_release = bytes(sources.get(reproducer.blob_id, b"")), case.issue.project.kind == Project.Kind.PYPI
+    source, is_release = sources.get(reproducer.blob_id, b""), case.issue.project.kind == Project.Kind.PYPI
     imported = packages_imported(source.decode(errors="replace")) if is_release else []
     try:
         header = header_of(source) or Header(packages=imported)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from django.db import transaction
 from django.db.models import prefetch_related_objects
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpResponseBase
 from ninja import File, Query, Router, Schema, UploadedFile
 from pydantic import AliasPath, Field
 
@@ -15,7 +15,7 @@ from tracker.api.issues import Queued
 from tracker.api.lookups import CASE, ISSUE, RUN, Page, Paged, Paging, case_at, issue_at, one, run_at
 from tracker.base.errors import UserError
 from tracker.investigations.experiments import track_minimal
-from tracker.issues import cases, masked_edits, reproducers
+from tracker.issues import cases, downloads, masked_edits, reproducers
 from tracker.issues.actions import find_issue
 from tracker.issues.projects import find_environments
 from tracker.jobs.revisions import find_revision
@@ -214,21 +214,21 @@ def recheck_case(request: Request, case: int) -> dict[str, int]:
 
 
 @reproducer_router.get(CASE + "/reproducer", auth=READ_LOGS, openapi_extra=DOWNLOAD)
-def download_reproducer(request: Request, case: int) -> HttpResponse:
+def download_reproducer(request: Request, case: int) -> HttpResponseBase:
     """A zip in ONNX's test-data layout, a script or a command."""
     return _download(request, case_at(case).reproducer)
 
 
 @reproducer_router.get(RUN + "/reproducer", auth=READ_LOGS, openapi_extra=DOWNLOAD)
-def download_run_reproducer(request: Request, run: int) -> HttpResponse:
+def download_run_reproducer(request: Request, run: int) -> HttpResponseBase:
     """The one that this run used, though the case may have another by now."""
     return _download(request, run_at(run).reproducer)
 
 
 @reproducer_router.get("attachments/{attachment}", auth=APPROVE, openapi_extra=DOWNLOAD)
-def download_attachment(request: Request, attachment: int) -> HttpResponse:
+def download_attachment(request: Request, attachment: int) -> HttpResponseBase:
     """A file that lies beside a script when it runs."""
-    return reproducers.download_attachment(one(Attachment.objects.all(), pk=attachment), request.auth.redactor)
+    return downloads.download_attachment(one(Attachment.objects.all(), pk=attachment), request.auth.redactor)
 
 
 @reproducer_router.put(CASE + "/reproducer", auth=TRIAGE, response=CaseOut)
@@ -265,7 +265,7 @@ def approve_reproducer(request: Request, case: int, body: Approval) -> Case:
 
 
 @experiment_router.get(MINIMAL, auth=READ_LOGS, openapi_extra=DOWNLOAD)
-def download_minimal_model(request: Request, experiment: int) -> HttpResponse:
+def download_minimal_model(request: Request, experiment: int) -> HttpResponseBase:
     """A zip in ONNX's test-data layout. A case lists its experiments."""
     return _download(request, one(Experiment.objects.all(), pk=experiment).minimal)
 
@@ -288,8 +288,8 @@ def _replace(request: Request, case: Case, reproducer: reproducers.NewReproducer
     return case
 
 
-def _download(request: Request, reproducer: Reproducer | None) -> HttpResponse:
+def _download(request: Request, reproducer: Reproducer | None) -> HttpResponseBase:
     if reproducer is None:
         raise Http404("There is no reproducer.")
     name = reproducer.blob_id[:12] + SUFFIXES[ReproducerKind(reproducer.kind)]
-    return reproducers.download(reproducers.masked_content(reproducer, request.auth.redactor), name)
+    return downloads.download_reproducer(reproducer, name, request.auth.redactor)

@@ -56,8 +56,8 @@ def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> Http
         blobs = blobs.filter(needed)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for digest, data in blobs.values_list("digest", "content").iterator():
-            archive.writestr(digest, bytes(data))
+        for blob in blobs.iterator():
+            archive.writestr(blob.digest, blob.read())
     return HttpResponse(content.getvalue(), content_type="application/zip")
 
 

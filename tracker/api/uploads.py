@@ -13,7 +13,7 @@ from tracker.api.fields import Input, Name, Number, ReadFailure, Redacted, Text
 from tracker.api.issues import IssueOut, describe_one
 from tracker.api.lookups import PROJECT, Page, Paged, Paging, one, project_at
 from tracker.base.errors import UserError
-from tracker.issues.reproducers import download
+from tracker.issues.downloads import download
 from tracker.issues.uploads import inbox, logs, receiving
 from tracker.issues.uploads.logs import Receipt
 from tracker.models import InboxGroup, Upload, UploadText

@@ -143,9 +143,7 @@ def track_minimal(experiment: Experiment, actor: str) -> Case:
     original, run = experiment.case, experiment.run
     name = f"{clean(original.name, 480)} (minimal)"
     by_maintainer = run.reproducer is not None and run.reproducer.by_maintainer
-    minimal = NewReproducer(
-        ReproducerKind.ONNX, bytes(experiment.minimal.blob.content), never_by_maintainer=not by_maintainer
-    )
+    minimal = NewReproducer(ReproducerKind.ONNX, experiment.minimal.blob.read(), never_by_maintainer=not by_maintainer)
     known_bad = run.revision if run.revision.position is not None else None
     options = CaseOptions(run.rtol, run.atol, original.timeout, known_bad=known_bad)
     issue, [case] = add_cases(original.issue.project, None, {name: minimal}, options, actor)

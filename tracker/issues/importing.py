@@ -139,7 +139,7 @@ def _lacks_it(case: Case, proposal: Proposal) -> bool:
     if case.reproducer is None:
         return True
     has_more = proposal.reproducer and len(proposal.reproducer.files) > case.reproducer.attachments.count()
-    return bool(has_more) and digest_of_script(bytes(case.reproducer.blob.content)) == proposal.found
+    return bool(has_more) and digest_of_script(case.reproducer.blob.read()) == proposal.found
 
 
 def _usable(reported: float | None, otherwise: float | None) -> float | None:

@@ -42,7 +42,7 @@ def whole_settings(changes: dict[str, Any], stored: Model, editor: Redactor) -> 
 def _whole_reproducer(new: NewReproducer, case: Case, editor: Redactor) -> NewReproducer:
     if case.reproducer is None or case.reproducer.kind == ReproducerKind.ONNX:
         return new
-    original = bytes(case.reproducer.blob.content).decode(errors="surrogateescape")
+    original = case.reproducer.blob.read().decode(errors="surrogateescape")
     edited = "" if new.kind == ReproducerKind.ONNX else new.content.decode(errors="surrogateescape")
     whole = put_back(edited, original, editor.text, may_drop=editor.is_maintainer)
     return replace(new, content=whole.encode(errors="surrogateescape")) if edited else new

@@ -1,4 +1,4 @@
-"""Making reproducers from models, scripts and commands, and handing them out again.
+"""Making reproducers from models, scripts and commands.
 
 Reading and checking one may be slow, so it gives a NewReproducer, which is quick to store in a transaction.
 """
@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
-from django.http import HttpResponse
-from django.utils.http import content_disposition_header
 
 from tracker.base.errors import UserError
 from tracker.base.text import clean
 from tracker.conformance import Suite
-from tracker.models import Attachment, Blob, Project, Reproducer
+from tracker.issues import storing
+from tracker.models import Attachment, Project, Reproducer
 from tracker.reports.code import adjust_if_broken
-from tracker.security.redaction import Redactor
+from tracker.store import Content, InMemory
 from workers.protocol import ONNX_ATOL, ONNX_RTOL, ReproducerKind
 from workers.shared.scripts import Header, HeaderError, read_header, with_header
 
@@ -48,14 +47,19 @@ class NewReproducer:
     needs_reference: bool = False
     never_by_maintainer: bool = False  # edited or cut from a stranger's, though a maintainer may hand it in
     files: Mapping[str, bytes] = field(default_factory=dict)  # that a script's header names, by digest
+    large_files: Mapping[str, Content] = field(default_factory=dict)  # that a model's bundle names, by path
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 
+    def put_files(self) -> None:
+        """Copies what is large to the store. Call it before the transaction, or `store` has to do that within it."""
+        storing.put_large([*map(InMemory, (self.content, *self.files.values())), *self.large_files.values()])
+
+    @transaction.atomic(savepoint=False)
     def store(self, by_maintainer: bool = False) -> Reproducer:
-        digest = self.digest
-        Blob.objects.bulk_create([Blob(digest=digest, content=self.content)], ignore_conflicts=True)
+        digest = storing.keep(InMemory(self.content)).digest
         details = {
             "size": len(self.content),
             "command": self.content.decode() if self.kind is ReproducerKind.COMMAND else "",
@@ -64,25 +68,26 @@ class NewReproducer:
             "needs_reference": self.needs_reference,
             "by_maintainer": by_maintainer and not self.never_by_maintainer,
         }
-        stored, is_new = Reproducer.objects.get_or_create(kind=self.kind, blob_id=digest, defaults=details)
-        if is_new and self.kind is ReproducerKind.SCRIPT:
-            self._attach_files(stored)
+        stored, _ = Reproducer.objects.get_or_create(kind=self.kind, blob_id=digest, defaults=details)
+        storing.attach(stored, self._files_by_path())
         if details["by_maintainer"] and not stored.by_maintainer:
             stored.by_maintainer = True
             stored.save(update_fields=["by_maintainer"])
         return stored
 
-    def _attach_files(self, stored: Reproducer) -> None:
+    def _files_by_path(self) -> Mapping[str, Content]:
         """An edited script comes without its files, and keeps those that are stored."""
+        if self.kind is not ReproducerKind.SCRIPT:
+            return self.large_files
+        files: dict[str, Content] = {}
         for path, digest in (header_of(self.content) or Header()).files.items():
             if digest in self.files:
-                Blob.objects.bulk_create([Blob(digest=digest, content=self.files[digest])], ignore_conflicts=True)
-                size = len(self.files[digest])
+                files[path] = InMemory(self.files[digest])
             elif known := Attachment.objects.filter(blob=digest).first():
-                size = known.size
+                files[path] = known.blob
             else:
                 raise UserError(f"The script's header names the file {path}, which is not stored here.")
-            stored.attachments.create(path=path, blob_id=digest, size=size)
+        return files
 
     def completed(self) -> "NewReproducer":
         """With the expected outputs that a runner has made for it, if it needed some and one has."""
@@ -90,10 +95,9 @@ class NewReproducer:
         bare = digest and Reproducer.objects.filter(kind=self.kind, blob_id=digest).first()
         if not (bare and (whole := bare.completed)):
             return self
-        content = bytes(whole.blob.content)
-        return replace(
-            self, content=content, origin=whole.origin, rtol=whole.rtol, atol=whole.atol, needs_reference=False
-        )
+        content = whole.blob.read()
+        made = replace(self, content=content, large_files={}, needs_reference=False)  # its files are stored already
+        return replace(made, origin=whole.origin, rtol=whole.rtol, atol=whole.atol)
 
 
 def from_onnx(source: "Source", origin: str = "") -> NewReproducer:
@@ -134,13 +138,14 @@ def no_reference(model: object, problem: str) -> UserError:
     return UserError(f"{model} has no expected outputs, and none can be made: {problem.rstrip('.')}.")
 
 
-@transaction.atomic
 def store_reference(bare: Reproducer, content: bytes, origin: str) -> None:
     """Store the expected outputs that a runner made. The first to arrive stay, so that the test never changes."""
     received = from_onnx(content, origin=clean(origin, 300) or "made by a runner")
-    whole = received.store(bare.by_maintainer)
-    Reproducer.objects.filter(pk=whole.pk).update(rtol=received.rtol, atol=received.atol)
-    Reproducer.objects.filter(pk=bare.pk, completed=None).update(completed=whole)
+    received.put_files()
+    with transaction.atomic():
+        whole = received.store(bare.by_maintainer)
+        Reproducer.objects.filter(pk=whole.pk).update(rtol=received.rtol, atol=received.atol)
+        Reproducer.objects.filter(pk=bare.pk, completed=None).update(completed=whole)
 
 
 def conformance_suite(project: Project) -> Suite:
@@ -214,23 +219,3 @@ def from_command(command: str) -> NewReproducer:
     if not command or clean(command) != command:
         raise UserError("The command is empty, or is not text.")
     return NewReproducer(ReproducerKind.COMMAND, command.encode())
-
-
-def masked_content(reproducer: Reproducer, reader: Redactor) -> bytes:
-    """A maintainer gets exactly what would run, but for secrets, which read as their names."""
-    content = bytes(reproducer.blob.content)
-    if reproducer.kind == ReproducerKind.ONNX:
-        return content
-    return reader.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-
-def download_attachment(attachment: Attachment, reader: Redactor) -> HttpResponse:
-    content = bytes(attachment.blob.content)
-    if reader.hidden:
-        content = reader.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    return download(content, reader.text(attachment.path.rpartition("/")[2]))
-
-
-def download(content: bytes | str, name: str, content_type: str = "application/octet-stream") -> HttpResponse:
-    disposition = content_disposition_header(as_attachment=True, filename=name) or ""
-    return HttpResponse(content, content_type=content_type, headers={"Content-Disposition": disposition})

@@ -4,8 +4,9 @@ A project has issues, an issue has cases, and a case has a run for each job that
 """
 
 from tracker.models.bisections import Bisection
+from tracker.models.blobs import Blob
 from tracker.models.building import LiveBuild
-from tracker.models.cases import Attachment, Blob, Case, CaseStatus, Reproducer
+from tracker.models.cases import Attachment, Case, CaseStatus, Reproducer
 from tracker.models.integrations import BulkImport, Notice, Outgoing, Quota, Thread
 from tracker.models.investigations import DraftIssue, Experiment, Sweep, SweptTest, Trial, TriedCase
 from tracker.models.issues import Blocker, BulkChange, Event, Issue, Label, Report, Summary

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from django.db import models
 
+from tracker.models.blobs import Blob
 from tracker.models.fields import choices
 from tracker.models.projects import Environment
 from tracker.policy.evidence import WRONG_VALUES, signatures
@@ -15,13 +16,6 @@ if TYPE_CHECKING:
     from tracker.models import Revision
 
 DEFAULT_TIMEOUT = 600.0
-
-
-class Blob(models.Model):
-    """Content by its SHA-256, apart from what describes it so that no join drags it along."""
-
-    digest = models.CharField(max_length=64, primary_key=True)
-    content = models.BinaryField()
 
 
 class Reproducer(models.Model):
@@ -45,7 +39,7 @@ class Reproducer(models.Model):
 
 
 class Attachment(models.Model):
-    """A file that lies beside a script when it runs. The script's header names it by its digest."""
+    """A file that lies beside a script when it runs, or a large one of a model. The reproducer names it by digest."""
 
     reproducer = models.ForeignKey(Reproducer, models.CASCADE, related_name="attachments")
     path = models.TextField()

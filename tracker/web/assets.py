@@ -13,7 +13,7 @@ from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.http import require_safe
 from django.views.decorators.vary import vary_on_headers
 
-from tracker.issues.reproducers import download
+from tracker.issues.downloads import download
 from workers import harness
 
 YEAR = 365 * 24 * 3600

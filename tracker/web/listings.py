@@ -68,7 +68,7 @@ def listing_of(reproducer: Reproducer | None, reader: Redactor) -> Listing | Non
     """None for a model, and for a reader who may not see code."""
     if reproducer is None or reproducer.kind == ReproducerKind.ONNX or not reader.sees_logs:
         return None
-    content, is_script = bytes(reproducer.blob.content), reproducer.kind == ReproducerKind.SCRIPT
+    content, is_script = reproducer.blob.read(), reproducer.kind == ReproducerKind.SCRIPT
     listing = _read(content, is_script, reader)
     if is_script:
         _add_header(listing, content, reader)
@@ -93,7 +93,7 @@ def listing_of_new(new: NewReproducer | None, reader: Redactor) -> Listing | Non
 
 
 def _stored(digest: str) -> bytes:
-    return bytes(Blob.objects.get(pk=digest).content)
+    return Blob.objects.get(pk=digest).read()
 
 
 def _read(content: bytes, is_script: bool, reader: Redactor) -> Listing:

@@ -16,7 +16,7 @@ from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
 from django.db import connection
-from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
 from django.utils import timezone
@@ -30,7 +30,7 @@ from tracker.security.access import Ability, may, refusal
 from tracker.security.redaction import Redactor, redactor_for
 from tracker.web.forms import done, is_htmx, refuse
 
-View = Callable[..., HttpResponse | str]
+View = Callable[..., HttpResponseBase | str]
 
 _watcher_lock = Lock()
 
@@ -51,13 +51,13 @@ def action(route: str, view: View, name: str, ability: Ability | None = Ability.
     return path(route, require_POST(_guarded(view, ability)), name=name)
 
 
-def _guarded(view: View, ability: Ability | None) -> Callable[..., HttpResponse]:
+def _guarded(view: View, ability: Ability | None) -> Callable[..., HttpResponseBase]:
     @etag(_data_version)
-    def answer(request: HttpRequest, **parts: Any) -> HttpResponse:
+    def answer(request: HttpRequest, **parts: Any) -> HttpResponseBase:
         return _answer(request, view, parts)
 
     @never_cache
-    def guarded(request: HttpRequest, **parts: Any) -> HttpResponse:
+    def guarded(request: HttpRequest, **parts: Any) -> HttpResponseBase:
         if ability and not _is_able(request, ability):
             return _turn_away(request, ability)
         return answer(request, **parts)
@@ -71,7 +71,7 @@ def _is_able(request: HttpRequest, ability: Ability) -> bool:
     return may(request.user, ability)
 
 
-def _answer(request: HttpRequest, view: View, parts: dict[str, Any]) -> HttpResponse:
+def _answer(request: HttpRequest, view: View, parts: dict[str, Any]) -> HttpResponseBase:
     request.GET, request.POST = _cleaned(request.GET), _cleaned(request.POST)  # type: ignore[assignment]
     try:
         answer = view(request, **_records(parts))
@@ -141,9 +141,9 @@ def _sqlite_watcher(path: str) -> tuple[sqlite3.Connection, str]:
     return sqlite3.connect(path, timeout=30, check_same_thread=False), secrets.token_hex(4)
 
 
-def _mask_page(response: HttpResponse, redactor: Redactor) -> HttpResponse:
+def _mask_page(response: HttpResponseBase, redactor: Redactor) -> HttpResponseBase:
     """Links and classes stay as they are. In a form's fields only secrets are masked: its view sees to the rest."""
-    if not response.get("Content-Type", "").startswith("text/html"):
+    if not isinstance(response, HttpResponse) or not response.get("Content-Type", "").startswith("text/html"):
         return response
     page = response.content.decode()
     if redactor.text(whole := html.unescape(page)) == whole:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from tracker.integrations.github import bulk
 from tracker.issues.backlog import Group, Row, sort_backlog
 from tracker.issues.backlog_export import as_markdown
-from tracker.issues.reproducers import download
+from tracker.issues.downloads import download
 from tracker.models import BulkImport, Label, Project
 from tracker.security.redaction import redactor_for
 from tracker.web.forms import actor_of, page_of, posted, whole_number

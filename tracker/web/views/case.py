@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from tracker.base.errors import UserError
@@ -133,7 +133,7 @@ def chart(request: HttpRequest, case: Case) -> HttpResponse:
     return render(request, "parts/chart.html", {"case": case, **chart_context(request, case)})
 
 
-def reproducer(request: HttpRequest, case: Case) -> HttpResponse:
+def reproducer(request: HttpRequest, case: Case) -> HttpResponseBase:
     return as_download(request, case, case.reproducer)
 
 

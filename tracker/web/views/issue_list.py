@@ -13,8 +13,8 @@ from django.shortcuts import get_object_or_404, render
 from tracker.base.errors import UserError
 from tracker.base.text import count
 from tracker.issues import listing, triage
+from tracker.issues.downloads import download
 from tracker.issues.listing import ME, NOBODY, IssueQuery
-from tracker.issues.reproducers import download
 from tracker.models import BulkChange, Environment, Issue, Project, Reproducer
 from tracker.review.summaries import NEED_WORDS, summarise
 from tracker.security.redaction import redactor_for

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import connection
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.urls import reverse
 
@@ -60,7 +60,7 @@ def show(request: HttpRequest, run: Run) -> HttpResponse:
     return render(request, "run.html", context)
 
 
-def reproducer(request: HttpRequest, run: Run) -> HttpResponse:
+def reproducer(request: HttpRequest, run: Run) -> HttpResponseBase:
     """The one that this run used, which the case may no longer have."""
     return as_download(request, run.case, run.reproducer)
 
