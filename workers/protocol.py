@@ -233,7 +233,7 @@ class Figures(Message):
     rms_error: float | None = None
     nan_count: int | None = None
     inf_count: int | None = None
-    tolerance_used: float | None = None
+    tolerance_used: float | None = None  # of the tightest criterion that decides, so that above 1 fails
     cosine: float | None = None
     snr_db: float | None = None
 
@@ -257,6 +257,7 @@ class Picture(Message):
     """Where an output is wrong and by how much, in a few kilobytes."""
 
     # The largest error in each cell: 0 for none, x for NaN or infinity, 9 for `peak`, and one less each half decade.
+    # A cell of padding is -.
     cells: list[str]
     peak: float
     axes: list[int]  # of the rows and the columns; none when the elements are wrapped like text
@@ -284,6 +285,11 @@ class Output(Message):
     rtol: float | None = None
     atol: float | None = None
     scaled: bool = False  # `atol` was chosen to suit the values
+    min_cosine: float | None = None
+    min_snr: float | None = None
+    elementwise: bool = True  # whether rtol and atol decided
+    unmet: list[Literal["elements", "cosine", "snr_db"]] = []  # the criteria that it fails, if it has a limit above
+    masked: int = 0  # elements of padding, which no figure counts
     figures: Figures | None = None  # None when the shapes differ
     worst: list[Element] = []
     diagnosis: Diagnosis | None = None

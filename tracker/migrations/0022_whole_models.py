@@ -1,4 +1,3 @@
-import tracker.models.fields
 from django.db import migrations, models
 
 
@@ -32,7 +31,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name='run',
             name='cosine',
-            field=tracker.models.fields.FigureField(null=True),
+            field=models.FloatField(null=True),
         ),
         migrations.AddField(
             model_name='run',
@@ -42,6 +41,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name='run',
             name='snr_db',
-            field=tracker.models.fields.FigureField(null=True),
+            field=models.FloatField(null=True),
         ),
     ]

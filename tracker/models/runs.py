@@ -75,8 +75,8 @@ class Run(models.Model):
     nan_count = models.BigIntegerField(null=True)
     inf_count = models.BigIntegerField(null=True)
     tolerance_used = FigureField(null=True)
-    cosine = FigureField(null=True)
-    snr_db = FigureField(null=True)
+    cosine = models.FloatField(null=True)  # these are never NaN, and may be negative
+    snr_db = models.FloatField(null=True)
 
     diagnosis = models.CharField(max_length=40, blank=True)  # a label, such as `rounding`
     diagnosis_text = models.CharField(max_length=500, blank=True)  # one sentence of evidence
