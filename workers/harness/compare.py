@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 import numpy as np
 
+from .mask import Selection
+from .similarity import Similarity
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -22,11 +25,11 @@ BLOCK = 65536  # elements
 WORST = 10  # mismatches that an output lists
 
 
-def compare(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, Any]:
+def compare(actual: Any, expected: Any, rtol: float, atol: float, mask: Array | None = None) -> dict[str, Any]:
     """The fields of the protocol's Output, but for its name, as plain Python values.
 
     The verdict is that of numpy's assert_allclose on float64 or complex128 copies, NaN equal to NaN.
-    Integers, bools and strings must be equal.
+    Integers, bools and strings must be equal. `mask` fits the leading axes, and is false at what is left out.
     """
     rtol, atol = float(rtol), float(atol)
     if not (rtol >= 0 and atol >= 0):
@@ -46,10 +49,13 @@ def compare(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, A
         if {actual.shape, expected.shape} != {(), (1,)}:
             return output
         actual = actual.reshape(expected.shape)
-    figures, worst = _measure(actual, expected, rtol, atol)
+    selection = Selection(expected.shape, mask)
+    figures, worst = _measure(actual, expected, selection, rtol, atol)
+    if mask is not None:
+        output["masked"] = expected.size - selection.count
     output["outcome"] = "mismatch" if figures["mismatched"] else "pass"
     output["figures"] = figures
-    output["worst"] = [_element(actual, expected, position) for position in worst]
+    output["worst"] = [_element(actual, expected, selection.positions(number)) for number in worst]
     return output
 
 
@@ -69,20 +75,26 @@ def number_kind(dtype: np.dtype[Any]) -> str:
     return next((kind for kind in ("complex", "float") if kind in name), "")
 
 
-def blocks(actual: Array, expected: Array, *types: type) -> Iterator[tuple[int, Array, Array]]:
-    """Flat, widened pieces in row-major order, whatever the strides and byte order. They are not to be written."""
+def blocks(actual: Array, expected: Array, selection: Selection, *types: type) -> Iterator[tuple[int, Array, Array]]:
+    """Flat, widened pieces in row-major order, whatever the strides and byte order. They are not to be written.
+
+    Each comes with the number of its first element in the selection.
+    """
+    masks = () if selection.is_whole else (selection.flags(),)
     pieces: Any = np.nditer(
-        (actual, expected),
+        (actual, expected, *masks),
         flags=("external_loop", "buffered", "zerosize_ok", "refs_ok"),
-        op_dtypes=types,
+        op_dtypes=(*types, *(mask.dtype for mask in masks)),
         casting="unsafe",
         order="C",
         buffersize=BLOCK,
     )
     start = 0
-    for got, wanted in pieces:
-        yield start, got, wanted
-        start += len(got)
+    for piece in pieces:
+        got, wanted = (piece[0][piece[2]], piece[1][piece[2]]) if masks else piece
+        if len(got):
+            yield start, got, wanted
+            start += len(got)
 
 
 def _as_array(value: Any) -> Array:
@@ -103,22 +115,23 @@ def _text(value: Any) -> str:
     return raw[:200].decode(errors="backslashreplace").replace("\0", "\\x00")
 
 
-def _measure(actual: Array, expected: Array, rtol: float, atol: float) -> tuple[dict[str, Any], list[int]]:
-    """The figures, and the flat positions of the worst mismatches, worst first."""
+def _measure(
+    actual: Array, expected: Array, selection: Selection, rtol: float, atol: float
+) -> tuple[dict[str, Any], list[int]]:
+    """The figures, and the numbers of the worst mismatches in the selection, worst first."""
     kinds = {number_kind(actual.dtype), number_kind(expected.dtype)}
-    tally = _Tally(expected.size, rtol, atol, exact=kinds == {"integer"})
+    tally = _Tally(selection.count, rtol, atol, exact=kinds == {"integer"})
+    types: list[type]
+    if "" in kinds:
+        add, types = tally.add_objects, [object, object]
+    elif tally.exact:
+        add, types = tally.add_integers, [_widest_integer(actual), _widest_integer(expected)]
+    else:
+        add, types = tally.add_floats, [np.complex128 if "complex" in kinds else np.float64] * 2
     with np.errstate(all="ignore"):
-        if "" in kinds:
-            for start, got, wanted in blocks(actual, expected, object, object):
-                tally.add_objects(start, got, wanted)
-        elif tally.exact:
-            for start, got, wanted in blocks(actual, expected, _widest_integer(actual), _widest_integer(expected)):
-                tally.add_integers(start, got, wanted)
-        else:
-            wide = np.complex128 if "complex" in kinds else np.float64
-            for start, got, wanted in blocks(actual, expected, wide, wide):
-                tally.add_floats(start, got, wanted)
-    return tally.figures(numeric="" not in kinds), [position for _, position in tally.worst]
+        for block in blocks(actual, expected, selection, *types):
+            add(*block)
+        return tally.figures(numeric="" not in kinds), [number for _, number in tally.worst]
 
 
 def _widest_integer(array: Array) -> type:
@@ -126,15 +139,15 @@ def _widest_integer(array: Array) -> type:
 
 
 class _Tally:
-    """The figures of the blocks so far. Each `add` method takes a block and the flat position of its start."""
+    """The figures of the blocks so far. Each `add` method takes a block and the number of its first element."""
 
     def __init__(self, total: int, rtol: float, atol: float, exact: bool) -> None:
         self.total, self.rtol, self.atol, self.exact = total, rtol, atol, exact
-        self.mismatched = self.finite = self.nans = self.infinities = 0
+        self.mismatched = self.finite = self.misplaced = self.nans = self.infinities = 0
         self.max_abs = self.used = 0.0
         self.max_rel = -math.inf  # until an expected value is not zero
-        self.rms_over_total = 0.0
-        self.worst: list[tuple[float, int]] = []  # tolerance used and position
+        self.similarity = Similarity()
+        self.worst: list[tuple[float, int]] = []  # tolerance used and number
         # Reused, since malloc may hand a freed block back to the system and fault it in again, which triples the time.
         self._diff, self._size, self._ratio = _aligned_rows(3, min(total, BLOCK))
 
@@ -148,7 +161,9 @@ class _Tally:
         low = (actual & 0xFFFFFFFF).astype(np.float64) - (expected & 0xFFFFFFFF)
         diff = np.abs(high * 2.0**32 + low)
         self.finite += len(diff)
-        self._add(start, diff, float(diff.max()), np.abs(expected.astype(np.float64)))
+        peak, wanted = float(diff.max()), expected.astype(np.float64)
+        self.similarity.add(actual.astype(np.float64), wanted, diff, peak)
+        self._add(start, diff, peak, np.abs(wanted))
 
     def add_floats(self, start: int, actual: Array, expected: Array) -> None:
         diff, size = self._diff[: len(actual)], self._size[: len(actual)]
@@ -157,21 +172,25 @@ class _Tally:
         peak = float(diff.max())
         if math.isfinite(peak):
             self.finite += len(diff)
+            self.similarity.add(actual, expected, diff, peak)
             self._add(start, diff, peak, size)
             return
-        special = np.flatnonzero(~(np.isfinite(actual) & np.isfinite(expected)))
+        finite = np.isfinite(actual) & np.isfinite(expected)
+        special = np.flatnonzero(~finite)
         got, wanted = actual[special], expected[special]
         self.finite += len(diff) - len(special)
         self.nans += int(np.count_nonzero(np.isnan(got)))
         self.infinities += int(np.count_nonzero(np.isinf(got) & ~np.isnan(got)))
         diff[special] = size[special] = 0
         misplaced = special[(got != wanted) & ~(np.isnan(got) & np.isnan(wanted))]
-        self._add(start, diff, float(diff.max()), size, misplaced)
+        self.misplaced += len(misplaced)
+        peak = float(diff.max())
+        self.similarity.add(actual[finite], expected[finite], diff, peak)
+        self._add(start, diff, peak, size, misplaced)
 
     def _add(self, start: int, diff: Array, peak: float, size: Array, misplaced: Array | None = None) -> None:
         """Count one block from |actual - expected|, its largest value, |expected| and its wrong NaNs and infinities."""
         self.max_abs = max(self.max_abs, peak)
-        self._add_squares(diff, peak)
         ratio = np.divide(diff, size, out=self._ratio[: len(diff)])
         relative = float(ratio.max())
         if not math.isfinite(relative):
@@ -194,15 +213,6 @@ class _Tally:
         elif used > 1:
             self._add_mismatches(start, ratio > 1, ratio, used)
 
-    def _add_squares(self, diff: Array, peak: float) -> None:
-        if peak == math.inf:
-            self.rms_over_total = math.inf
-        elif peak:
-            scale = 1.0 if 1e-140 < peak < 1e140 else peak  # so that squares neither overflow nor vanish
-            scaled = diff if scale == 1 else diff / scale
-            squares = float(np.einsum("i,i", scaled, scaled))  # np.dot would wake BLAS's threads for each block
-            self.rms_over_total = math.hypot(self.rms_over_total, scale * math.sqrt(squares / self.total))
-
     def _add_mismatches(self, start: int, wrong: Array, ratio: Array, used: float) -> None:
         self.mismatched += int(np.count_nonzero(wrong))
         if len(self.worst) == WORST:
@@ -222,7 +232,9 @@ class _Tally:
         measured = numeric and (self.finite > 0 or not self.mismatched)
         # Like numpy: zeros in the expected output are left out, unless there is nothing else.
         max_rel = self.max_rel if self.max_rel >= 0 else math.inf if self.max_abs else 0.0
-        rms = self.rms_over_total * math.sqrt(self.total / self.finite) if self.finite else 0.0
+        rms = self.similarity.rms_error(self.finite) if self.finite else 0.0
+        # Those of the finite pairs alone would make a misplaced NaN look harmless.
+        has_similarity = self.finite > 0 and not self.misplaced
         return {
             "mismatched": self.mismatched,
             "total": self.total,
@@ -234,6 +246,8 @@ class _Tally:
             "inf_count": self.infinities,
             # No tolerance excuses a wrong integer or string.
             "tolerance_used": math.inf if self.mismatched and self.used <= 1 else self.used,
+            "cosine": self.similarity.cosine if has_similarity else None,
+            "snr_db": self.similarity.snr_db if has_similarity else None,
         }
 
 

@@ -74,6 +74,8 @@ def test_figures_over_many_blocks_are_those_of_the_whole_array(arrange):
             "nan_count": 0,
             "inf_count": 0,
             "tolerance_used": used.max(),
+            "cosine": np.vdot(actual.astype(float), expected) / np.linalg.norm(actual) / np.linalg.norm(expected),
+            "snr_db": 20 * np.log10(np.linalg.norm(size) / np.linalg.norm(diff)),
         }
     )
     assert [used[tuple(element["index"])] for element in output["worst"]] == sorted(used.flat, reverse=True)[:10]

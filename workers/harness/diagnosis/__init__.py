@@ -37,7 +37,9 @@ class Diagnoser:
     def __init__(self) -> None:
         self._outputs = self._elements = 0
 
-    def explain(self, output: dict[str, Any], actual: Any, expected: Any, dtype: str = "") -> dict[str, Any]:
+    def explain(
+        self, output: dict[str, Any], actual: Any, expected: Any, dtype: str = "", mask: Any = None
+    ) -> dict[str, Any]:
         """What `compare` returned, with a `diagnosis` and a `picture` where there are any. It never fails.
 
         `dtype` names the type that `actual` had before it was widened, if the output does not.
@@ -52,16 +54,22 @@ class Diagnoser:
                 tolerance = output["rtol"], output["atol"]
                 if output["outcome"] == "shape":
                     return {**output, **_misshapen(actual, expected, *tolerance)}
-                pair = Pair(actual.reshape(expected.shape), expected, *tolerance, dtype or output["dtype"])
-                return {**output, **_mismatched(pair)}
+                if not output["figures"]["mismatched"]:  # only a cosine or an SNR has seen the errors
+                    tolerance = 0.0, 0.0
+                pair = Pair(actual.reshape(expected.shape), expected, *tolerance, dtype or output["dtype"], mask)
+                return {**output, **_mismatched(pair, output)}
         except Exception:  # the verdict stands without a diagnosis
             return output
 
 
-def _mismatched(pair: Pair) -> dict[str, Any]:
+def _mismatched(pair: Pair, output: dict[str, Any]) -> dict[str, Any]:
     survey = Survey(pair)
     tried = ({"label": label, "evidence": evidence(survey)} for label, evidence in LABELS.items())
     diagnosis = next(each for each in tried if each["evidence"])
+    if diagnosis["label"] == ROUNDING:
+        diagnosis["evidence"] = (
+            f"{diagnosis['evidence']}; it would pass with {rounding.passing_limits(survey, output)}."
+        )
     return {"diagnosis": diagnosis, "picture": None if pair.is_text else make_picture(survey)}
 
 

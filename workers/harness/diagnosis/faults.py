@@ -34,7 +34,7 @@ def non_finite(survey: Survey) -> str | None:
     }
     what = " or ".join(name for name, where in kinds.items() if where.any())
     return (
-        f"The output has {what} in {found.count:,} of {survey.pair.size:,} elements, such as "
+        f"The output has {what} in {found.count:,} of {survey.pair.count:,} elements, such as "
         f"{survey.pair.place(positions[0])}, where {expected[0]:.6g} was expected."
     )
 
@@ -48,10 +48,10 @@ def unwritten(survey: Survey) -> str | None:
         return None
     if pair.is_exact and (count < 2 or _share_of_zeros(survey) ** count > CHANCE_OF_ZEROS):
         return None  # 0 is as likely a wrong index as any
-    if not pair.sample.actual.any() and not pair.actual.any():
+    if not pair.sample.actual.any() and not any(block.actual.any() for block in pair.blocks()):
         return f"The output is all zeros, where values of up to {survey.largest_error:.3g} belong."
     total = round(survey.faulty.count * count / len(survey.faulty.positions))
-    sentence = f"The output is 0 where a value belongs in {total:,} of {pair.size:,} elements"
+    sentence = f"The output is 0 where a value belongs in {total:,} of {pair.count:,} elements"
     region = find_region(pair, zeros.positions)
     if region:
         return f"{sentence}, confined to {region}."
@@ -131,8 +131,8 @@ def _is_shuffled(survey: Survey) -> bool:
     pair = survey.pair
     if len(survey.faulty.positions) == survey.faulty.count and _sort_alike(survey, pair.at(survey.faulty.positions)):
         return True
-    if pair.size <= SORTABLE:
-        return _sort_alike(survey, pair.at(np.arange(pair.size)).finite())
+    if pair.count <= SORTABLE:
+        return _sort_alike(survey, pair.at(pair.selection.positions(np.arange(pair.count))).finite())
     return _checksum_difference(pair) == 0
 
 
@@ -171,7 +171,7 @@ def scaled(survey: Survey) -> str | None:
     pair = survey.pair
     if pair.is_text or pair.expected.dtype.kind == "b":
         return None
-    trend = _round_trend(pair) if pair.size == 1 else survey.trend
+    trend = _round_trend(pair) if pair.count == 1 else survey.trend
     if trend is None or not _accounts_for_all(pair, trend):
         return None
     changes = [f"times {_number(trend.factor, 1)}"] if trend.factor != 1 else []
@@ -238,7 +238,7 @@ def localized(survey: Survey) -> str | None:
 def unexplained(survey: Survey) -> str:
     if survey.pair.is_text:
         return f"No pattern fits the strings that differ, {survey.share_wrong}."
-    if survey.pair.size == 1:
+    if survey.pair.count == 1:
         return f"One value, off by {survey.largest_error:.3g}, is too little to tell rounding from a fault."
     return (
         f"Neither rounding nor any pattern fits: {survey.share_wrong} differ, by up to "

@@ -50,7 +50,7 @@ class Noise:
         self._knee = Knee(np.array([self.typical]))
         self._slack = 0.0 if pair.is_exact else pair.precision.slack
         self._floor = min(self._slack, FLOAT32.slack) * float(small) + pair.precision.smallest
-        self._reach = 2.5 + 1.5 * math.sqrt(2 * math.log(pair.size))  # in levels: the largest of many lies further out
+        self._reach = 2.5 + 1.5 * math.sqrt(2 * math.log(pair.count))  # in levels: the largest of many lies further out
         if len(population.positions) >= MIN_POPULATION and self.typical and not pair.is_exact:
             self._estimate(pair)
 

@@ -11,6 +11,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 
 from ..compare import Array, blocks, number_kind
+from ..mask import Selection
 
 SAMPLE = 1 << 16  # elements
 MOST_STRINGS = 1 << 20
@@ -36,9 +37,14 @@ class Values(NamedTuple):
 
 
 class Pair:
-    """The actual and the expected tensor, of one shape. `is_exact` says that rounding can excuse nothing."""
+    """The actual and the expected tensor, of one shape. `is_exact` says that rounding can excuse nothing.
 
-    def __init__(self, actual: Array, expected: Array, rtol: float, atol: float, dtype: str = "") -> None:
+    Samples and blocks leave out what a mask hides, and `count` is of the other elements. Positions are the true ones.
+    """
+
+    def __init__(
+        self, actual: Array, expected: Array, rtol: float, atol: float, dtype: str = "", mask: Array | None = None
+    ) -> None:
         kinds = {number_kind(actual.dtype), number_kind(expected.dtype)}
         self.is_text = "" in kinds
         if self.is_text:
@@ -49,9 +55,11 @@ class Pair:
         self.actual, self.expected = np.atleast_1d(actual), np.atleast_1d(expected)
         self.rtol, self.atol = (0.0, 0.0) if is_strict else (rtol, atol)
         self.shape, self.size = self.expected.shape, self.expected.size
+        self.selection = Selection(self.shape, mask)
+        self.count = self.selection.count
         self.precision = _coarsest_precision(dtype, actual.dtype.name, expected.dtype.name)
         self._wide = np.complex128 if "complex" in kinds else np.float64
-        self.sample = self.at(_sample_positions(self.size)).finite()
+        self.sample = self.at(self.selection.positions(_sample_positions(self.count))).finite()
 
     def at(self, positions: Array) -> Values:
         index = self.index(positions)
@@ -64,8 +72,8 @@ class Pair:
         return str([int(index) for index in self.index(position)])
 
     def blocks(self) -> Iterator[Values]:
-        for start, actual, expected in blocks(self.actual, self.expected, self._wide, self._wide):
-            yield Values(np.arange(start, start + len(actual)), actual, expected)
+        for start, actual, expected in blocks(self.actual, self.expected, self.selection, self._wide, self._wide):
+            yield Values(self.selection.positions(np.arange(start, start + len(actual))), actual, expected)
 
     def allowed(self, expected: Array) -> Array:
         allowed: Array = self.atol + self.rtol * np.abs(expected)

@@ -28,12 +28,12 @@ def make_picture(survey: Survey) -> dict[str, Any]:
     shown = Values(*(np.concatenate(columns) for columns in zip(wrong, rare))).finite()
     return {
         **_heatmap(pair, known, faults),
-        "passing_ulps": _histogram(pair, passing, pair.size - survey.wrong.count),
+        "passing_ulps": _histogram(pair, passing, pair.count - survey.wrong.count),
         "wrong_ulps": _histogram(pair, wrong.finite(), survey.wrong.count - survey.non_finite.count),
         "ulp_type": "" if pair.is_exact else pair.precision.name,
         "passing_points": _points(passing),
         "wrong_points": _points(shown.where(shown.error > pair.allowed(shown.expected))),
-        "sampled": pair.size > SAMPLE,
+        "sampled": pair.count > SAMPLE,
     }
 
 
@@ -54,7 +54,17 @@ def _heatmap(pair: Pair, known: Values, faults: Array) -> dict[str, Any]:
     peak = float(cells[np.isfinite(cells)].max(initial=0))
     shades = np.where(cells > 0, np.clip(SHADES + np.ceil(2 * np.log10(cells / (peak or 1))), 1, SHADES), 0)
     text = np.where(np.isinf(cells), "x", shades.astype(int).astype(str))
+    if len(axes) == 2 and not pair.selection.is_whole:
+        text[~_cells_compared(pair, axes, steps)] = "-"
     return {"cells": ["".join(line) for line in text], "peak": peak, "axes": axes, "steps": steps, "width": width}
+
+
+def _cells_compared(pair: Pair, axes: list[int], steps: tuple[int, int]) -> Array:
+    """Whether each cell holds anything but padding."""
+    flags: Array = pair.selection.flags().any(axis=tuple(set(range(len(pair.shape))) - set(axes)))
+    for axis, step in enumerate(steps):
+        flags = np.logical_or.reduceat(flags, np.arange(0, flags.shape[axis], step), axis)
+    return flags
 
 
 def _uneven_axes(pair: Pair, faults: Array) -> list[int]:

@@ -18,20 +18,21 @@ NOISY = 2.5  # times the other slices' errors
 
 class Region(NamedTuple):
     name: str
-    size: int
+    size: int  # in elements that are compared, or the tokens that are not padding would look like a region
     log_choices: float  # of how many like it there are
 
 
 def find_region(pair: Pair, positions: Array) -> str | None:
     count = len(positions)
     if count < 2:
-        return f"the element at {pair.place(positions[0])}" if count and pair.size > 3 else None
+        return f"the element at {pair.place(positions[0])}" if count and pair.count > 3 else None
 
     def log_chance(region: Region) -> float:
-        return region.log_choices + _log_choose(region.size, count) - _log_choose(pair.size, count)
+        return region.log_choices + _log_choose(region.size, count) - _log_choose(pair.count, count)
 
     index = pair.index(positions)
     regions = [*_slices(pair, index), *_borders(pair, index), *_runs(pair, positions)]
+    regions = [region for region in regions if region.size < pair.count]
     unlikely = [r for r in regions if log_chance(r) < math.log(CHANCE_IF_FULL if r.size == count else CHANCE)]
     # Of those that are much the same size, the first has the plainest name.
     smallest = min((region.size for region in unlikely), default=0)
@@ -64,16 +65,18 @@ def noisy_slice(pair: Pair, noise: Noise) -> tuple[str, float] | None:
 def _slices(pair: Pair, index: Sequence[Array]) -> Iterator[Region]:
     for axis, length in enumerate(pair.shape):
         hit = np.unique(index[axis])
-        span, each = int(hit[-1] - hit[0]) + 1, pair.size // length
-        if each == 1:
+        span = int(hit[-1] - hit[0]) + 1
+        if pair.size == length:
             continue
         if span <= LARGEST_SHARE * length and span <= 2 * len(hit):
             at_an_end = hit[0] == 0 or hit[-1] == length - 1
-            name = _slice_name(pair.shape, axis, range(hit[0], hit[-1] + 1))
+            within = range(hit[0], hit[-1] + 1)
             if span == len(hit) or len(hit) > 4:
-                yield Region(name, span * each, math.log(2 if at_an_end else length))
+                size = pair.selection.count_within({axis: within})
+                yield Region(_slice_name(pair.shape, axis, within), size, math.log(2 if at_an_end else length))
         if len(hit) <= length / 2:
-            yield Region(_slice_name(pair.shape, axis, hit.tolist()), len(hit) * each, _log_choose(length, len(hit)))
+            size = pair.selection.count_within({axis: hit.tolist()})
+            yield Region(_slice_name(pair.shape, axis, hit.tolist()), size, _log_choose(length, len(hit)))
 
 
 def _slice_name(shape: Sequence[int], axis: int, indices: Sequence[int]) -> str:
@@ -100,27 +103,29 @@ def _borders(pair: Pair, index: Sequence[Array]) -> Iterator[Region]:
     spatial += [range(1, rank - 1)] if rank > 2 else []  # channels last
     for axes in spatial:
         near, far = ([index[axis] for axis in axes], [pair.shape[axis] - 1 - index[axis] for axis in axes])
-        for side, depths, sides in (("leading ", near, 1), ("trailing ", far, 1), ("", near + far, 2)):
-            width = int(np.min(depths, axis=0).max()) + 1
-            inside = math.prod(max(pair.shape[axis] - sides * width, 0) / pair.shape[axis] for axis in axes)
-            if inside > (0.1 if width == 1 else 1 - LARGEST_SHARE) and (len(axes) > 1 or sides == 2):
+        for side, leads, trails in (("leading ", 1, 0), ("trailing ", 0, 1), ("", 1, 1)):
+            width = int(np.min(near * leads + far * trails, axis=0).max()) + 1
+            box = {axis: range(leads * width, pair.shape[axis] - trails * width) for axis in axes}
+            inside = pair.selection.count_within(box)
+            if inside / pair.count > (0.1 if width == 1 else 1 - LARGEST_SHARE) and (len(axes) > 1 or not side):
                 names = f"axis {axes[0]}" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))}"
-                yield Region(f"the {side}border of {names}, {width:,} wide", round(pair.size * (1 - inside)), 1.0)
+                yield Region(f"the {side}border of {names}, {width:,} wide", pair.count - inside, 1.0)
 
 
 def _runs(pair: Pair, positions: Array) -> Iterator[Region]:
     first, last = int(positions.min()), int(positions.max())
+    start, end = pair.selection.count_before(first), pair.selection.count_before(last) + 1
     runs = (
-        Region(f"the tail, from {pair.place(first)} on", pair.size - first, 0.0),
-        Region(f"the head, up to {pair.place(last)}", last + 1, 0.0),
-        Region(f"the run from {pair.place(first)} to {pair.place(last)}", last - first + 1, math.log(pair.size)),
+        Region(f"the tail, from {pair.place(first)} on", pair.count - start, 0.0),
+        Region(f"the head, up to {pair.place(last)}", end, 0.0),
+        Region(f"the run from {pair.place(first)} to {pair.place(last)}", end - start, math.log(pair.count)),
     )
-    yield from (run for run in runs if run.size <= LARGEST_SHARE * pair.size)
+    yield from (run for run in runs if run.size <= LARGEST_SHARE * pair.count)
     extents = [(int(along.min()), int(along.max())) for along in pair.index(positions)]
-    size = math.prod(high - low + 1 for low, high in extents)
-    if size <= pair.size / 2:
+    size = pair.selection.count_within({axis: range(low, high + 1) for axis, (low, high) in enumerate(extents)})
+    if size <= pair.count / 2:
         box = ", ".join(str(low) if low == high else f"{low}:{high + 1}" for low, high in extents)
-        yield Region(f"the block [{box}]", size, math.log(pair.size * size))
+        yield Region(f"the block [{box}]", size, math.log(pair.count * size))
 
 
 def _log_choose(total: int, chosen: int) -> float:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from ..summary import COSINE, ELEMENTS, MOST_DECIMALS, SNR
 from .noise import LONG_SUM, MIN_POPULATION
 from .pair import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Precision, Values, parts, rms
 from .regions import noisy_slice
@@ -13,18 +15,19 @@ from .survey import Survey
 
 
 def evidence(survey: Survey) -> str | None:
+    """The start of a sentence, which goes on with the limits that would pass."""
     if survey.pair.is_exact:
         return None
     cast = cast_to(survey)
     if cast:
-        return f"Every value is the expected one rounded to {cast.name}; {_passing_tolerances(survey)}."
+        return f"Every value is the expected one rounded to {cast.name}"
     if (survey.faulty.count and not _are_long_sums(survey)) or _is_biased(survey):
         return None
     if noisy_slice(survey.pair, survey.noise):
         return None
     return (
         f"Rounding in {_likely_format(survey)} would explain mismatches of up to {survey.largest_error:.2g} "
-        f"among values of about {rms(survey.pair.sample.expected):.3g}; {_passing_tolerances(survey)}."
+        f"among values of about {rms(survey.pair.sample.expected):.3g}"
     )
 
 
@@ -35,7 +38,7 @@ def cast_to(survey: Survey) -> Precision | None:
         return None
     for coarse in (BFLOAT16, FLOAT16, TF32, FLOAT32):
         # One value lies next to a round number by chance too often to count if it was cut off.
-        for cut in (False, True) if pair.size > 2 else (False,):
+        for cut in (False, True) if pair.count > 2 else (False,):
             fits = coarse.bits < pair.precision.bits and _is_cast(pair.sample, coarse, cut)
             if fits and all(_is_cast(block.finite(), coarse, cut) for block in pair.blocks()):
                 return coarse
@@ -55,7 +58,7 @@ def _is_cast(values: Values, coarse: Precision, cut: bool) -> bool:
 def _are_long_sums(survey: Survey) -> bool:
     """A few totals have no neighbours to be judged by."""
     pair = survey.pair
-    if pair.size >= MIN_POPULATION or survey.noise.grid.bits < FLOAT32.bits:
+    if pair.count >= MIN_POPULATION or survey.noise.grid.bits < FLOAT32.bits:
         return False
     drift = max(LONG_SUM * survey.noise.grid.epsilon, 0 if survey.trend else 4 * FLOAT32.epsilon)
     return bool((pair.sample.error <= drift * np.abs(pair.sample.expected)).all())
@@ -91,11 +94,25 @@ def _likely_format(survey: Survey) -> str:
     return "TF32 or float16"
 
 
+def passing_limits(survey: Survey, output: dict[str, Any]) -> str:
+    """One for each criterion that the output fails."""
+    figures, limits = output["figures"], []
+    unmet = output.get("unmet", [ELEMENTS])
+    if figures[COSINE] is not None and COSINE in unmet:
+        distance = max(1 - figures[COSINE], 10.0**-MOST_DECIMALS)
+        limits.append(f"min cosine {1 - float(_round_up(distance)):.15g}")
+    if SNR in unmet:
+        limits.append(f"min SNR {np.floor(figures[SNR]):g} dB")
+    if ELEMENTS in unmet:
+        limits.append(_passing_tolerances(survey))
+    return " and ".join(limits) or "no min cosine"
+
+
 def _passing_tolerances(survey: Survey) -> str:
     options = [f"atol {_round_up(survey.passing_atol)}"]
     if survey.passing_rtol < 0.1:
         options.insert(0, f"rtol {_round_up(survey.passing_rtol)}")
-    return f"it would pass with {' or with '.join(options)}"
+    return " or with ".join(options)
 
 
 def _round_up(value: float) -> str:

@@ -31,7 +31,7 @@ class Survey:
 
     @property
     def share_wrong(self) -> str:
-        return f"{self.wrong.count:,} of {self.pair.size:,} elements"
+        return f"{self.wrong.count:,} of {self.pair.count:,} elements"
 
     @cached_property
     def faults(self) -> Values:
