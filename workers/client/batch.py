@@ -44,6 +44,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+NOT_SENT = "The tracker sent no reproducer that fits the digest. `allclose doctor` there names any lost file."
+
 
 class BatchRun:
     """One batch on its way: fetch the reproducers, make the builds, run the jobs, and hand each result to the lease."""
@@ -85,7 +87,7 @@ class BatchRun:
             for recipe, group in self._group_by_build(request, jobs):
                 self._build_and_run(recipe, group, store.folder)
             if len(fetched) < len(batch.jobs):
-                raise InconclusiveError("The tracker sent no reproducer that fits the digest.")
+                raise InconclusiveError(NOT_SENT)
 
     def _make_reference(self, job: Job, launcher: Launcher) -> None:
         with self._starting(job):

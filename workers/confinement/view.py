@@ -100,6 +100,9 @@ def tracker_folders() -> list[Path]:
 
 def _private_places(runner_home: Path) -> Iterator[str | Path]:
     yield from (runner_home, *tracker_folders(), Path.home(), Path.home() / ".local/share")
+    yield from (folder / "store" for folder in tracker_folders())  # it may be a link to a larger disk
+    if (store := os.environ.get("ALLCLOSE_STORE", "").strip()) and "://" not in store:
+        yield Path(store).expanduser()
     with suppress(KeyError):
         if (account := Path(pwd.getpwuid(os.getuid()).pw_dir)) not in map(Path, SYSTEM):
             yield account

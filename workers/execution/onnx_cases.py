@@ -2,60 +2,84 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
-from workers.confinement.logs import last_line
+from workers.confinement.logs import Log, last_line
 from workers.confinement.processes import Child
 from workers.confinement.refusals import last_lines
 from workers.execution import Fields
 from workers.execution.results import read_exit
 from workers.execution.workspace import START_SECONDS, Workspace
 from workers.machine.cache import remove
-from workers.protocol import ONNX_ATOL, ONNX_RTOL, Job, Outcome
+from workers.protocol import ONNX_ATOL, ONNX_RTOL, Environment, Job, Outcome
 from workers.shared.errors import InconclusiveError
 
-DAMAGING = (Outcome.CRASH, Outcome.TIMEOUT, Outcome.ERROR)
+DYING = (Outcome.CRASH, Outcome.ERROR)
+DAMAGING = (*DYING, Outcome.TIMEOUT)
+OPTION_PREFIX = "option "  # starts each key of a fingerprint that gives one of the environment's options
 RETIRE_SECONDS = 5
 
 
-def tolerances(job: Job) -> dict[str, float]:
+class NotInstalledError(InconclusiveError):
+    """The interpreter does not have the backend."""
+
+
+def needs_onnx(environment: Environment) -> bool:
+    return environment.backend != "onnxruntime"
+
+
+def what_to_meet(job: Job) -> Fields:
     return {
         "rtol": ONNX_RTOL if job.rtol is None else job.rtol,
         "atol": ONNX_ATOL if job.atol is None else job.atol,
+        "criteria": job.criteria.model_dump(),
     }
 
 
 class ModelRunner:
     """The harness forks a worker, which runs one model after another until a job is `fresh` or may have damaged it."""
 
-    def __init__(self, workspace: Workspace, to_come: Iterable[tuple[Job, Path]] = ()) -> None:
-        """If it is told the jobs `to_come`, in order, a shared worker starts on each as soon as the last has ended."""
-        self._workspace = workspace
+    def __init__(
+        self,
+        workspace: Workspace,
+        to_come: Iterable[tuple[Job, Path]] = (),
+        reads: Sequence[Path] = (),
+        writes: Sequence[Path] = (),
+    ) -> None:
+        """If it is told the jobs `to_come`, in order, a shared worker starts on each as soon as the last has ended.
+
+        `reads` and `writes` hold the files that are named to `evaluate`.
+        """
+        self.versions: dict[str, str] = {}  # these two are known once it has started
+        self.backend: Fields = {}  # what it says of itself
+        self._workspace, self._reads, self._writes = workspace, reads, writes
         shared = [(job, path) for job, path in to_come if not job.fresh]
         self._next = {job.id: following for (job, _), following in pairwise(shared)}
         self._harness: Child | None = None
         self._visible_folder = workspace.reproducers / uuid4().hex  # holds only the worker's model, and its next
         self._worker_runs: int | None = None  # None while there is no worker
-        self._versions: dict[str, str] = {}
         self._origins: dict[str, str] = {}
         self._unavailable: InconclusiveError | None = None
 
     def run(self, job: Job, path: Path, optimize: bool = True) -> Fields:
-        try:
-            if job.fresh:
-                self._retire_worker()
-            shared = bool(self._worker_runs)
-            fields = self._attempt(job, path, optimize)
-            if shared and fields["outcome"] in DAMAGING:  # an earlier case may have done the damage
-                fields = self._attempt(job, path, optimize)
-        except Exception:
-            self.close()  # or a late reply would be taken for the next job's
-            raise
-        return fields | {"fresh": job.fresh} | self._loaded()
+        """Runs a case, and judges its outputs."""
+
+        def attempt() -> Fields:
+            harness, log = self._ready_harness(), self._workspace.new_log(job)
+            request, following = self._request(job, path, optimize), self._next.get(job.id)
+            fields = self._ask(harness, request | {"then": following and self._request(*following)}, job.timeout, log)
+            remove(Path(request["path"]))
+            return fields
+
+        return self._settle(attempt, job.fresh) | {"fresh": job.fresh}
+
+    def evaluate(self, request: Fields, seconds: float) -> Fields:
+        """Only runs a model, and leaves its outputs in a file."""
+        return self._settle(lambda: self._ask(self._ready_harness(), request, seconds, Log()), again=DYING)
 
     def start(self) -> Fields:
         """Only loads the backend."""
@@ -69,32 +93,46 @@ class ModelRunner:
         self._harness = self._worker_runs = None
 
     def _loaded(self) -> Fields:
-        return {"fingerprint": dict(self._versions), "origins": list(self._origins.items())}
+        options = {OPTION_PREFIX + name: value for name, value in self._workspace.environment.options.items()}
+        return {"fingerprint": self.versions | options, "origins": list(self._origins.items())}
 
-    def _attempt(self, job: Job, path: Path, optimize: bool) -> Fields:
-        harness = self._ready_harness()
-        log = harness.log = self._workspace.new_log(job)
+    def _settle(self, attempt: Callable[[], Fields], fresh: bool = False, again: Sequence[str] = DAMAGING) -> Fields:
+        """Tries `again` after those outcomes on a used worker, since an earlier model may have done the damage."""
+        try:
+            if fresh:
+                self.retire_worker()
+            shared = bool(self._worker_runs)
+            fields = attempt()
+            if shared and fields["outcome"] in again:
+                fields = attempt()
+            if fresh:
+                self.retire_worker()
+        except BaseException:
+            self.close()  # or a late reply would be taken for the next job's
+            raise
+        return fields | self._loaded()
+
+    def _ask(self, harness: Child, request: Fields, seconds: float, log: Log) -> Fields:
+        harness.log = log
         self._worker_runs = (self._worker_runs or 0) + 1
-        request, following = self._request(job, path, optimize), self._next.get(job.id)
-        harness.send(**request, then=following and self._request(*following))
+        harness.send(**request)
         reply = None
         with suppress(TimeoutError):
-            reply = harness.receive(time.monotonic() + job.timeout)
-        Path(request["path"]).unlink(missing_ok=True)
+            reply = harness.receive(time.monotonic() + seconds)
         if reply and "result" in reply:
             fields: Fields = reply["result"]
             self._origins.update(reply["origins"])
         else:
             status = reply["exited"] if reply else harness.status
-            fields = read_exit(status, job, harness.out_of_memory)
+            fields = read_exit(status, seconds, harness.out_of_memory)
             if fields["outcome"] not in DAMAGING:
                 fields = {"outcome": Outcome.ERROR, "reason": f"The backend ended its process with status {status}."}
             self._worker_runs = None
             if reply is None:  # the harness itself hangs or is gone
                 self.close()
         fields |= {"log": log.text(), "expect_found": log.expect_found()}
-        if job.fresh or fields["outcome"] in (*DAMAGING, Outcome.INCONCLUSIVE):
-            self._retire_worker()
+        if fields["outcome"] in (*DAMAGING, Outcome.INCONCLUSIVE):
+            self.retire_worker()
         return fields
 
     def _request(self, job: Job, path: Path, optimize: bool = True) -> Fields:
@@ -102,7 +140,7 @@ class ModelRunner:
         shown = f"{self._visible_folder}/{job.id}-{path.name}"
         with suppress(FileExistsError):
             os.link(path, shown, follow_symlinks=False)
-        return {"path": shown, "seed": job.seed, "optimize": optimize, **tolerances(job)}
+        return {"path": shown, "seed": job.seed, "optimize": optimize, **what_to_meet(job)}
 
     def _ready_harness(self) -> Child:
         if self._unavailable:
@@ -111,10 +149,11 @@ class ModelRunner:
         if self._harness is None:
             self._visible_folder.mkdir()
             arguments = ("onnx", environment.backend, environment.device)
-            self._harness = self._workspace.start_harness(*arguments, reproducers=[self._visible_folder])
+            reads = [self._visible_folder, *self._reads]
+            self._harness = self._workspace.start_harness(*arguments, reproducers=reads, writes=self._writes)
         harness = self._harness
         if self._worker_runs is None:
-            harness.send(fork=True)
+            harness.send(fork=True, options=environment.options)
             reply: Fields = {}
             with suppress(TimeoutError):
                 reply = harness.receive(time.monotonic() + START_SECONDS) or {}
@@ -122,15 +161,14 @@ class ModelRunner:
                 self.close()
                 log = harness.log.text()
                 reason = reply.get("unavailable", f"The {environment.backend} backend did not start. {last_line(log)}")
-                self._unavailable = InconclusiveError(
-                    f"{reason} {self._workspace.refusal(last_lines(log))}".rstrip(), log
-                )
+                kind = NotInstalledError if reply.get("missing") else InconclusiveError
+                self._unavailable = kind(f"{reason} {self._workspace.refusal(last_lines(log))}".rstrip(), log)
                 raise self._unavailable
-            self._versions, self._worker_runs = reply["ready"], 0
+            self.versions, self.backend, self._worker_runs = reply["ready"], reply["backend"], 0
             self._origins.update(reply["origins"])
         return harness
 
-    def _retire_worker(self) -> None:
+    def retire_worker(self) -> None:
         if self._harness and self._worker_runs:
             self._harness.send(retire=True)
             with suppress(TimeoutError):

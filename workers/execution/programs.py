@@ -46,7 +46,7 @@ def _run_command(workspace: Workspace, job: Job, path: Path, start: Start) -> Fi
             messages.outputs = [
                 each for each in messages.outputs if each["outcome"] == "pass" or not each["place"].isdigit()
             ]
-        fields = read_exit(child.status, job, child.out_of_memory)
+        fields = read_exit(child.status, job.timeout, child.out_of_memory)
         if child.status == 0 and _passed_by_skipping(child.log.text(), build.entry.folder):
             fields = {"outcome": Outcome.SKIPPED, "reason": "Under ctest, googletest skipped every test or found none."}
     return _conclude(child, fields, messages)
@@ -64,7 +64,7 @@ def _run_script(job: Job, start: Start) -> Fields:
         with suppress(TimeoutError):
             while message := child.receive(deadline):
                 messages.add(message)
-    fields = _conclude(child, read_exit(child.status, job, child.out_of_memory), messages)
+    fields = _conclude(child, read_exit(child.status, job.timeout, child.out_of_memory), messages)
     outputs = messages.outputs + messages.rest.get("verdict", {}).get("outputs", [])
     fields |= {"outputs": outputs, "figures": summarize(outputs)[1], "opened": messages.opened}
     return conclude(fields, messages.rest, messages.assertions)

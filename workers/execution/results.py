@@ -39,7 +39,7 @@ def run_job(
     added = {ADDED_PREFIX + name: version for name, version in versions.items()}
     try:
         fields = run(job, path)
-        if fault := _machine_fault(fields["outcome"], fields["log"], workspace):
+        if fault := machine_fault_in(fields["outcome"], fields["log"], workspace):
             fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
         told = {name: text for name, text in fields.get("fingerprint", {}).items() if not name.startswith(ADDED_PREFIX)}
         fields["fingerprint"] = machine | told | added
@@ -66,10 +66,10 @@ def no_evidence(error: Exception) -> Fields:
     return {"outcome": Outcome.INCONCLUSIVE, "reason": reason, "log": log}
 
 
-def read_exit(status: int | None, job: Job, out_of_memory: bool = False) -> Fields:
+def read_exit(status: int | None, seconds: float, out_of_memory: bool = False) -> Fields:
     """The outcome that an exit status stands for. `status` is None after a time-out."""
     if status is None:
-        return {"outcome": Outcome.TIMEOUT, "reason": f"Still running after {job.timeout:g} s."}
+        return {"outcome": Outcome.TIMEOUT, "reason": f"Still running after {seconds:g} s."}
     if out_of_memory:
         return {"outcome": Outcome.CRASH, "reason": "Killed for using more memory than the runner allows."}
     if 128 < status < 128 + signal.NSIG:
@@ -103,7 +103,7 @@ def make_result(job: Job, fields: Fields) -> Result:
     return Result(job=job.id, **_each_valid(fields))
 
 
-def _machine_fault(outcome: Outcome, log: str, workspace: Workspace) -> str:
+def machine_fault_in(outcome: Outcome, log: str, workspace: Workspace) -> str:
     """Why the log shows that confinement or the machine decided the outcome. Empty if it does not."""
     died_of = fatal_lines(log, outcome == Outcome.CRASH) if outcome in (Outcome.ERROR, Outcome.CRASH) else []
     if died_of and (refusal := workspace.refusal(died_of)):

@@ -60,10 +60,15 @@ class Workspace:
         return self._start(["/bin/sh", "-c", line], variables, has_channel=has_channel)
 
     def start_harness(
-        self, *arguments: str, reproducers: Sequence[Path], job: Job | None = None, more: dict[str, str] | None = None
+        self,
+        *arguments: str,
+        reproducers: Sequence[Path],
+        job: Job | None = None,
+        more: dict[str, str] | None = None,
+        writes: Sequence[Path] = (),
     ) -> Child:
         argv = [str(self.build.interpreter.path), str(HARNESS / "launch.py"), *arguments]
-        return self._start(argv, self.variables(job) | (more or {}), reproducers, has_channel=True)
+        return self._start(argv, self.variables(job) | (more or {}), reproducers, writes, has_channel=True)
 
     def check_sandbox(self) -> None:
         """A sandbox that cannot start exits like a failing command."""
@@ -124,9 +129,15 @@ class Workspace:
         return folder
 
     def _start(
-        self, argv: list[str], variables: dict[str, str], reproducers: Sequence[Path] = (), has_channel: bool = False
+        self,
+        argv: list[str],
+        variables: dict[str, str],
+        reproducers: Sequence[Path] = (),
+        writes: Sequence[Path] = (),
+        has_channel: bool = False,
     ) -> Child:
         access = self._access(reproducers)
+        access = replace(access, writes=[*access.writes, *writes])
         return self.launcher.start(
             argv, self.build.checkout, variables, access, self.limits, has_channel, is_reproducer=True
         )

@@ -13,7 +13,7 @@ from workers.confinement.logs import last_line
 from workers.confinement.processes import Child
 from workers.confinement.view import WORKERS
 from workers.execution import Fields
-from workers.execution.onnx_cases import ModelRunner, tolerances
+from workers.execution.onnx_cases import ModelRunner, what_to_meet
 from workers.execution.workspace import Workspace
 from workers.machine.cache import remove
 from workers.machine.interpreters import find_interpreter
@@ -82,7 +82,13 @@ class Experimenter:
             self._folder.mkdir()
             self._child = _start_child("study", workspace.launcher, self._paths, self._folder, workspace.limits)
         child, scratch = self._child, self._folder / "trial.zip"
-        child.send(path=str(path), scratch=str(scratch), failure=_for_the_child(failure), **tolerances(job))
+        child.send(
+            path=str(path),
+            scratch=str(scratch),
+            failure=_for_the_child(failure),
+            rtol=what_to_meet(job)["rtol"],
+            atol=what_to_meet(job)["atol"],
+        )
         while message := child.receive(self._deadline):
             if "done" in message:
                 return

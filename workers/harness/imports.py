@@ -19,7 +19,7 @@ Action = Callable[[Any], None]
 Origins = List[Tuple[str, str]]  # a package or its shared library, and a path
 
 PACKAGES = os.environ.get("ALLCLOSE_PACKAGES", "").split()
-LIBRARIES = ("numpy", "onnx", "onnxruntime", "torch", "tvm", "migraphx")  # whose versions a run records
+LIBRARIES = ("numpy", "onnx", "onnxruntime", "torch", "tvm", "migraphx", "openvino")  # whose versions a run records
 
 
 def import_from_checkout() -> None:

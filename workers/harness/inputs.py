@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
@@ -26,19 +27,22 @@ def convert(value: Any, to_backend: Callable[[Tensor], Any]) -> Any:
     return None if value is None else to_backend(value)
 
 
-def to_arrays(inputs: dict[str, Any]) -> dict[str, Any]:
-    """For backends that have onnx anyway, and expect arrays as their version of it makes them."""
-    return {name: convert(value, _to_array) for name, value in inputs.items()}
+def to_arrays(inputs: dict[str, Any], copy: bool = True) -> dict[str, Any]:
+    """For those that have onnx anyway, and expect arrays as their version of it makes them."""
+    return {name: convert(value, partial(_to_array, copy=copy)) for name, value in inputs.items()}
 
 
-def _to_array(tensor: Tensor) -> Any:
+def _to_array(tensor: Tensor, copy: bool) -> Any:
+    narrow = NARROW_TYPES.get(tensor.element_type)
+    if narrow is None:
+        return tensor.array().copy() if copy else tensor.array()
     import onnx.numpy_helper  # not every backend's environment has it
 
-    proto = onnx.TensorProto.FromString(bytes(tensor.encoded))
-    narrow = NARROW_TYPES.get(tensor.element_type)
-    if narrow and narrow.bits in (4, 8, 16):  # onnx 1.17 ignores their raw data, and returns uninitialised memory
-        proto.ClearField("raw_data")
+    proto = onnx.TensorProto(data_type=tensor.element_type, dims=tensor.shape)
+    if narrow.bits in (4, 8, 16):  # onnx 1.17 ignores their raw data, and returns uninitialised memory
         proto.int32_data.extend(tensor.raw.cast("H") if narrow.bits == 16 else tensor.raw)
+    else:
+        proto.raw_data = bytes(tensor.raw)
     return onnx.numpy_helper.to_array(proto).copy()
 
 

@@ -1,8 +1,9 @@
 """Runs ONNX cases for the runner. The parent only imports the backend, and its forks, the workers, use the device.
 
-runner: {"fork"}                      worker: {"ready": versions} or {"unavailable": reason}
-runner: {"path", "rtol", "atol", …}   worker: {"result": fields of a Result}, any number of times
-runner: {"retire"}                    parent: {"exited": status}, which also follows a crash
+runner: {"fork", "options"}              worker: {"ready": versions, …} or {"unavailable": reason}
+runner: {"path", "rtol", "atol", …}      worker: {"result": fields of a Result}, once it has run and judged a case
+runner: {"model", "inputs", "outputs"}   worker: {"result": an outcome}, once it has only run a model; see `exchange`
+runner: {"retire"}                       parent: {"exited": status}, which also follows a crash
 
 A request may name the next one as `then`. The worker starts on that while the runner deals with the result, which for a
 small model takes a quarter as long as running it. The next result and its output still wait until they are asked for.
@@ -14,13 +15,15 @@ import os
 import random
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .backends import Backend, NoEvidenceError, find_backend
+from .backends import Backend, NoEvidenceError, Options, find_backend
 from .channel import Channel, describe_error, is_skip, wait_for
+from .exchange import declared_outputs, read_values, write_values
 from .held_output import HeldOutput
 from .imports import import_from_checkout, loaded_origins, loaded_versions
 from .onnx_case import Case
@@ -43,7 +46,7 @@ def main(name: str, device: str) -> None:
         worker = os.fork()
         if worker == 0:
             try:
-                _serve(channel, backend_class, name, device)
+                _serve(channel, backend_class, name, device, request["options"])
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -51,13 +54,18 @@ def main(name: str, device: str) -> None:
         channel.send(exited=wait_for(worker))
 
 
-def _serve(channel: Channel, backend_class: type[Backend], name: str, device: str) -> None:
+def _serve(channel: Channel, backend_class: type[Backend], name: str, device: str, options: Options) -> None:
     try:
-        backend = backend_class(name, device, {})
+        backend = backend_class(name, device, options)
     except Exception as error:
         _give_up(channel, name, error)
         return
-    channel.send(ready=loaded_versions(name.partition(".")[0]), origins=loaded_origins())
+    about = {
+        "device": backend.device,
+        "can_skip_optimizer": backend.can_skip_optimizer,
+        "as_python": backend.as_python(),
+    }
+    channel.send(ready=loaded_versions(name.partition(".")[0]), backend=about, origins=loaded_origins())
     held, ahead = HeldOutput(), None
     for request in iter(channel.receive, None):
         if "retire" in request:
@@ -74,41 +82,68 @@ def _serve(channel: Channel, backend_class: type[Backend], name: str, device: st
                 result = _result(backend, ahead)
 
 
+class _FailedError(Exception):
+    """The model did not run. Its argument is the result."""
+
+
 def _result(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
+    backend.optimize = request.get("optimize", True)
+    if not (backend.optimize or backend.can_skip_optimizer):
+        return {"outcome": "skipped", "reason": "The backend's optimisations cannot be turned off."}
+    seed = request.get("seed", 0)
+    os.environ["ALLCLOSE_SEED"] = str(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
     try:
-        return _run(backend, **request)
+        return _judge(backend, request) if "path" in request else _evaluate(backend, request)
+    except _FailedError as error:
+        return dict(error.args[0])
     except Exception as error:
         traceback.print_exc()
         return {"outcome": "inconclusive", "reason": f"The harness failed: {describe_error(error)['reason']}"}
 
 
-def _run(backend: Backend, path: str, rtol: float, atol: float, seed: int, optimize: bool = True) -> dict[str, Any]:
-    if not (optimize or backend.can_skip_optimizer):
-        return {"outcome": "skipped", "reason": "The backend's optimisations cannot be turned off."}
-    backend.optimize = optimize
-    case = Case(path)
-    os.environ["ALLCLOSE_SEED"] = str(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+def _judge(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
+    case = Case(request["path"])
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
+        Path(model.name).write_bytes(case.model)
+        results = _run(backend, Path(model.name), [inputs for _, inputs, _ in case.data_sets])
+    return case.judge(results, request["rtol"], request["atol"])
+
+
+def _evaluate(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
+    model = Path(request["model"])
+    with warnings.catch_warnings(record=True) as caught, np.errstate(over="ignore", under="ignore"):
+        warnings.simplefilter("always", RuntimeWarning)
+        [values] = _run(backend, model, [read_values(request["inputs"])])
+    declared = declared_outputs(model)
+    if len(values) != len(declared):
+        return {"outcome": "shape", "reason": f"The model has {len(declared)} outputs, but gave {len(values)}."}
+    try:
+        write_values(request["outputs"], {name: value for (name, _), value in zip(declared, values)}, dict(declared))
+    except UnreadableError as error:
+        return {"outcome": "unsupported", **describe_error(error)}
+    return {"outcome": "pass", "warned": any(each.category is RuntimeWarning for each in caught)}
+
+
+def _run(backend: Backend, model: Path, data_sets: list[dict[str, Any]]) -> list[list[Any]]:
     run = None
     try:
-        with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
-            Path(model.name).write_bytes(case.model)
-            run = backend.load(Path(model.name))
-            results = [run(inputs) for _, inputs, _ in case.data_sets]
+        run = backend.load(model)
+        return [run(inputs) for inputs in data_sets]
     except NoEvidenceError as error:
-        return {"outcome": "inconclusive", "reason": str(error)}
+        raise _FailedError({"outcome": "inconclusive", "reason": str(error)}) from None
     except BaseException as error:
         traceback.print_exc()
         unsupported = isinstance(error, UnreadableError) or is_skip(error) or backend.is_unsupported(error)
         failure = describe_error(error)
         if run is None and not unsupported:
             failure["reason"] = f"The model did not load: {failure['reason']}"
-        return {"outcome": "unsupported" if unsupported else "error", **failure}
-    return case.judge(results, rtol, atol)
+        raise _FailedError({"outcome": "unsupported" if unsupported else "error", **failure}) from None
 
 
 def _give_up(channel: Channel, name: str, error: Exception) -> None:
     traceback.print_exc()
     reason = str(error) if isinstance(error, NoEvidenceError) else describe_error(error)["reason"]
-    channel.send(unavailable=f"The {name} backend did not load: {reason}")
+    is_missing = isinstance(error, ModuleNotFoundError)
+    channel.send(unavailable=f"The {name} backend did not load: {reason}", missing=is_missing)

@@ -89,7 +89,9 @@ def _start_script(path: str, record: IO[bytes], _: str) -> subprocess.Popen[byte
 
 def _start_model(path: str, record: IO[bytes], backend: str) -> subprocess.Popen[bytes]:
     tolerance = {name: float(os.environ[f"ALLCLOSE_{name.upper()}"]) for name in ("rtol", "atol")}
-    requests = encode({"fork": True}) + encode({"path": path, "seed": int(os.environ["ALLCLOSE_SEED"]), **tolerance})
+    requests = encode({"fork": True, "options": {}}) + encode(
+        {"path": path, "seed": int(os.environ["ALLCLOSE_SEED"]), **tolerance}
+    )
     return _start_harness(["onnx", backend, os.environ["ALLCLOSE_DEVICE"]], record, requests)
 
 

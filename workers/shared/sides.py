@@ -34,3 +34,4 @@ class Side:
     evaluate: Evaluate
     description: str = ""  # of the runtime, such as "onnxruntime 1.32.0 on cpu, with optimisations off"
     versions: dict[str, str] = field(default_factory=dict)
+    as_python: list[str] = field(default_factory=list)  # lines for a bug report, as `Backend.as_python` gives them

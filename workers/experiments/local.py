@@ -1,0 +1,80 @@
+"""Both sides of a comparison on this machine, with no tracker and no project."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+import onnx
+from onnx.external_data_helper import ExternalDataInfo, _get_all_tensors, uses_external_data
+
+from workers.builds.installed import NO_SOURCE
+from workers.builds.recipe import BuildRequest
+from workers.confinement.launcher import Launcher
+from workers.experiments.evaluating import make_side
+from workers.experiments.runtimes import Runtime, Runtimes, package_of
+from workers.machine.cache import Cache
+from workers.machine.interpreters import find_interpreter
+from workers.machine.limits import Limits, cache_budget
+from workers.machine.slots import Slot
+from workers.protocol import Against, Environment, Source
+from workers.shared.errors import InconclusiveError
+from workers.shared.sides import Side
+from workers.shared.variables import secrets_mask
+
+
+@contextmanager
+def open_sides(
+    environment: Environment,
+    against: Against,
+    model: Path,
+    reference_model: Path | None,
+    home: Path,
+    progress: Callable[[str], None] = lambda _: None,
+    timeout: float = 3600,
+) -> Iterator[tuple[Side, Side, Path]]:
+    """Gives the subject, the reference, and the one folder in which both can read other models than their own.
+
+    What has to be installed is kept in `home`. `timeout` is for each run. Raises InconclusiveError.
+    """
+    cancelled, home = Event(), home.resolve()
+    if against.kind == "revision":
+        against = against.model_copy(update={"source": _release(environment, against.name)})
+        progress(f"Getting {package_of(environment.backend)} {against.name}")
+    launcher = Launcher(environment, find_interpreter(environment.python), home, secrets_mask(environment), cancelled)
+    cache, limits = Cache(home / "cache", cache_budget()), Limits.for_reproducers()
+    models = [model.absolute(), (reference_model or model).absolute()]
+    reads = [file for each in set(models) for file in _files_of(each)]
+    with ExitStack() as stack:
+        store = stack.enter_context(cache.use("comparisons", cancelled)).folder
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=store)))
+
+        def runtimes_for(launcher: Launcher) -> Runtimes:
+            request = BuildRequest(NO_SOURCE, launcher, cache)
+            return stack.enter_context(Runtimes(request, store, scratch, limits, Slot(), network=False, reads=reads))
+
+        def side(model: Path, runtime: Runtime) -> Side:
+            return make_side(model, runtime.about, partial(runtime.evaluate, seconds=timeout), scratch)
+
+        first, second = runtimes_for(launcher), runtimes_for(launcher)  # one each, so that they start at once
+        threads = stack.enter_context(ThreadPoolExecutor())
+        stack.callback(cancelled.set)
+        starting = threads.submit(first.subject), threads.submit(second.reference, against)
+        yield side(models[0], starting[0].result()), side(models[1], starting[1].result()), scratch
+
+
+def _release(environment: Environment, version: str) -> Source:
+    if not (package := package_of(environment.backend)):
+        raise InconclusiveError(f"The {environment.backend} backend has no known package on PyPI to take a release of.")
+    return Source(kind="pypi", location=package, revision=version)
+
+
+def _files_of(model: Path) -> list[Path]:
+    """The model and its external data. The rest of its folder stays hidden, as does all that is outside it."""
+    tensors = filter(uses_external_data, _get_all_tensors(onnx.load(model, load_external_data=False)))
+    locations = {Path(ExternalDataInfo(tensor).location) for tensor in tensors}
+    inside = (model.parent / each for each in locations if not each.is_absolute() and ".." not in each.parts)
+    return [model, *filter(Path.is_file, inside)]
