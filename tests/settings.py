@@ -6,11 +6,12 @@ import shutil
 import tempfile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ALLCLOSE_HOME"] = tempfile.mkdtemp(prefix="allclose-tests-")
 atexit.register(shutil.rmtree, os.environ["ALLCLOSE_HOME"], ignore_errors=True)
-# Tests never touch a developer's own database, broker or GitHub.
-_ours = ("DATABASE_URL", "REDIS_URL", "ALLCLOSE_URL", "ALLCLOSE_PROXY", "ALLCLOSE_SECRET_KEY")
-for _name in (*_ours, *(name for name in os.environ if name.startswith("ALLCLOSE_GITHUB"))):
+# Tests never touch a developer's own database, broker, store or GitHub.
+_ours = ("DATABASE_URL", "REDIS_URL", "ALLCLOSE_URL", "ALLCLOSE_PROXY", "ALLCLOSE_SECRET_KEY", "ALLCLOSE_STORE")
+for _name in (*_ours, *(name for name in os.environ if name.startswith(("ALLCLOSE_GITHUB", "ALLCLOSE_S3")))):
     os.environ.pop(_name, None)
 
 from tracker.settings import *  # noqa: E402, F403

@@ -7,7 +7,15 @@ import dj_database_url
 
 from tracker.base.errors import UserError
 from tracker.base.home import home_folder, secret_key
-from tracker.base.variables import LOOPBACK_HOSTS, advise_on_host, proxy_address, seconds, site_address, whole_number
+from tracker.base.variables import (
+    LOOPBACK_HOSTS,
+    advise_on_host,
+    proxy_address,
+    seconds,
+    site_address,
+    store_address,
+    whole_number,
+)
 from workers.protocol import IN_MEMORY, RUNNER_API
 
 HOME = home_folder()
@@ -55,11 +63,16 @@ elif _database["ENGINE"] == "django.db.backends.postgresql":
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-STORE = str(HOME / "store")  # where large files lie
+_store = store_address(default=HOME / "store")
+STORE = _store.place  # where large files lie
+STORE_SECRET = _store.options.get("secret_key") or ""
+# A team's process may have a home that no other sees, or that ends with its container.
+STORE_IS_KNOWN_TO_LAST = _store.is_given or not _database_url
 STORAGES = {
-    "default": {"BACKEND": "tracker.store.folder.Folder", "OPTIONS": {"location": STORE}},
+    "default": {"BACKEND": _store.backend, "OPTIONS": _store.options},
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
+FILE_UPLOAD_TEMP_DIR = str(HOME)  # /tmp is often small, or in memory
 
 INSTALLED_APPS = [
     "tracker.server.apps.TrackerConfig",

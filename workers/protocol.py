@@ -5,7 +5,8 @@ A Celery message names an environment and nothing more. The runner then posts to
 
     heartbeat                                Heartbeat        -> Assignment, or 404 for an unknown environment
     claim                                    Claim            -> Batch, or 204 when nothing is due
-    reproducers                              ReproducerQuery  -> a zip with one entry per digest
+    reproducers                              ReproducerQuery  -> a zip with an entry per digest, for as many as fit
+    piece                                    PieceQuery       -> up to PIECE_BYTES of any other, or 410 if it is lost
     leases/<lease>/progress                  Progress         -> 204, or 410 once the lease is lost
     leases/<lease>/references/<job>?origin=  a whole bundle   -> 204, or 410 once the lease is lost
 
@@ -20,7 +21,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat, NonNegativeInt
 
 IN_MEMORY = "memory://localhost/"  # the broker's address when there is no Redis
 WORK_TASK = "allclose.work"  # takes the environment's id
@@ -29,10 +30,12 @@ RUNNER_API = "api/runner/"
 HEARTBEAT_ROUTE = "heartbeat"
 CLAIM_ROUTE = "claim"
 REPRODUCERS_ROUTE = "reproducers"
+PIECE_ROUTE = "piece"
 PROGRESS_ROUTE = "leases/{lease}/progress"
 REFERENCE_ROUTE = "leases/{lease}/references/{job}"
 
 HEARTBEAT_SECONDS = 10
+PIECE_BYTES = 8 * 2**20  # so that a long download keeps none of the threads that renew leases
 NO_SANDBOX = "none"
 ONNX_RTOL, ONNX_ATOL = 1e-3, 1e-7  # for a model that has none of its own, as in ONNX's backend tests
 LIVE_LOG_BYTES = 64 * 1024  # how much of the end of its log is sent while a build lasts
@@ -220,6 +223,11 @@ class Batch(Message):
 
 class ReproducerQuery(Message):
     digests: list[str]
+
+
+class PieceQuery(Message):
+    digest: str
+    start: NonNegativeInt = 0
 
 
 class Figures(Message):

@@ -57,7 +57,7 @@ def lose_the_runner():
 
 def test_only_a_runner_token_opens_the_routes(runner):
     _, runner.secret = Token.issue(Token.Kind.API)
-    for route in ("claim", "reproducers", "leases/00000000-0000-0000-0000-000000000000/progress"):
+    for route in ("claim", "reproducers", "piece", "leases/00000000-0000-0000-0000-000000000000/progress"):
         assert runner.post(route, {}).status_code == 401
 
 

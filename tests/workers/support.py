@@ -18,7 +18,17 @@ import psutil
 from onnx import helper, numpy_helper
 
 from workers.client.runner import Runner
-from workers.protocol import Batch, Environment, Heartbeat, Job, Progress, ReproducerQuery, Source
+from workers.protocol import (
+    PIECE_BYTES,
+    Batch,
+    Environment,
+    Heartbeat,
+    Job,
+    PieceQuery,
+    Progress,
+    ReproducerQuery,
+    Source,
+)
 
 TOKEN = "a-runner-token-for-tests"
 
@@ -106,6 +116,9 @@ class Bench:
             digests = ReproducerQuery.model_validate_json(body).digests
             self.fetched += digests
             return 200, zipped({digest: self.contents[digest] for digest in digests if digest in self.contents})
+        if route == "/api/runner/piece":
+            query = PieceQuery.model_validate_json(body)
+            return 200, self.contents.get(query.digest, b"")[query.start :][:PIECE_BYTES]
         if self.refusals:
             return self.refusals.popleft(), b""
         self.progress.append(Progress.model_validate_json(body))

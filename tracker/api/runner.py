@@ -1,11 +1,17 @@
 """The routes that runners call. workers/protocol.py describes them."""
 
 import io
+import logging
+import shutil
 import zipfile
-from itertools import product
+from contextlib import suppress
+from itertools import accumulate, product
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from uuid import UUID
 
-from django.db.models import Q
+from django.conf import settings
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
 from ninja import NinjaAPI
@@ -16,7 +22,10 @@ from tracker.issues.reproducers import store_reference
 from tracker.jobs import claims, fleet, leases
 from tracker.jobs.queue import wakeup
 from tracker.models import Blob, Job, Token
+from tracker.store import LostError, StoreError
 from workers import protocol
+
+log = logging.getLogger(__name__)
 
 
 class RunnerToken(HttpBearer):
@@ -29,6 +38,12 @@ class RunnerRequest(HttpRequest):
 
 
 api = NinjaAPI(urls_namespace="runner", auth=RunnerToken(), docs_url=None, openapi_url=None)
+
+
+@api.exception_handler(StoreError)
+def explain_store(request: HttpRequest, error: StoreError | type[StoreError]) -> HttpResponse:
+    log.error("%s", error)
+    return JsonResponse({"detail": str(error)}, status=410 if isinstance(error, LostError) else 503)
 
 
 @api.post(protocol.HEARTBEAT_ROUTE)
@@ -47,18 +62,39 @@ def claim(request: RunnerRequest, claim: protocol.Claim) -> HttpResponse:
 
 @api.post(protocol.REPRODUCERS_ROUTE)
 def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> HttpResponse:
-    blobs = Blob.objects.filter(pk__in=query.digests)
-    if request.auth.project_id:
-        jobs = Job.objects.filter(environment__project=request.auth.project_id).exclude(lease=None)
-        needed = Q()
-        for owner, content_of in product(("case", "original", "adhoc_run"), ("blob", "attachments__blob")):
-            needed |= Q(pk__in=jobs.values(f"{owner}__reproducer__{content_of}"))
-        blobs = blobs.filter(needed)
     content = io.BytesIO()
+    blobs = _blobs_for(request.auth).filter(pk__in=query.digests)
     with zipfile.ZipFile(content, "w") as archive:
-        for blob in blobs.iterator():
-            archive.writestr(blob.digest, blob.read())
+        for blob in blobs.filter(pk__in=_as_many_as_fit(blobs)):
+            with suppress(LostError):
+                archive.writestr(blob.digest, blob.read())
     return HttpResponse(content.getvalue(), content_type="application/zip")
+
+
+@api.post(protocol.PIECE_ROUTE)
+def piece(request: RunnerRequest, query: protocol.PieceQuery) -> HttpResponse:
+    if (blob := _blobs_for(request.auth).filter(pk=query.digest).first()) is None:
+        return HttpResponse(status=410)
+    content = blob.piece(min(query.start, blob.size), protocol.PIECE_BYTES)
+    return HttpResponse(content, content_type="application/octet-stream")
+
+
+def _as_many_as_fit(blobs: QuerySet[Blob]) -> list[str]:
+    sizes = dict(blobs.order_by("size").values_list("digest", "size"))
+    return [
+        digest for digest, total in zip(sizes, accumulate(sizes.values()), strict=True) if total <= protocol.PIECE_BYTES
+    ]
+
+
+def _blobs_for(token: Token) -> QuerySet[Blob]:
+    """A runner for one project gets only what that project's leased jobs need."""
+    if not token.project_id:
+        return Blob.objects.all()
+    jobs = Job.objects.filter(environment__project=token.project_id).exclude(lease=None)
+    needed = Q()
+    for owner, content_of in product(("case", "original", "adhoc_run"), ("blob", "attachments__blob")):
+        needed |= Q(pk__in=jobs.values(f"{owner}__reproducer__{content_of}"))
+    return Blob.objects.filter(needed)
 
 
 @api.post(protocol.PROGRESS_ROUTE.format(lease="{uuid:lease}"))
@@ -75,8 +111,13 @@ def reference(request: RunnerRequest, lease: UUID, job: int, origin: str) -> Htt
     if held is None or held.adhoc_run is None:
         return HttpResponse(status=410)
     try:
-        store_reference(held.adhoc_run.reproducer, request.read(), origin)  # `body` has a limit below a model's
+        with NamedTemporaryFile(suffix=".upload.zip", dir=settings.FILE_UPLOAD_TEMP_DIR) as spooled:
+            shutil.copyfileobj(request, spooled)
+            spooled.flush()
+            store_reference(held.adhoc_run.reproducer, Path(spooled.name), origin)
     except UserError as error:
+        if type(error) is StoreError:  # the runner keeps trying
+            raise
         return JsonResponse({"detail": str(error)}, status=422)
     return HttpResponse(status=204)
 

@@ -138,7 +138,7 @@ def no_reference(model: object, problem: str) -> UserError:
     return UserError(f"{model} has no expected outputs, and none can be made: {problem.rstrip('.')}.")
 
 
-def store_reference(bare: Reproducer, content: bytes, origin: str) -> None:
+def store_reference(bare: Reproducer, content: Path, origin: str) -> None:
     """Store the expected outputs that a runner made. The first to arrive stay, so that the test never changes."""
     received = from_onnx(content, origin=clean(origin, 300) or "made by a runner")
     received.put_files()

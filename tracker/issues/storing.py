@@ -1,6 +1,7 @@
-"""Giving a reproducer its content and its files, within the transaction that stores it."""
+"""Giving a reproducer its content and its files."""
 
 from collections.abc import Iterable, Mapping
+from typing import IO
 
 from tracker.models import Attachment, Blob, Reproducer
 from tracker.models.blobs import LARGEST_IN_DATABASE, put
@@ -15,11 +16,8 @@ def put_large(contents: Iterable[Content]) -> None:
 
 
 def keep(content: Content) -> Blob:
-    """For a row that this transaction will point at it. From then on it lasts only as long as such rows do."""
-    blob = put(content)
-    if blob.put_at:
-        Blob.objects.filter(pk=blob.pk).update(put_at=None)
-    return blob
+    """For a row that this transaction will point at it. No collector can take it until the transaction ends."""
+    return put(content)
 
 
 def attach(reproducer: Reproducer, files: Mapping[str, Content]) -> None:
@@ -31,3 +29,7 @@ def attach(reproducer: Reproducer, files: Mapping[str, Content]) -> None:
             Attachment(reproducer=reproducer, path=path, blob_id=file.digest, size=file.size)
             for path, file in files.items()
         )
+
+
+def open_file(digest: str) -> IO[bytes]:
+    return Blob.objects.get(pk=digest).open_anywhere()

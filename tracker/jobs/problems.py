@@ -100,6 +100,7 @@ def without_any_secret(text: str) -> str:
         "ALLCLOSE_GITHUB_APP_KEY": [settings.GITHUB_APP_KEY],
         "ALLCLOSE_GITHUB_WEBHOOK_SECRET": [settings.GITHUB_WEBHOOK_SECRET],
         "ALLCLOSE_SECRET_KEY": [settings.SECRET_KEY],
+        "ALLCLOSE_S3_SECRET_KEY": [settings.STORE_SECRET],
         "DATABASE_PASSWORD": [connection.settings_dict.get("PASSWORD") or ""],
         "REDIS_PASSWORD": re.findall(r"://[^:@/]*:(.+)@", settings.REDIS_URL),
         "WEBHOOK_URL": list(Project.objects.values_list("webhook_url", flat=True)),

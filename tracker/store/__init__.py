@@ -19,7 +19,18 @@ CHUNK_BYTES = 2**20
 
 
 class StoreError(UserError):
-    """The store is out of reach, or lacks what it was given."""
+    """The store cannot be read or written, which may pass."""
+
+
+class LostError(StoreError):
+    """A file is missing from the store, or damaged."""
+
+    def __init__(self, digest: str, how: str) -> None:
+        super().__init__(f"The stored file {digest} is {how}. `allclose doctor` says how to mend it.")
+
+
+class ChangedError(UserError):
+    """What was to be stored does not fit its digest."""
 
 
 class Content(Protocol):
@@ -48,7 +59,7 @@ def name_of(digest: str) -> str:
 
 def size_of(digest: str) -> int | None:
     """None if the file is missing."""
-    with _explained("read"):
+    with explained("read"):
         try:
             return default_storage.size(name_of(digest))
         except FileNotFoundError:
@@ -57,34 +68,38 @@ def size_of(digest: str) -> int | None:
 
 def save(content: Content) -> None:
     """The file appears whole and true to its name, or not at all."""
-    changed = UserError("A file changed while it was being stored. Try again.")
-    with _explained("written to"), _checked(content.open(), content.digest, content.size, changed) as source:
+    changed = ChangedError("A file changed while it was being stored. Try again.")
+    with explained("written to"), _checked(content.open(), content.digest, content.size, changed) as source:
         default_storage.save(name_of(content.digest), File(source))
 
 
-def stream(digest: str, size: int) -> IO[bytes]:
-    """A damaged file raises StoreError in place of its last piece, so nobody takes it for whole."""
-    with _explained("read"):
+def open_anywhere(digest: str) -> IO[bytes]:
+    """For reading parts of it, which cannot be checked."""
+    with explained("read"):
         try:
-            source = default_storage.open(name_of(digest))
+            return default_storage.open(name_of(digest))
         except FileNotFoundError:
-            raise StoreError(f"The file {digest} is missing from the store at {settings.STORE}.") from None
-    return _checked(source, digest, size, StoreError(f"The file {digest} is damaged in the store at {settings.STORE}."))
+            raise LostError(digest, "missing") from None
+
+
+def stream(digest: str, size: int) -> IO[bytes]:
+    """A damaged file raises LostError in place of its last piece, so nobody takes it for whole."""
+    return _checked(open_anywhere(digest), digest, size, LostError(digest, "damaged"))
 
 
 def delete(digest: str) -> None:
-    with _explained("written to"):
+    with explained("written to"):
         default_storage.delete(name_of(digest))
 
 
 def chunks(content: Content) -> Iterator[bytes]:
-    with _explained("read"), content.open() as source:
+    with explained("read"), content.open() as source:
         while chunk := source.read(CHUNK_BYTES):
             yield chunk
 
 
 @contextmanager
-def _explained(verb: str) -> Iterator[None]:
+def explained(verb: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,16 +1,10 @@
-"""The runner's calls to the routes of workers.protocol, and its copies of the reproducers that it fetches there."""
+"""The runner's calls to the routes of workers.protocol."""
 
-import hashlib
-import io
 import logging
 import math
-import re
 import time
-import uuid
-import zipfile
 from contextlib import suppress
 from http import HTTPStatus
-from itertools import islice
 from pathlib import Path
 from threading import Event
 from urllib.parse import quote
@@ -19,9 +13,7 @@ import httpx
 from pydantic import ValidationError
 
 from workers import protocol
-from workers.execution import attachments
-from workers.machine.cache import Entry
-from workers.protocol import Assignment, Batch, Claim, Heartbeat, Job, Message, Progress, ReproducerQuery
+from workers.protocol import Assignment, Batch, Claim, Heartbeat, Message, PieceQuery, Progress, ReproducerQuery
 from workers.shared.errors import CancelledError, SettingError
 from workers.shared.http_client import connection_options, parse_url
 
@@ -29,7 +21,6 @@ logger = logging.getLogger(__name__)
 
 CLAIM_PATIENCE_SECONDS = 10.0  # the tracker sends another message while work is due
 PATIENCE_SECONDS = 600.0  # long enough for a server to restart
-DIGESTS_PER_REQUEST = 250
 
 
 class ApiError(Exception):
@@ -70,12 +61,17 @@ class Api:
     def reproducers(self, digests: list[str], cancelled: Event) -> bytes:
         return self._post(protocol.REPRODUCERS_ROUTE, ReproducerQuery(digests=digests), cancelled).content
 
+    def piece(self, digest: str, start: int, cancelled: Event) -> bytes:
+        """Nothing, if the tracker has no such file."""
+        response = self._post(protocol.PIECE_ROUTE, PieceQuery(digest=digest, start=start), cancelled)
+        return response.content if response.is_success else b""
+
     def report(self, lease: str, progress: Progress, cancelled: Event) -> bool:
         """Whether the lease still holds. Once cancelled, it makes one try only."""
         response = self._post(protocol.PROGRESS_ROUTE.format(lease=quote(lease, safe="")), progress, cancelled)
         return response.status_code != HTTPStatus.GONE
 
-    def send_reference(self, lease: str, job: int, bundle: bytes, origin: str, cancelled: Event) -> None:
+    def send_reference(self, lease: str, job: int, bundle: Path | bytes, origin: str, cancelled: Event) -> None:
         route = protocol.REFERENCE_ROUTE.format(lease=quote(lease, safe=""), job=job)
         self._post(f"{route}?origin={quote(origin)}", bundle, cancelled)
 
@@ -83,15 +79,19 @@ class Api:
         self._client.close()
 
     def _post(
-        self, route: str, message: Message | bytes, cancelled: Event, patience: float = PATIENCE_SECONDS
+        self, route: str, message: Message | Path | bytes, cancelled: Event, patience: float = PATIENCE_SECONDS
     ) -> httpx.Response:
         """Tries for `patience` seconds. The first 500 brings the deadline forward, which tenacity has no rule for."""
-        content = message if isinstance(message, bytes) else message.model_dump_json()
+        content = message.model_dump_json() if isinstance(message, Message) else message
         deadline, pause = time.monotonic() + patience, 0.05
         while True:
             try:
                 timeout = 3 if cancelled.is_set() else 10 if not patience else httpx.USE_CLIENT_DEFAULT
-                response = self._client.post(route, content=content, timeout=timeout)
+                if isinstance(content, Path):
+                    with content.open("rb") as file:  # the tracker answers once it has stored it
+                        response = self._client.post(route, content=file, timeout=httpx.Timeout(patience, connect=5))
+                else:
+                    response = self._client.post(route, content=content, timeout=timeout)
             except httpx.TransportError as error:
                 problem = f"The tracker at {self._client.base_url.netloc.decode()} is out of reach: {error}"
                 self.last_outage = time.monotonic()
@@ -122,42 +122,3 @@ def _refusal(response: httpx.Response) -> str:
         with suppress(ValueError, LookupError, TypeError):  # a proxy's 404 has no detail, and may pass
             return str(response.json()["detail"])
     return ""
-
-
-def fetch_reproducers(jobs: list[Job], store: Entry, api: Api, cancelled: Event) -> dict[int, Path]:
-    """The file of each job, by id. A job is left out if the tracker has no content that fits its digest."""
-    valid = [job for job in jobs if re.fullmatch("[0-9a-f]{64}", job.reproducer)]
-    paths = {job.id: store.folder / f"case_{job.reproducer}{protocol.SUFFIXES[job.kind]}" for job in valid}
-    missing = _fetch({paths[job.id]: job.reproducer for job in valid}, store, api, cancelled)
-    paths = {job: path for job, path in paths.items() if path not in missing}
-    scripts = {path for path in paths.values() if path.suffix == protocol.SUFFIXES[protocol.ReproducerKind.SCRIPT]}
-    for script in scripts:  # one at a time, as their files may be large
-        files = attachments.stored_files(script).values()
-        for path in _fetch({path: path.name.removeprefix(attachments.PREFIX) for path in files}, store, api, cancelled):
-            path.unlink(missing_ok=True)
-    return paths
-
-
-def _fetch(digests: dict[Path, str], store: Entry, api: Api, cancelled: Event) -> dict[Path, str]:
-    """Returns those that are still missing."""
-    missing = {path: digest for path, digest in digests.items() if not _is_intact(path, digest)}
-    wanted = iter(list(missing.items()))
-    while group := dict(islice(wanted, DIGESTS_PER_REQUEST)):
-        with zipfile.ZipFile(io.BytesIO(api.reproducers(sorted(set(group.values())), cancelled))) as archive:
-            names = set(archive.namelist())
-            for path, digest in group.items():
-                if digest in names and hashlib.sha256(content := archive.read(digest)).hexdigest() == digest:
-                    draft = path.with_name(uuid.uuid4().hex)
-                    draft.write_bytes(content)
-                    draft.replace(path)
-                    del missing[path]
-        store.seal()
-    return missing
-
-
-def _is_intact(path: Path, digest: str) -> bool:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == digest
-    except FileNotFoundError:
-        return False

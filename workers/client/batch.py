@@ -16,7 +16,8 @@ from workers.builds.git import GitRecipe
 from workers.builds.pypi import PypiRecipe
 from workers.builds.recipe import Build, BuildRequest, Recipe
 from workers.builds.turns import clean_checkout, run_unspoiled
-from workers.client.api import ApiError, fetch_reproducers
+from workers.client.api import ApiError
+from workers.client.fetching import fetch_reproducers
 from workers.client.health import HealthCheck
 from workers.client.lease import Lease
 from workers.confinement.launcher import Launcher

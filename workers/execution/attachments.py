@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from workers.protocol import ReproducerKind
 from workers.shared.errors import InconclusiveError
 from workers.shared.scripts import Header, HeaderError, read_header
 
@@ -14,6 +15,10 @@ def stored_files(script: Path) -> dict[str, Path]:
     """Where the runner keeps each one, by the path at which the script looks for it."""
     header = _header(script) or Header()
     return {path: script.with_name(PREFIX + digest) for path, digest in header.files.items()}
+
+
+def files_of(reproducer: Path, kind: ReproducerKind) -> list[Path]:
+    return list(stored_files(reproducer).values()) if kind == ReproducerKind.SCRIPT else []
 
 
 def folder_variables(script: Path) -> dict[str, str]:
