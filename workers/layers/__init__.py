@@ -1,0 +1,1 @@
+"""Compares two sides layer by layer."""
