@@ -122,13 +122,12 @@ def from_onnx(source: "Source", origin: str = "") -> NewReproducer:
 
 
 def _from_bare_model(source: "Source") -> NewReproducer:
-    from workers.bundles import pack_unfinished
-    from workers.bundles.files import source_files
+    from workers.bundles import pack_case
     from workers.experiments.reference import CannotCompleteError, check_completable
 
-    bundle, model, has_inputs = pack_unfinished(source_files(source))
+    bundle = pack_case(source)
     try:
-        check_completable(model, has_inputs)
+        check_completable(bundle.model, bundle.has_inputs)
     except CannotCompleteError as error:
         raise no_reference(source if isinstance(source, Path) else "The model", str(error)) from error
     return NewReproducer(ReproducerKind.ONNX, bundle.content, tuple(bundle.operators), needs_reference=True)

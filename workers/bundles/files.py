@@ -1,147 +1,303 @@
-"""The files of a case, in a folder or a zip. Nothing outside them can be read, and nothing is written."""
+"""The files of a case, in a folder, a zip or an upload. They are read in pieces, and nothing outside them is read."""
 
 import io
 import os
 import posixpath
 import stat
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
-from workers.harness.onnx_case import MODEL
+from workers.harness.onnx_case import MANIFEST, MODEL, REFERENCE_MODEL
+from workers.shared.manifest import MAX_BYTES
 
-MAX_BYTES = 256 * 1024 * 1024
+MIB = 2**20
 MAX_FILES = 10_000
+MAX_IN_MEMORY = 128 * MIB  # of what cannot be read in pieces
 DATA_SET = "test_data_set_"
 TENSOR_SUFFIXES = (".pb", ".npy", ".npz")
 BESIDE_A_MODEL = (f"{DATA_SET}*", *(f"{role}*{suffix}" for role in ("input", "output") for suffix in TENSOR_SUFFIXES))
+LFS_POINTER = b"version https://git-lfs"
 
-Source = Path | bytes | dict[str, bytes]
+Uploads = Mapping[str, bytes | Path]  # by their names; a large one is spooled to disk
+Source = Path | bytes | Uploads
 
 
 class BundleError(Exception):
     """What is wrong with an ONNX case, in one line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()).encode(errors="replace").decode())
 
 
 class UnfinishedError(BundleError):
     """The case has a sound model, but nothing that could be meant as expected outputs."""
 
 
+@dataclass(frozen=True)
+class File:
+    size: int
+    open: Callable[[], IO[bytes]] = field(compare=False, repr=False)  # each call gives a new, seekable stream
+
+    def starts_with(self, prefix: bytes) -> bool:
+        with self.open() as stream:
+            return stream.read(len(prefix)) == prefix
+
+
+@dataclass(frozen=True)
+class LargeFile(File):
+    """A member of a case that its bundle only names."""
+
+    digest: str
+
+
+def as_file(content: bytes | Path) -> File:
+    if isinstance(content, bytes):
+        return File(len(content), partial(io.BytesIO, content))
+    return File(content.stat().st_size, lambda: content.open("rb"))
+
+
+def spliced(head: bytes, file: File, offset: int, length: int) -> File:
+    """Some bytes, and then a part of another file."""
+    size = len(head) + length
+    return File(size, lambda: io.BufferedReader(_Splice(head, file.open(), offset, size)))
+
+
+class _Splice(io.RawIOBase):
+    def __init__(self, head: bytes, stream: IO[bytes], offset: int, size: int) -> None:
+        self._head, self._stream, self._size = head, stream, size
+        self._shift, self._position = offset - len(head), 0
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = max(0, min(len(buffer), self._size - self._position, MIB))
+        data = self._head[self._position : self._position + wanted]
+        if wanted and not data:
+            self._stream.seek(self._position + self._shift)
+            data = self._stream.read(wanted)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
 @dataclass
 class Files:
     label: str  # what messages call them
-    names: dict[str, int]  # with sizes
-    reader: Callable[[str], bytes]
-    room: int = MAX_BYTES  # what is left to `spend`
+    names: dict[str, File]
+    unlisted: Callable[[str], File | None] = lambda name: None  # finds external data in a folder that is not listed
+    limit: int = MAX_BYTES
+    room: int = MAX_IN_MEMORY  # what is left to `spend`
 
     def error(self, problem: str) -> BundleError:
         return _refusal(self.label, problem)
 
+    def find(self, name: str) -> File | None:
+        return self.names.get(name) or self.unlisted(name)
+
+    def only(self, names: Iterable[str]) -> "Files":
+        return replace(self, names={name: self.names[name] for name in names})
+
+    def within(self, folder: str) -> "Files":
+        names = {name.removeprefix(folder): file for name, file in self.names.items() if name.startswith(folder)}
+        return replace(self, names=names, unlisted=lambda name: self.unlisted(folder + name))
+
     def read(self, name: str) -> bytes:
+        file = self.names[name]
+        if file.size > MAX_IN_MEMORY:
+            raise self.error(f"{name} is too large (at most {MAX_IN_MEMORY // MIB} MiB)")
+        with self.reading(name), file.open() as stream:
+            return stream.read(file.size)
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
         try:
-            return self.reader(name)
+            yield
         except Exception as error:  # zipfile alone raises half a dozen kinds
+            if isinstance(error, BundleError) or isinstance(self.names.get(name), LargeFile):
+                raise  # a store that fails says nothing about the case
             raise self.error(f"{name} cannot be read ({error})") from None
 
     def spend(self, size: int) -> None:
-        """Tensors can outgrow their files: by naming the same external data twice, or by widening small integers."""
+        """Counts what is held in memory. Tensors can outgrow their files, as when small integers are widened."""
         self.room -= size
         if self.room < 0:
-            raise _too_large(self.label)
+            most = f"at most {MAX_IN_MEMORY // MIB} MiB of them may be other than large arrays of raw bytes in C order"
+            raise self.error(f"its tensors are too large ({most})")
+
+    def check_size(self, files: Iterable[File]) -> None:
+        sizes = [file.size for file in files]
+        if len(sizes) > MAX_FILES:
+            raise self.error(f"it is too large (at most {MAX_FILES:,} files)")
+        if sum(sizes) > self.limit:
+            raise self.error(f"it is too large ({size_in_words(sum(sizes))}; at most {size_in_words(self.limit)})")
 
 
-def source_files(source: Source) -> Files:
-    """The files of a folder, a zip, a bare model, or files that were uploaded together."""
-    if isinstance(source, dict):
-        return _uploaded_files(source)
-    if isinstance(source, bytes):
-        return _archive_files(source) if source.startswith(b"PK") else memory_files("The file", {MODEL: source})
-    if not source.is_file():
-        return _folder_files(source)
-    _check_size(str(source), {"": source.stat().st_size})
-    if source.suffix == ".zip":
-        return _archive_files(source.read_bytes())
-    if source.name == MODEL and any(any(source.parent.glob(pattern)) for pattern in BESIDE_A_MODEL):
-        return _folder_files(source.parent)
-    # The files beside it are read only if the model names them as its external data.
-    others = (".onnx", ".json", *TENSOR_SUFFIXES)
-    paths = {path.name: path for path in source.parent.iterdir() if path.suffix not in others and not path.is_symlink()}
-    paths = {name: path for name, path in paths.items() if path.is_file() and path.stat().st_size <= MAX_BYTES}
-    paths[MODEL] = source
-    sizes = {name: path.stat().st_size for name, path in paths.items()}
-    return Files(str(source), sizes, lambda name: paths[name].read_bytes())
+def size_in_words(size: int) -> str:
+    return f"{size / 1024 / MIB:,.4g} GiB" if size >= 1024 * MIB else f"{size / MIB:.4g} MiB"
 
 
-def memory_files(label: str, contents: dict[str, bytes]) -> Files:
-    sizes = {name: len(content) for name, content in contents.items()}
-    _check_size(label, sizes)
-    return Files(label, sizes, contents.__getitem__)
+def model_among(names: Iterable[str]) -> str | None:
+    models = [name for name in names if name.endswith(".onnx") and "/" not in name]
+    return models[0] if len(models) == 1 else MODEL if MODEL in models else None
 
 
-def _uploaded_files(contents: dict[str, bytes]) -> Files:
-    label, models = "The upload", [name for name in contents if name.endswith(".onnx")]
-    if len(models) != 1:
-        raise _refusal(label, f"it has several models ({', '.join(models[:5])})" if models else "it has no .onnx file")
-    root = models[0][: models[0].rfind("/") + 1]
-    return memory_files(label, {name.removeprefix(root): content for name, content in contents.items()})
+def source_files(source: Source, limit: int = MAX_BYTES, alone: bool = False) -> Files:
+    """The files of a folder, a zip, a bare model, or files that were uploaded together.
 
-
-def _folder_files(folder: Path) -> Files:
-    label = str(folder)
-    if not folder.is_dir():
-        raise _refusal(label, "there is no such folder")
-    sizes = {}
-    for parent, folders, names in os.walk(folder):
-        for path in (Path(parent, name) for name in (*folders, *names)):
-            status = path.lstat()
-            if stat.S_ISREG(status.st_mode):
-                sizes[path.relative_to(folder).as_posix()] = status.st_size
-            elif not stat.S_ISDIR(status.st_mode):
-                raise _refusal(label, f"{path.relative_to(folder)} is a symbolic link or a special file")
-        _check_size(label, sizes)
-    return Files(label, sizes, lambda name: (folder / name).read_bytes())
-
-
-def _archive_files(content: bytes) -> Files:
-    label = "The archive"
-    _check_size(label, {"": len(content)})
+    A model.onnx with tensors beside it stands for its folder, unless it is to be taken `alone`.
+    """
     try:
-        archive = zipfile.ZipFile(io.BytesIO(content))
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise _refusal(label, "it is not a zip file") from None
-    entries = {}
+        if not isinstance(source, Path | bytes):
+            return _uploaded_files(source, limit)
+        if isinstance(source, Path) and not source.is_file():
+            return _folder_files(source, limit)
+        file = as_file(source)
+        if file.starts_with(b"PK"):
+            return archive_files(file, limit)
+        if isinstance(source, bytes):
+            return Files("The file", {MODEL: file}, limit=limit)
+        if not alone and source.name == MODEL and any(any(source.parent.glob(each)) for each in BESIDE_A_MODEL):
+            return _folder_files(source.parent, limit)
+        name = source.name if source.suffix == ".onnx" else MODEL
+        return Files(str(source), {name: file}, _Folder(source.parent, source, str(source)).find, limit)
+    except OSError as error:
+        raise BundleError(f"{error.filename} cannot be read ({error.strerror}).") from None
+
+
+def memory_files(label: str, contents: Mapping[str, bytes]) -> Files:
+    return Files(label, {name: as_file(content) for name, content in contents.items()})
+
+
+def _uploaded_files(uploads: Uploads, limit: int) -> Files:
+    files = Files("The upload", {name: as_file(content) for name, content in uploads.items()}, limit=limit)
+    files.check_size(files.names.values())
+    if len(uploads) == 1 and (file := next(iter(files.names.values()))).starts_with(b"PK"):
+        return archive_files(file, limit)
+    models = _without_references([name for name in uploads if name.endswith(".onnx")])
+    if len(models) != 1:
+        raise files.error(f"it has several models ({', '.join(models[:5])})" if models else "it has no .onnx file")
+    root = _folder_of(models[0])
+    return replace(files, names={name.removeprefix(root): file for name, file in files.names.items()})
+
+
+def _folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
+def _without_references(models: list[str]) -> list[str]:
+    references = {_folder_of(name) + REFERENCE_MODEL for name in models}
+    return [name for name in models if name not in references]
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """A link may lead to a file in it, or to one beside the model's real file, as in Hugging Face's cache.
+
+    Any other could carry a private file into a case that someone else prepared.
+    """
+
+    path: Path
+    model: Path
+    label: str
+
+    def find(self, name: str) -> File | None:
+        path = Path(os.path.realpath(self.path / name))
+        if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
+            return None
+        if path.is_relative_to(self.path.resolve()) or path.parent == Path(os.path.realpath(self.model)).parent:
+            return as_file(path)
+        raise _refusal(self.label, f"{name} is a symbolic link that leaves the folder")
+
+    def listed(self, name: str) -> File:
+        """A file that cannot be used is refused only if the case needs it."""
+
+        def refuse() -> IO[bytes]:
+            self.find(name)
+            raise _refusal(self.label, f"{name} is a broken symbolic link or a special file")
+
+        try:
+            return self.find(name) or File(0, refuse)
+        except BundleError:
+            return File(0, refuse)
+
+
+def _folder_files(path: Path, limit: int) -> Files:
+    label = str(path)
+    if not path.is_dir():
+        raise _refusal(label, "there is no such folder or model")
+    names: list[str] = []
+    for parent, folders, found in os.walk(path):
+        if linked := [name for name in folders if name.startswith(DATA_SET) and Path(parent, name).is_symlink()]:
+            raise _refusal(label, f"{linked[0]} is a symbolic link to a folder")
+        names += [Path(parent, name).relative_to(path).as_posix() for name in found]
+        if len(names) > MAX_FILES:
+            raise _refusal(label, f"it is too large (at most {MAX_FILES:,} files)")
+    folder = _Folder(path, path / (model_among(names) or MODEL), label)
+    return Files(label, {name: folder.listed(name) for name in names}, folder.find, limit)
+
+
+def archive_files(file: File, limit: int = MAX_BYTES) -> Files:
+    """The case may lie at the top of the zip, or in a folder."""
+    files = Files("The archive", {}, limit=limit)
+    files.check_size([file])
+    try:
+        archive = open_archive(file)
+    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        raise files.error(f"it is not a zip file that can be read ({error})") from None
     for entry in archive.infolist():
         name = posixpath.normpath(entry.filename.replace("\\", "/"))
         if name.startswith("/") or ".." in name.split("/"):
-            raise _refusal(label, f"{entry.filename} lies outside it")
+            raise files.error(f"{entry.filename} lies outside it")
         if stat.S_ISLNK(entry.external_attr >> 16):
-            raise _refusal(label, f"{name} is a symbolic link")
-        if not entry.filename.endswith("/") and not name.startswith("__MACOSX/"):
-            entries[name] = entry
-    _check_size(label, {name: entry.file_size for name, entry in entries.items()})
-    roots = {name[: name.rfind("/") + 1] for name in entries if name.endswith(".onnx")}
+            raise files.error(f"{name} is a symbolic link")
+        if not entry.filename.endswith(("/", "\\")) and not name.startswith("__MACOSX/"):
+            files.names[name] = File(entry.file_size, partial(archive.open, entry))  # which reads no more than that
+    files.check_size(files.names.values())
+    models = [name for name in files.names if name.endswith(".onnx") or posixpath.basename(name) == MANIFEST]
+    roots = set(map(_folder_of, _without_references(models)))
     if len(roots) > 1:
-        raise _refusal(label, "it has models in several folders")
-    root = next(iter(roots), "")
-    inside = {name.removeprefix(root): entry for name, entry in entries.items() if name.startswith(root)}
-
-    def read(name: str) -> bytes:
-        with archive.open(inside[name]) as file:
-            return file.read(inside[name].file_size + 1)  # bounded, in case the stated size is false
-
-    return Files(label, {name: entry.file_size for name, entry in inside.items()}, read)
+        raise files.error("it has models in several folders")
+    return files.within(next(iter(roots), ""))
 
 
-def _check_size(label: str, sizes: dict[str, int]) -> None:
-    if len(sizes) > MAX_FILES or sum(sizes.values()) > MAX_BYTES:
-        raise _too_large(label)
+def open_archive(file: File) -> zipfile.ZipFile:
+    """A zip that is safe to read. It stays open as long as any of its members can be opened."""
+    stream = _ArchiveReader(_Splice(b"", file.open(), 0, file.size))
+    archive = zipfile.ZipFile(stream)
+    stream.is_listing = False
+    # zipfile unpacks a piece of bzip2 or LZMA all at once, however large that makes it.
+    if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in archive.infolist()):
+        raise NotImplementedError("its compression is not deflate, the usual one")
+    return archive
 
 
-def _too_large(label: str) -> BundleError:
-    return _refusal(label, f"it is too large (at most {MAX_BYTES >> 20} MiB in {MAX_FILES:,} files)")
+class _ArchiveReader(io.BufferedReader):
+    """zipfile reads the list of members in one piece, and takes ten times that to hold it."""
+
+    is_listing = True
+
+    def read(self, size: int | None = -1) -> bytes:
+        if self.is_listing and (size or 0) > 8 * MIB:
+            raise ValueError("it has too many files")
+        return super().read(size)
 
 
 def _refusal(label: str, problem: str) -> BundleError:
-    line = " ".join(f"{label} is not a usable ONNX case: {problem}.".split())
-    return BundleError(line.encode(errors="replace").decode())
+    return BundleError(f"{label} is not a usable ONNX case: {problem}.")

@@ -1,20 +1,19 @@
 """Puts tensors as people have them, in .pb, .npy and .npz files beside a model, into ONNX's test-data layout."""
 
-import io
 import posixpath
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from workers.bundles.files import DATA_SET, TENSOR_SUFFIXES, Files
-from workers.bundles.protos import read_model, read_value, required_inputs, value_kind
+from workers.bundles.arrays import StoredArray, arrays_in
+from workers.bundles.files import DATA_SET, TENSOR_SUFFIXES, BundleError, File, Files
+from workers.bundles.inputs import check_type
+from workers.bundles.protos import read_value, required_inputs, value_kind
+from workers.bundles.signatures import check_shapes, dtype_of
 
 IN_PLACE = re.compile(rf"{DATA_SET}\d+/(input|output)_\d+\.pb")
 FOLDER = re.compile(rf"({DATA_SET}\d+)?")
@@ -28,49 +27,45 @@ ROLES = {
 class LooseTensor:
     file: str
     name: str  # its key in an .npz, or else the stem of its file
-    content: Any  # an array, or the bytes of a .pb
+    array: StoredArray | None = None  # None for a .pb
 
     def __str__(self) -> str:
-        return f"{self.name} of {self.file}" if self.file.endswith(".npz") else self.file
+        return str(self.array or self.file)
 
 
-def arrange_loose_tensors(files: Files) -> Files:
+def arrange_loose_tensors(files: Files, graph: onnx.GraphProto) -> Files:
     """Nothing is guessed: a tensor that fed the wrong input would look like a bug."""
     names = [
         name for name in files.names if name.endswith(TENSOR_SUFFIXES) and FOLDER.fullmatch(posixpath.dirname(name))
     ]
     if not names or any(map(IN_PLACE.fullmatch, files.names)):
         return files
-    graph = read_model(replace(files))[0].graph  # on a copy, as it is read again to be packed
     data_sets: dict[str, list[LooseTensor]] = {}
     for name in sorted(names):
         data_sets.setdefault(posixpath.dirname(name) or f"{DATA_SET}0", []).extend(_tensors_in(files, name))
     made = {
-        f"{folder}/{role}_{position}.pb": _as_proto(files, tensor, declared, role)
+        f"{folder}/{role}_{position}.pb": file
         for folder, tensors in data_sets.items()
         for role, given in _by_role(files, tensors, graph).items()
-        for position, (tensor, declared) in enumerate(_paired(files, given, graph, role))
+        for position, file in enumerate(_as_protos(files, _paired(files, given, graph, role), role))
     }
-    sizes = {name: size for name, size in files.names.items() if name not in names}
-    sizes |= {name: len(content) for name, content in made.items()}
-    return replace(files, names=sizes, reader=lambda name: made[name] if name in made else files.reader(name))
+    return replace(files, names={name: file for name, file in files.names.items() if name not in names} | made)
 
 
-def _tensors_in(files: Files, file: str) -> Iterator[LooseTensor]:
-    content, (stem, suffix) = files.read(file), posixpath.splitext(posixpath.basename(file))
-    if suffix == ".pb":
-        yield LooseTensor(file, stem, content)
-        return
+def _tensors_in(files: Files, file: str) -> list[LooseTensor]:
+    if file.endswith(".pb"):
+        return [LooseTensor(file, posixpath.basename(file).removesuffix(".pb"))]
+    with _naming_the_case(files):
+        return [LooseTensor(file, array.name, array) for array in arrays_in(file, files.names[file])]
+
+
+@contextmanager
+def _naming_the_case(files: Files) -> Iterator[None]:
+    """One command may add many cases."""
     try:
-        if suffix == ".npy":
-            yield LooseTensor(file, stem, np.lib.format.read_array(io.BytesIO(content)))
-            return
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            replace(files).spend(sum(entry.file_size for entry in archive.infolist()))
-            for key in archive.namelist():
-                yield LooseTensor(file, key.removesuffix(".npy"), np.lib.format.read_array(archive.open(key)))
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, RuntimeError):
-        raise files.error(f"{file} is not a whole file of plain arrays (pickled objects are never loaded)") from None
+        yield
+    except BundleError as error:
+        raise error if str(error).startswith(f"{files.label} is ") else files.error(str(error).rstrip(".")) from None
 
 
 def _by_role(files: Files, tensors: list[LooseTensor], graph: onnx.GraphProto) -> dict[str, list[LooseTensor]]:
@@ -78,7 +73,7 @@ def _by_role(files: Files, tensors: list[LooseTensor], graph: onnx.GraphProto) -
     roles: dict[str, list[LooseTensor]] = {}
     for tensor in tensors:
         role = declared.get(tensor.name) or _role_in(tensor.name) or _role_in(posixpath.basename(tensor.file))
-        if role is None and isinstance(tensor.content, bytes):
+        if role is None and tensor.array is None:
             tensor = replace(tensor, name=read_value(files, tensor.file, "tensor").name)
             role = declared.get(tensor.name)
         if role is None:
@@ -128,29 +123,21 @@ def _own_name(files: Files, tensor: LooseTensor, declared: list[onnx.ValueInfoPr
     names = [tensor.name, ROLES[role].sub("", tensor.name, count=1).strip("_-. ")]
     if names[1].isdecimal():  # models that PyTorch exported have values named 0, 1 and so on
         names.pop()
-    if isinstance(tensor.content, bytes) and all(value_kind(files, value) == "tensor" for value in declared):
+    if tensor.array is None and all(value_kind(files, value) == "tensor" for value in declared):
         names.insert(0, read_value(files, tensor.file, "tensor").name)
     return next((name for name in names if any(value.name == name for value in declared)), None)
 
 
-def _as_proto(files: Files, tensor: LooseTensor, declared: onnx.ValueInfoProto, role: str) -> bytes:
-    if isinstance(tensor.content, bytes):
-        return tensor.content
-    array, wanted = tensor.content, declared.type.tensor_type
-    try:
-        array = array.astype(object if array.dtype.kind in "SU" else array.dtype.newbyteorder("="))
-        proto = numpy_helper.from_array(array, declared.name)
-    except (ValueError, TypeError, KeyError, NotImplementedError):
-        raise files.error(f"{tensor} holds {array.dtype}, which ONNX has no type for; save it as a .pb") from None
-    if not wanted.elem_type:
-        return bytes(proto.SerializeToString())
-    # numpy makes float64 and int64 unasked, and the backend would be blamed for refusing them.
-    dtype = helper.tensor_dtype_to_np_dtype(wanted.elem_type)
-    is_more_precise = role == "output" and array.dtype == np.float64 and "float" in dtype.name
-    if proto.data_type != wanted.elem_type and not is_more_precise:
-        raise files.error(f"{tensor} holds {array.dtype}, but the {role} {declared.name} is {dtype}")
-    sizes = [each.dim_value if each.dim_value > 0 else None for each in wanted.shape.dim]
-    fits = len(sizes) == array.ndim and all(size in (None, has) for size, has in zip(sizes, array.shape, strict=True))
-    if role == "input" and wanted.HasField("shape") and not fits:
-        raise files.error(f"{tensor} has the shape {list(array.shape)}, but the input {declared.name} has {sizes}")
-    return bytes(proto.SerializeToString())
+def _as_protos(files: Files, pairs: Sequence[tuple[LooseTensor, onnx.ValueInfoProto]], role: str) -> list[File]:
+    arrays = [(tensor.array, declared) for tensor, declared in pairs if tensor.array]
+    with _naming_the_case(files):
+        for array, declared in arrays:
+            is_more_precise = array.native_type == np.float64 and "float" in str(dtype_of(declared))
+            if not (role == "output" and is_more_precise):
+                check_type(array, declared, role)
+        if role == "input":
+            check_shapes((array, array.shape, declared) for array, declared in arrays)
+        return [
+            tensor.array.as_tensor(files, declared.name) if tensor.array else files.names[tensor.file]
+            for tensor, declared in pairs
+        ]

@@ -9,11 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from workers.bundles import SETTINGS, OnnxBundle, pack_files
 from workers.bundles.files import memory_files
-from workers.harness.onnx_case import MODEL
+from workers.bundles.packing import OnnxBundle, pack_files
+from workers.bundles.protos import encode_value, read_model
+from workers.harness.onnx_case import MODEL, SETTINGS
 
 Values = dict[str, Any]  # by name: arrays, lists of them, or None
 
@@ -39,6 +40,7 @@ class ModelWithInputs:
             yield {name: _as_declared(value, types.get(name)) for name, value in values.items()}
 
     def pack(self, expected: Sequence[Sequence[Any]], tolerances: Mapping[str, float] | None = None) -> OnnxBundle:
+        """As a bundle that holds all its files, whatever their size."""
         graph = self.model.graph
         declared = {value.name: value for value in graph.input}
         contents = {MODEL: self.model.SerializeToString(), SETTINGS: json.dumps(tolerances or {}).encode()}
@@ -46,8 +48,9 @@ class ModelWithInputs:
             fed = [(declared[name], value) for name, value in inputs.items()]
             for role, pairs in (("input", fed), ("output", zip(graph.output, outputs, strict=True))):
                 for index, pair in enumerate(pairs):
-                    contents[f"test_data_set_{number}/{role}_{index}.pb"] = _encode(*pair)
-        return pack_files(memory_files("The model", contents))
+                    contents[f"test_data_set_{number}/{role}_{index}.pb"] = encode_value(*pair)
+        files = memory_files("The model", contents)
+        return pack_files(files, read_model(files), {}, largest=math.inf)
 
 
 def nodes_within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -80,11 +83,3 @@ def _as_declared(value: Any, declared: onnx.TypeProto | None) -> Any:
     if declared and (element_type := declared.tensor_type.elem_type) and not isinstance(value, list | None):
         return np.asarray(value, helper.tensor_dtype_to_np_dtype(element_type))
     return np.asarray(value) if isinstance(value, np.generic) else value
-
-
-def _encode(declared: onnx.ValueInfoProto, value: Any) -> bytes:
-    if declared.type.HasField("optional_type"):
-        encode: Any = numpy_helper.from_optional
-    else:
-        encode = numpy_helper.from_list if isinstance(value, list) else numpy_helper.from_array
-    return bytes(encode(value, declared.name).SerializeToString())

@@ -82,7 +82,7 @@ class Study:
                 yield {"attributes": [{"operator": operator, "name": name} for operator, name in ignored]}
 
     def _fits_the_case(self, results: list[list[Any]]) -> bool:
-        return bool(self._case.judge(results, **self._tolerances)["outcome"] == "pass")
+        return bool(self._case.judge(results, self._tolerances["rtol"], self._tolerances["atol"])["outcome"] == "pass")
 
     def _ignored_attributes(self) -> Iterator[Attribute]:
         """The backend gets the model as it is, with the outputs of a copy as the expected ones."""

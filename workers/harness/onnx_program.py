@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import os
 import random
-import tempfile
 import traceback
 import warnings
 from pathlib import Path
@@ -105,9 +104,8 @@ def _result(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
 
 def _judge(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
     case = Case(request["path"])
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
-        Path(model.name).write_bytes(case.model)
-        results = _run(backend, Path(model.name), [inputs for _, inputs, _ in case.data_sets])
+    with case.model_file() as model:
+        results = _run(backend, model, [inputs for _, inputs, _ in case.data_sets])
     return case.judge(results, request["rtol"], request["atol"])
 
 

@@ -9,7 +9,9 @@ workers.bundles stores every tensor in one form, as raw bytes or as strings.
 from __future__ import annotations
 
 import math
+import mmap
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
@@ -96,7 +98,13 @@ def _read_tensor(data: memoryview) -> Tensor:
     return Tensor(fields[2][0], tuple(fields[1]), raw, tuple(map(bytes, fields[6])), data)
 
 
-def declared_types(model: bytes) -> dict[str, int]:
+def mapped(path: Path) -> memoryview:
+    """A file's content, of which only what is looked at is read."""
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def declared_types(model: bytes | memoryview) -> dict[str, int]:
     """The element type of each output that is a tensor, by its name."""
 
     def within(data: Any, *path: int) -> list[Any]:
@@ -155,8 +163,13 @@ def encode_fields(*fields: tuple[int, Any]) -> bytes:
         if isinstance(value, int):
             parts += [_varint(number << 3), _varint(value)]
         else:
-            parts += [_varint(number << 3 | 2), _varint(len(value)), value]
+            parts += [field_header(number, len(value)), value]
     return b"".join(parts)
+
+
+def field_header(number: int, length: int) -> bytes:
+    """What comes before a string of bytes."""
+    return _varint(number << 3 | 2) + _varint(length)
 
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:

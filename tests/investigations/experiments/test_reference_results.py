@@ -68,7 +68,7 @@ def test_a_runner_gives_an_approved_model_inputs_that_suit_it_and_the_same_each_
     assert origin.endswith(f"onnx {onnx.__version__}, from random inputs with seed 0 and free dimensions of 3")
     assert (case.rtol, case.atol, case.reproducer.by_maintainer) == (1e-3, 3e-5, False)
     assert {run.outcome for run in tracked.runs()} == {"pass"}
-    assert make_bundle(source_files(tmp_path / "bare.onnx"))[0].content == content
+    assert make_bundle(from_onnx(tmp_path / "bare.onnx").content)[0].content == content
     assert from_onnx(tmp_path / "bare.onnx").completed().content == content
 
 
@@ -85,7 +85,7 @@ def test_a_model_that_the_reference_cannot_run_says_so_and_is_not_tried_again(tr
 def test_given_inputs_and_tolerances_are_kept(tmp_path):
     folder = save(tmp_path / "case", unary("Neg", [2]), [floats(1, -2)], [])
     (folder / "data.json").write_text('{"atol": 0}')
-    bundle, origin = make_bundle(source_files(from_onnx(folder / "model.onnx").content))
+    bundle, origin = make_bundle(from_onnx(folder / "model.onnx").content)
     assert tensors(bundle.content)[1].tolist() == [-1, 2]
     assert bundle.atol == 0 and origin.endswith("from the given inputs")
 
@@ -99,7 +99,7 @@ def test_expected_outputs_in_the_wrong_place_are_never_replaced(name):
 REFUSED = {
     "other numbers on every backend": unary("RandomNormalLike"),
     "with a declared shape": unary("Neg", None),
-    "more than 256 MiB": unary("Neg", [10**6, 10**6]),
+    "more than 128 MiB": unary("Neg", [10**6, 10**6]),
 }
 
 

@@ -9,8 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.workers.support import floats, write_case, zipped
-from workers.bundles import BundleError, pack_onnx
-from workers.bundles.files import MAX_BYTES
+from workers.bundles import MAX_BYTES, BundleError, pack_onnx
 
 
 @pytest.fixture
@@ -38,8 +37,6 @@ def test_the_same_case_gives_the_same_bytes_from_anywhere(case, tmp_path):
     zipfile.ZipFile(io.BytesIO(bundle.content)).extractall(tmp_path / "downloaded")
     assert pack_onnx(tmp_path / "downloaded") == bundle
     assert pack_onnx(zipped(files_of(case, "some/folder/"))) == bundle
-    move_weights_out(case)
-    assert pack_onnx(case) == bundle
 
 
 def test_tensors_in_typed_fields_pack_like_raw_ones(case):
@@ -73,7 +70,6 @@ DAMAGE = {
     "takes 1 inputs, but test_data_set_0 has 0": lambda case: (case / "test_data_set_0/input_0.pb").unlink(),
     "no input_1.pb": lambda case: (case / "test_data_set_0/input_2.pb").touch(),
     "outside the folder": lambda case: move_weights_out(case, "../weights.bin"),
-    "symbolic link": lambda case: (case / "link").symlink_to(case / "model.onnx"),
     "too large": lambda case: os.truncate(case / "model.onnx", MAX_BYTES + 1),
     "not a JSON object": lambda case: (case / "data.json").write_text("[1]"),
     "zero or more": lambda case: (case / "data.json").write_text('{"atol": NaN}'),

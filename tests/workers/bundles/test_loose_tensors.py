@@ -54,8 +54,8 @@ def test_tensors_are_matched_by_name_or_by_number(bench, model):
 
 def test_loose_files_with_external_data_pack_as_the_layout_does_from_anywhere(tmp_path):
     case = write_case(tmp_path / "case", "Sub", [B], [DIFFERENCE], initializers={"w": A})
-    bundle = pack_onnx(case)
     move_weights_out(case)
+    bundle = pack_onnx(case)
     for tensor in case.glob("*/*.pb"):
         tensor.rename(case / tensor.name)
     files = {path.name: path.read_bytes() for path in case.iterdir() if path.is_file()}

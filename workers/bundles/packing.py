@@ -1,0 +1,245 @@
+"""Makes a bundle of a model, its tensors and its reference. The same content always gives the same bytes."""
+
+import hashlib
+import io
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from pydantic import ValidationError
+
+from workers.bundles.data_sets import INPUT, pack_data_sets, pack_inputs
+from workers.bundles.files import (
+    DATA_SET,
+    MIB,
+    TENSOR_SUFFIXES,
+    BundleError,
+    File,
+    Files,
+    LargeFile,
+    Source,
+    UnfinishedError,
+    as_file,
+    source_files,
+)
+from workers.bundles.generating import Shapes, generate_inputs, inputs_in_words
+from workers.bundles.inputs import InputFiles, match_inputs
+from workers.bundles.loose import arrange_loose_tensors
+from workers.bundles.protos import Model, array_file, read_model
+from workers.bundles.signatures import check_reference, check_shapes, dtype_of, fit_inputs
+from workers.harness.onnx_case import MANIFEST, REFERENCE, REFERENCE_MODEL, SETTINGS
+from workers.protocol import Against
+from workers.shared.manifest import MAX_BYTES
+
+LARGEST_BUNDLE = 8 * MIB  # of members; the largest are taken out until the rest fit
+NOTES = ("against", "inputs")  # what a manifest says about how the expected outputs are made
+
+
+@dataclass(frozen=True)
+class OnnxBundle:
+    content: bytes = field(repr=False)
+    rtol: float | None
+    atol: float | None
+    operators: list[str]
+    files: dict[str, LargeFile]  # those that `content` only names, by their paths
+    finished: bool  # whether it has expected outputs
+    has_inputs: bool
+    against: Against | None
+    model: onnx.ModelProto = field(compare=False, repr=False)  # without its weights, unless it is small
+
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name for value in self.model.graph.input]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.model.graph.output]
+
+
+def pack_onnx(source: Source) -> OnnxBundle:
+    """Packs a case that must have its expected outputs."""
+    bundle = pack_case(source)
+    if not bundle.finished:
+        raise UnfinishedError(str(source_files(source).error("it has no expected outputs")))
+    return bundle
+
+
+def pack_case(
+    source: Source,
+    inputs: InputFiles = (),
+    shapes: Shapes | None = None,
+    against: Against | None = None,
+    reference: Source | None = None,
+    limit: int = MAX_BYTES,
+) -> OnnxBundle:
+    """Packs a folder, a zip, a model or uploaded files. The bundle is unfinished if they have no expected outputs.
+
+    `inputs` or `shapes` take the place of the inputs that came with the model, and `against` that of the outputs.
+    """
+    if inputs and shapes:
+        raise BundleError("Give either the inputs, or the shapes to generate them for.")
+    files = source_files(source, limit, alone=bool(inputs or shapes))
+    model, notes = read_model(files), read_notes(files)
+    if against or reference:
+        against = against or Against(kind="model")
+        notes["against"] = against.model_dump(exclude_defaults=True, exclude={"source"}) | {"kind": against.kind}
+    other = _reference_model(files, model, notes, reference)
+    others = {REFERENCE + name: file for name, file in other.members.items()} if other else {}
+    files.check_size([*model.members.values(), *others.values()])
+    data = files.only(name for name in files.names if name not in model.members and not name.startswith(REFERENCE))
+    if against and (inputs or shapes):
+        data = data.only(data.names.keys() & {SETTINGS})
+    data = arrange_loose_tensors(data, model.proto.graph)
+    if against:
+        data = data.only(name for name in data.names if INPUT.fullmatch(name) or name == SETTINGS)
+    if inputs or shapes:
+        if _has_outputs(data):
+            raise files.error("it has expected outputs for inputs of its own; name its model's file, or a reference")
+        data = data.only(data.names.keys() & {SETTINGS})
+        notes.pop("inputs", None)
+        data.names |= _data_set(data, model.proto, other.proto if other else None, inputs, shapes, notes)
+    return pack_files(data, replace(model, members=model.members | others), notes)
+
+
+def pack_files(files: Files, model: Model, notes: Mapping[str, Any], largest: float = LARGEST_BUNDLE) -> OnnxBundle:
+    """Packs a model with tensors that are already in ONNX's test-data layout."""
+    manifest, finished = dict(notes), _has_outputs(files)
+    if finished:
+        manifest["data_sets"], tensors = pack_data_sets(files, model.proto.graph)
+    else:
+        tensors = pack_inputs(files, model.proto.graph)
+    members = model.members | tensors
+    if tolerances := read_tolerances(files):
+        members[SETTINGS] = as_file(json.dumps(tolerances).encode())
+    files.check_size(members.values())
+    large = _take_out_large(files, members, largest)
+    if large:
+        manifest["files"] = {name: {"digest": file.digest, "size": file.size} for name, file in large.items()}
+    if manifest:
+        members[MANIFEST] = as_file(json.dumps(dict(sorted(manifest.items())), indent=1).encode())
+    return OnnxBundle(
+        content=_zipped(files, members),
+        rtol=tolerances.get("rtol"),
+        atol=tolerances.get("atol"),
+        operators=model.operators,
+        files=large,
+        finished=finished,
+        has_inputs=any(map(INPUT.fullmatch, tensors)),
+        against=Against(**notes["against"]) if "against" in notes else None,
+        model=model.proto,
+    )
+
+
+def read_notes(files: Files) -> dict[str, Any]:
+    """Those of a case that was packed before. All else in its manifest is made anew from its files."""
+    if MANIFEST not in files.names:
+        return {}
+    try:
+        manifest = json.loads(files.read(MANIFEST))
+        notes = {key: manifest[key] for key in NOTES if key in manifest}
+        named = list(manifest.get("files", []))
+        if Against(**notes.get("against", {})).source or not isinstance(notes.get("inputs", ""), str):
+            raise ValueError
+    except (ValueError, TypeError, AttributeError, RecursionError, ValidationError):
+        raise files.error(f"{MANIFEST} is not as Allclose wrote it") from None
+    if missing := [name for name in named if str(name) not in files.names]:
+        raise files.error(f"it lacks {missing[0]}, which its {MANIFEST} names")
+    return notes
+
+
+def _reference_model(files: Files, model: Model, notes: dict[str, Any], source: Source | None) -> Model | None:
+    if REFERENCE_MODEL in files.names:
+        notes.setdefault("against", {"name": REFERENCE_MODEL, "kind": "model"})
+    if notes.get("against", {}).get("kind") != "model":
+        return None
+    if source is not None:
+        other = read_model(source_files(source, files.limit, alone=True))
+    elif REFERENCE_MODEL in files.names:
+        other = read_model(replace(files.within(REFERENCE), label="The reference model"))
+    else:
+        raise files.error(f"it is to be compared with another model, and has no {REFERENCE_MODEL}")
+    check_reference(model.proto, other.proto)
+    return other
+
+
+def _data_set(
+    files: Files,
+    model: onnx.ModelProto,
+    reference: onnx.ModelProto | None,
+    inputs: InputFiles,
+    shapes: Shapes | None,
+    notes: dict[str, Any],
+) -> dict[str, File]:
+    """The files of the inputs that a person named, or that are generated for the shapes."""
+    declared, tensors = {value.name: value for value in model.graph.input}, []
+    if shapes:
+        arrays = generate_inputs(model, shapes)
+        notes["inputs"] = inputs_in_words(arrays)
+        for value in reference.graph.input if reference else []:
+            if value.name in arrays:
+                given = (f"The generated {value.name}", arrays[value.name].shape, value)
+                check_shapes([given], "the reference model's")
+        tensors = [array_file(name, arrays.pop(name)) for name in list(arrays)]
+    for name, array in match_inputs(model, inputs, reference).items() if inputs else []:
+        if dtype_of(declared[name]) in (None, array.native_type):
+            tensors.append(array.as_tensor(files, name))
+        else:  # it has the reference model's type
+            files.spend(array.content.size)
+            tensors.append(array_file(name, fit_inputs(model, {name: array.load()})[name]))
+    return {f"{DATA_SET}0/input_{number}.pb": tensor for number, tensor in enumerate(tensors)}
+
+
+def _has_outputs(files: Files) -> bool:
+    """Or anything that could be meant as them, since a reference's must never silently take their place."""
+    return not all(INPUT.fullmatch(name) for name in files.names if name.endswith(TENSOR_SUFFIXES) or "/output" in name)
+
+
+def _take_out_large(files: Files, members: dict[str, File], largest: float) -> dict[str, LargeFile]:
+    large, left = {}, sum(file.size for file in members.values())
+    for name in sorted(members, key=lambda name: (-members[name].size, name)):
+        if left <= largest:
+            break
+        large[name] = file = _hashed(files, name, members.pop(name))
+        left -= file.size
+    return dict(sorted(large.items()))
+
+
+def _hashed(files: Files, name: str, file: File) -> LargeFile:
+    if isinstance(file, LargeFile):
+        return file
+    digest, size = hashlib.sha256(), 0
+    with files.reading(name), file.open() as stream:
+        while piece := stream.read(MIB):
+            digest.update(piece)
+            size += len(piece)
+    if size != file.size:
+        raise files.error(f"{name} has {size:,} bytes where {file.size:,} were announced; is it still being written?")
+    return LargeFile(size, file.open, digest.hexdigest())
+
+
+def _zipped(files: Files, members: dict[str, File]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:  # stored, since compressors differ from version to version
+        for name, file in sorted(members.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            with files.reading(name), file.open() as stream:
+                archive.writestr(entry, stream.read(file.size))
+    return buffer.getvalue()
+
+
+def read_tolerances(files: Files) -> dict[str, float]:
+    if SETTINGS not in files.names:
+        return {}
+    try:
+        settings = json.loads(files.read(SETTINGS))
+        tolerances = {name: float(settings[name]) for name in ("rtol", "atol") if settings.get(name) is not None}
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise files.error(f"{SETTINGS} is not a JSON object with numbers for rtol and atol") from None
+    if not all(0 <= value < math.inf for value in tolerances.values()):
+        raise files.error(f"the tolerances in {SETTINGS} must be finite, and zero or more")
+    return tolerances
