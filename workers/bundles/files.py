@@ -232,6 +232,8 @@ class _Folder:
             self.find(name)
             raise _refusal(self.label, f"{name} is a broken symbolic link or a special file")
 
+        if stat.S_ISREG((self.path / name).lstat().st_mode):
+            return as_file(self.path / name)
         try:
             return self.find(name) or File(0, refuse)
         except BundleError:

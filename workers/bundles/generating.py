@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -28,10 +28,18 @@ Shapes = Mapping[str, Sequence[int]]  # by the name of an input, or one size by 
 SEED = 0
 TOKENS, IMAGE_SIDE = 16, 224
 FREE_DIMENSIONS = (3, 1)  # many models declare a free batch size, and yet work only with 1
-# Whether floats are all positive, and the range of integers, which may be indices or divisors.
-RANGES = ((False, 0, 9), (True, 1, 9), (False, 0, 1), (True, 1, 1))
+KEEPING_SHAPE = {"Cast", "Identity", "DequantizeLinear"}
 KEEPING_VALUES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 BLOCK = 2**20  # elements; numpy draws them in 64 bits
+
+
+class Bounds(NamedTuple):
+    positive: bool  # whether all floats are
+    least: int  # of integers, which may be indices or divisors
+    most: int
+
+
+RANGES = (Bounds(False, 0, 9), Bounds(True, 1, 9), Bounds(False, 0, 1), Bounds(True, 1, 1))
 
 
 def generate_inputs(model: onnx.ModelProto, shapes: Shapes | None = None) -> Values:
@@ -97,11 +105,9 @@ def _resolve(graph: onnx.GraphProto, given: Shapes, free: int | None = None) -> 
 def _size_of(value: onnx.ValueInfoProto, axis: int, sizes: dict[Dimension, int], free: int | None) -> int:
     """Of one axis. It notes the size that it chooses for a symbolic dimension."""
     declared = shape_of(value) or []
-    dimension = declared[axis]
-    if value.type.tensor_type.shape.dim[axis].HasField("dim_value"):  # also 0, which `shape_of` takes for free
-        fixed = int(value.type.tensor_type.shape.dim[axis].dim_value)
-        if fixed >= 0:
-            return fixed
+    dimension, proto = declared[axis], value.type.tensor_type.shape.dim[axis]
+    if proto.HasField("dim_value") and proto.dim_value >= 0:  # also 0, which `shape_of` takes for free
+        return int(proto.dim_value)
     if dimension is None:
         return free or _usual_size(declared, axis, sizes)
     return sizes.setdefault(dimension, free or _usual_size(declared, axis, sizes))
@@ -132,17 +138,19 @@ def _check_size(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> None:
         raise BundleError(f"The generated inputs would take more than {MAX_IN_MEMORY // MIB} MiB.")
 
 
-def _draw_all(graph: onnx.GraphProto, shapes: dict[str, list[int]], bounds: tuple[bool, int, int]) -> Values:
+def _draw_all(graph: onnx.GraphProto, shapes: dict[str, list[int]], bounds: Bounds) -> Values:
     _check_size(graph, shapes)
-    generator, rows, inputs = np.random.default_rng(SEED), _table_rows(graph), {}
+    generator, inputs = np.random.default_rng(SEED), {}
+    rows = _table_rows(graph) if bounds == RANGES[0] else {}
     for value in required_inputs(graph):
         array = inputs[value.name] = np.empty(shapes[value.name], dtype_of(value))
         if (usual := _usual_values(value.name, array)) is not None:
             array[...] = usual
             continue
+        own = bounds._replace(most=rows[value.name] - 1) if value.name in rows else bounds
         for start in range(0, array.size, BLOCK):
             block = array.reshape(-1)[start : start + BLOCK]
-            block[:] = _draw(generator, array, block.size, rows.get(value.name), bounds)
+            block[:] = _draw(generator, array, block.size, own)
     return inputs
 
 
@@ -155,40 +163,37 @@ def _usual_values(name: str, array: Any) -> Any:
     return np.arange(array.shape[-1]) if "position_ids" in name and array.ndim else None
 
 
-def _draw(
-    generator: np.random.Generator, array: Any, count: int, rows: int | None, bounds: tuple[bool, int, int]
-) -> Any:
-    positive, least, most = bounds
-    is_image = array.ndim == 4 and min(array.shape[2], max(array.shape[1::2])) >= 32 and {1, 3} & {*array.shape[1::2]}
+def _draw(generator: np.random.Generator, array: Any, count: int, bounds: Bounds) -> Any:
     if array.dtype.kind == "b":
         return generator.integers(0, 2, count)
-    if "int" not in array.dtype.name:
-        if positive or is_image:
-            return generator.uniform(0.1 if positive else 0, 1, count)
-        return generator.standard_normal(count)
-    if rows and array.dtype.itemsize >= 4:
-        return generator.integers(0, rows, count)
-    return (
-        generator.integers(0, 256, count)
-        if is_image and array.dtype == np.uint8
-        else generator.integers(least, most + 1, count)
-    )
+    if "int" in array.dtype.name:
+        is_photo = _is_image(array.shape) and array.dtype == np.uint8
+        return (
+            generator.integers(0, 256, count) if is_photo else generator.integers(bounds.least, bounds.most + 1, count)
+        )
+    if bounds.positive or _is_image(array.shape):
+        return generator.uniform(0.1 if bounds.positive else 0, 1, count)
+    return generator.standard_normal(count)
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    """With its channels first or last."""
+    return len(shape) == 4 and min(shape[1], shape[3]) in (1, 3) and min(shape[2], max(shape[1], shape[3])) >= 32
 
 
 def _table_rows(graph: onnx.GraphProto) -> dict[str, int]:
     """For each input that picks rows of a table, as input_ids does of the vocabulary, how many there are."""
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
-    sources = {value.name: value.name for value in graph.input}
+    sources = {value.name: value.name for value in graph.input if dtype_of(value) in (np.int32, np.int64)}
     rows: dict[str, int] = {}
-    for node in graph.node:
-        if node.op_type in KEEPING_VALUES | {"DequantizeLinear"} and node.input and node.output:
-            if node.input[0] in tables:
-                tables[node.output[0]] = tables[node.input[0]] if node.op_type in ("Cast", "DequantizeLinear") else []
-            elif node.input[0] in sources:
-                sources[node.output[0]] = sources[node.input[0]]
-        elif node.op_type == "Gather" and len(node.input) == 2 and node.input[1] in sources:
-            shape, axis = tables.get(node.input[0], []), next((each.i for each in node.attribute), 0)
-            if -len(shape) <= axis < len(shape):
-                name = sources[node.input[1]]
-                rows[name] = min(shape[axis], rows.get(name, shape[axis]))
+    for node in (node for node in graph.node if node.input and node.output):
+        first, last = node.input[0], node.input[:2][-1]
+        if first in tables and node.op_type in KEEPING_SHAPE:
+            tables[node.output[0]] = tables[first]
+        elif first in sources and node.op_type in KEEPING_VALUES:
+            sources[node.output[0]] = sources[first]
+        elif first in tables and last in sources and node.op_type in ("Gather", "GatherBlockQuantized"):
+            axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
+            if axis == 0 and tables[first] and tables[first][0] > 0:
+                rows[sources[last]] = min(tables[first][0], rows.get(sources[last], 2**31))
     return rows

@@ -83,7 +83,7 @@ def pack_case(
     if inputs and shapes:
         raise BundleError("Give either the inputs, or the shapes to generate them for.")
     files = source_files(source, limit, alone=bool(inputs or shapes))
-    model, notes = read_model(files), read_notes(files)
+    notes, model = read_notes(files), read_model(files)
     if against or reference:
         against = against or Against(kind="model")
         notes["against"] = against.model_dump(exclude_defaults=True, exclude={"source"}) | {"kind": against.kind}

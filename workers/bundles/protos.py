@@ -72,7 +72,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
     """
     files = source_files(path, alone=True)
     name = _model_name(files)
-    proto = _parse_model(files, name, location=path.name if path.is_file() else name)
+    proto = _parse_model(files, name, location=path.name)
     for part in _parts(proto):
         is_external = isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL
         if is_external and _place(part).get("location") != path.name:
