@@ -1,6 +1,7 @@
-"""Real PostgreSQL and Redis servers on loopback, for one test run."""
+"""Real PostgreSQL, Redis and S3 servers on loopback, for one test run."""
 
 import itertools
+import json
 import os
 import random
 import shutil
@@ -178,3 +179,51 @@ class SocketRedis(Redis):
         client = redis.Redis.from_url(f"unix://{quote(str(self.socket))}", password=self.password, db=3)
         client.ping()
         return client
+
+
+class S3(Server):
+    """SeaweedFS with one bucket, which only these made-up keys open. `variables` make it Allclose's store."""
+
+    stop_signal = signal.SIGKILL
+    bucket, access_key, secret_key = "allclose", "made-up-access-key", "made-up-secret-key"
+
+    def __init__(self):
+        self.program = find_program("weed")
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.variables = {
+            "ALLCLOSE_STORE": f"s3://{self.bucket}/team",
+            "ALLCLOSE_S3_ENDPOINT": self.url,
+            "ALLCLOSE_S3_ACCESS_KEY": self.access_key,
+            "ALLCLOSE_S3_SECRET_KEY": self.secret_key,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        keys = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
+        identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        ports = ["master.port", "volume.port", "filer.port"]
+        self.ports = {name: free_port() for name in (*ports, *(f"{port}.grpc" for port in (*ports, "s3.port")))}
+
+    def command(self):
+        return [
+            *(self.program, "server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-volume.max=100"),
+            *("-s3", f"-s3.port={self.port}", "-s3.config=s3.json", "-s3.port.iceberg=0"),
+            *(f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")),
+            *(f"-{name}={port}" for name, port in self.ports.items()),
+        ]
+
+    def connect(self):
+        import boto3
+        from botocore.config import Config
+
+        keys = {"aws_access_key_id": self.access_key, "aws_secret_access_key": self.secret_key}
+        once = Config(retries={"total_max_attempts": 1}, proxies={})
+        return boto3.resource("s3", endpoint_url=self.url, config=once, **keys).Bucket(self.bucket)
+
+    def _is_ready(self):
+        assert self.process.poll() is None, "SeaweedFS has ended."
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            if (bucket := self.connect()).creation_date is None:
+                bucket.create()
+            return True
+        return False

@@ -41,9 +41,9 @@ class Service:
 
 
 class Team(ExitStack):
-    def __init__(self, folder, broker=Redis, **variables):
+    def __init__(self, folder, broker=Redis, backup=None, **variables):
         super().__init__()
-        self.broker = broker
+        self.broker, self.backup = broker, backup
         self.folder, self.port, self.extra = folder, free_port(), variables
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -53,6 +53,8 @@ class Team(ExitStack):
         shared = {**os.environ, "REDIS_URL": self.parts["redis"].url, "ALLCLOSE_URL": self.url}
         home = {"ALLCLOSE_HOME": str(self.folder / "tracker"), "DATABASE_URL": self.parts["postgres"].url}
         self.variables = {**shared, **home, **self.extra}
+        if self.backup:
+            self.allclose("restore", self.backup)
         token = self.allclose("token", "add", "fleet", "--runner").strip()
         self.runner_variables = {**shared, "ALLCLOSE_RUNNER_TOKEN": token}
         return self

@@ -13,7 +13,7 @@ from tracker.cli import forget_empty_settings
 from workers.machine.limits import Limits, build_seconds, cache_budget
 
 ROOT = Path(__file__).parents[2]
-VARIABLE = re.compile(r"\b(?:ALLCLOSE_[A-Z_]+|DATABASE_URL|REDIS_URL|SSL_CERT_FILE|UV_DEFAULT_INDEX)\b")
+VARIABLE = re.compile(r"\b(?:ALLCLOSE_[A-Z\d_]+|DATABASE_URL|REDIS_URL|SSL_CERT_FILE|UV_DEFAULT_INDEX)\b")
 GIVEN_TO_PROGRAMS = (
     "ADDED ATOL BUILD_TREE CHECKOUT DEVICE HARNESS NETWORK PACKAGES PREFIX REPRODUCERS REVISION RTOL SEED"
 )

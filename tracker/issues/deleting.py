@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
+from tracker.issues.collecting import BATCH, collect_files, delete_unused
 from tracker.issues.editing import log_change
 from tracker.issues.listing import views_of
 from tracker.jobs.queue import wakeup
@@ -17,7 +18,6 @@ from tracker.jobs.revisions import mirror_of
 from tracker.models import (
     AdhocRun,
     Attachment,
-    Blob,
     Case,
     CaseStatus,
     Environment,
@@ -29,7 +29,6 @@ from tracker.models import (
     Outgoing,
     Problem,
     Project,
-    Reproducer,
     Run,
     Sweep,
     Token,
@@ -41,10 +40,10 @@ from tracker.policy.evidence import SETUP_ERRORS, signatures
 from tracker.policy.types import Status
 from tracker.review.summaries import store_summary
 from tracker.security.masking import remember_environment, remember_project
+from tracker.store import StoreError
 from workers.protocol import FAILURES
 
 MOST_NUMBERS = 10  # of issues, in one sentence
-BATCH = 500
 SECONDS_FOR_A_FETCH = 5
 
 
@@ -77,10 +76,12 @@ def _project_consequences(project: Project) -> list[str]:
         "runner token": Token.objects.filter(project=project).count(),
         "saved view": len(views_of(project)),
     }
+    followers = ", ".join(project.followers.order_by("project__name").values_list("project__name", flat=True))
     return [
         _deletes(f"the project {project}", going),
         "Its issues' history, reports and reproducers go with them.",
         "Its repository and its upstream issues are not touched, but links from there to its pages stop working.",
+        *([f"The projects that follow it as a runtime lose their results there: {followers}."] if followers else []),
     ]
 
 
@@ -151,11 +152,13 @@ def _delete_project(project: Project) -> None:
             view.delete()
         _delete_runs(current.environments.all())
         current.delete()
-        _delete_unused(reproducers)
+        delete_unused(reproducers)
         transaction.on_commit(lambda: _delete_files(project))
 
 
 def _delete_files(project: Project) -> None:
+    with suppress(StoreError):  # pruning tries again
+        collect_files()
     (settings.HOME / f"poll-{project.pk}.lock").unlink(missing_ok=True)
     mirror = mirror_of(project).path
     if mirror.exists() and not Project.objects.filter(location=project.location).exists():
@@ -236,22 +239,9 @@ def _reproducers_of(project: Project) -> list[int]:
         Case.objects.filter(issue__project=project).values_list("reproducer", "reproducer__completed"),
         Run.with_reported.filter(environment__project=project).values_list("reproducer"),
         AdhocRun.objects.filter(environment__project=project).values_list("reproducer", "reproducer__completed"),
+        AdhocRun.objects.filter(case__issue__project=project).values_list("reproducer"),
         Experiment.objects.filter(case__issue__project=project).values_list("minimal"),
-        # A script that was edited before it ever ran still holds its files.
+        # A reproducer that was replaced before it ever ran still holds its files.
         Attachment.objects.filter(blob__in=files.values("blob")).values_list("reproducer"),
     )
     return list({pk for rows in used for row in rows.order_by().distinct() for pk in row if pk})
-
-
-def _delete_unused(reproducers: list[int]) -> None:
-    """Projects share a reproducer whose content is the same."""
-    unused = Reproducer.objects.all()
-    users = (Case.objects, Run.with_reported, AdhocRun.objects)
-    for records, field in (*((each, "reproducer") for each in users), (Experiment.objects, "minimal")):
-        unused = unused.filter(~Exists(records.filter(**{field: OuterRef("pk")})))
-    for start in range(0, len(reproducers), BATCH):
-        going = unused.filter(pk__in=reproducers[start : start + BATCH])
-        digests = {digest for row in going.values_list("blob", "attachments__blob") for digest in row if digest}
-        going.delete()
-        in_use = (Exists(each.filter(blob=OuterRef("pk"))) for each in (Reproducer.objects, Attachment.objects))
-        Blob.objects.filter(*(~used for used in in_use), pk__in=digests).only("pk").delete()

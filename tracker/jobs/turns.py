@@ -1,5 +1,6 @@
 """Work that one process at a time should do, however many schedulers and commands are running."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from zlib import crc32
@@ -29,6 +30,16 @@ def turn_at(work: str) -> Iterator[bool]:
         yield True
     finally:
         lock.release()
+
+
+@contextmanager
+def waiting_for_turn(work: str) -> Iterator[None]:
+    while True:
+        with turn_at(work) as ours:
+            if ours:
+                yield
+                return
+        time.sleep(0.2)
 
 
 def in_turn(work: str, step: Callable[[], object]) -> Callable[[], None]:

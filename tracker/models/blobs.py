@@ -16,6 +16,7 @@ from tracker import store
 
 # Any script fits, and so do most of ONNX's own tests, which a runner fetches by the hundred in one query.
 LARGEST_IN_DATABASE = 2**20
+IS_LARGE = models.Q(size__gt=LARGEST_IN_DATABASE)
 
 
 class Blob(models.Model):
@@ -53,9 +54,11 @@ def put(content: bytes | store.Content) -> Blob:
     if blob.size <= LARGEST_IN_DATABASE:
         with content.open() as file:
             blob.content = file.read()
+        if store.InMemory(blob.content).digest != blob.digest:
+            raise store.ChangedError
         Blob.objects.bulk_create([blob], ignore_conflicts=True)
         return blob
-    _check_folder()
+    check_folder()
     blob.put_at = timezone.now()
     # This waits for a collector that has the row, so what is found in the store below stays there.
     Blob.objects.bulk_create([blob], update_conflicts=True, unique_fields=["digest"], update_fields=["put_at"])
@@ -70,7 +73,7 @@ def used_by_reproducers() -> models.Q:
     return as_content | as_attachment
 
 
-def _check_folder() -> None:
+def check_folder() -> None:
     """A process with the team's database but a home of its own would put files where no other finds them."""
     if "://" in settings.STORE or Path(settings.STORE).exists():
         return

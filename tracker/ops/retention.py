@@ -1,14 +1,19 @@
-"""Pruning the bulk of what is old. No run, figure or outcome is ever deleted."""
+"""Pruning the bulk of what is old, and the files that nothing uses. No run, figure or outcome is ever deleted."""
 
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from tracker.issues import collecting
 from tracker.models import Build, CaseStatus, Event, Experiment, InboxTest, Run, UploadText
 from tracker.models.runs import PRUNABLE
+from tracker.ops.moving import move_to_store
 
 SECONDS_BETWEEN_PRUNINGS = 3600.0
 BATCH = 1000  # so that no writer waits long
@@ -23,6 +28,29 @@ class Pruned(NamedTuple):
 def prune_as_configured() -> None:
     if settings.KEEP_DAYS:
         prune(settings.KEEP_DAYS)
+    tidy_store()
+
+
+def tidy_store(*, dry_run: bool = False) -> list[int]:
+    """Gives the sizes of the files that it deleted. Nothing uses them, so no setting keeps them."""
+    if dry_run:
+        with transaction.atomic():
+            collecting.delete_abandoned()
+            sizes = list(collecting.unused_files().values_list("size", flat=True))
+            transaction.set_rollback(True)
+        return sizes
+    _delete_stale_uploads()
+    move_to_store()
+    collecting.delete_abandoned()
+    return collecting.collect_files()
+
+
+def _delete_stale_uploads() -> None:
+    """A server that is killed leaves those that it was reading."""
+    for path in Path(settings.FILE_UPLOAD_TEMP_DIR).glob("tmp*.upload*"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < (timezone.now() - collecting.GRACE).timestamp():
+                path.unlink()
 
 
 def prune(days: int, *, dry_run: bool = False) -> Pruned:

@@ -27,10 +27,12 @@ class LostError(StoreError):
 
     def __init__(self, digest: str, how: str) -> None:
         super().__init__(f"The stored file {digest} is {how}. `allclose doctor` says how to mend it.")
+        self.how = how
 
 
 class ChangedError(UserError):
-    """What was to be stored does not fit its digest."""
+    def __init__(self) -> None:
+        super().__init__("A file changed while it was being stored. Try again.")
 
 
 class Content(Protocol):
@@ -68,8 +70,7 @@ def size_of(digest: str) -> int | None:
 
 def save(content: Content) -> None:
     """The file appears whole and true to its name, or not at all."""
-    changed = ChangedError("A file changed while it was being stored. Try again.")
-    with explained("written to"), _checked(content.open(), content.digest, content.size, changed) as source:
+    with explained("written to"), _checked(content.open(), content.digest, content.size, ChangedError()) as source:
         default_storage.save(name_of(content.digest), File(source))
 
 
@@ -85,6 +86,12 @@ def open_anywhere(digest: str) -> IO[bytes]:
 def stream(digest: str, size: int) -> IO[bytes]:
     """A damaged file raises LostError in place of its last piece, so nobody takes it for whole."""
     return _checked(open_anywhere(digest), digest, size, LostError(digest, "damaged"))
+
+
+def verify(digest: str, size: int) -> None:
+    with explained("read"), stream(digest, size) as source:
+        while source.read(CHUNK_BYTES):
+            pass
 
 
 def delete(digest: str) -> None:

@@ -1,4 +1,4 @@
-"""Copies a whole database to a file and back. A backup of SQLite restores into PostgreSQL, and the other way round."""
+"""Copies a database and its store to a file and back. Any kind of either restores into any other."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -17,11 +17,15 @@ from filelock import FileLock
 
 from tracker.base.errors import UserError
 from tracker.base.home import keep_secret_key
-from tracker.models import Outgoing
+from tracker.issues.collecting import STORE_TURN
+from tracker.jobs.turns import waiting_for_turn
+from tracker.models import Blob, Outgoing
+from tracker.models.blobs import used_by_reproducers
 from tracker.ops.backup import postgresql, sqlite
-from tracker.ops.backup.archive import Manifest, Reader, reading, writing
+from tracker.ops.backup.archive import Manifest, Reader, Writer, reading, writing
 from tracker.ops.backup.tables import Row, Table, tables_after
 from tracker.ops.database import NEWER, Migration, raise_counters, read_counters, unknown_migrations
+from tracker.store import LostError
 
 FILLED_BY_MIGRATING = {"auth_permission", "django_content_type", "django_migrations"}
 
@@ -45,26 +49,24 @@ class Restored(NamedTuple):
     changed_values: int
 
 
-def back_up(path: Path, overwrite: bool = False) -> Manifest:
+def back_up(path: Path, overwrite: bool = False, skip_lost: bool = False) -> Manifest:
     """Of the database as it stands. It is not migrated, so that a new version can save it before an upgrade."""
-    with writing(path, overwrite) as archive, _using_engine("No backup was made") as engine, engine.snapshot():
-        loader, made_at = MigrationLoader(connection), timezone.now()
-        migrations = sorted(loader.applied_migrations)
-        if not migrations:
-            raise UserError("There is nothing to back up. Check ALLCLOSE_HOME and DATABASE_URL.")
-        if unknown := unknown_migrations(loader, migrations):
-            raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Back it up with that one.")
-        tables = {}
-        for table in tables_after(loader, migrations):
-            with closing(engine.read(table)) as rows:  # or a full disk would leave the connection within a COPY
-                tables[table.name] = archive.add_table(table, rows)
-        manifest = Manifest(
-            made_at=made_at,
-            migrations=migrations,
-            counters={name: last for name, last in read_counters().items() if name in tables},
-            tables=tables,
-            secret_key="" if settings.SECRET_KEY_IS_GIVEN else settings.SECRET_KEY,
-        )
+    with (
+        writing(path, overwrite) as archive,
+        _using_engine("No backup was made") as engine,
+        waiting_for_turn(STORE_TURN),
+    ):
+        with engine.snapshot():
+            manifest = _save_tables(archive, engine)
+            blobs = _stored_files(manifest)
+        for blob in blobs:
+            try:
+                archive.add_file(blob)
+                manifest.files[blob.digest] = blob.size
+            except LostError as error:
+                if not skip_lost:
+                    raise UserError(f"No backup was made. {error} --skip-lost saves all the rest.") from error
+                manifest.lost_files.append(blob.digest)
         archive.finish(manifest)
     return manifest
 
@@ -73,19 +75,50 @@ def restore(path: Path) -> Restored:
     """Makes the tables as they were and fills them, in one transaction. Then migrates them, as an upgrade would."""
     with reading(path) as archive, FileLock(settings.HOME / "migrate.lock"):
         manifest, tables = archive.manifest, _tables_of(archive)
-        with _using_engine("Nothing was restored") as engine, engine.all_or_nothing():
-            engine.drop(_unused_tables())
-            _apply(manifest.migrations)
-            try:
-                changed_values = engine.load(tables, archive.rows)
-            except (KeyError, OverflowError, TypeError, ValueError) as error:
-                raise archive.damaged() from error
-            raise_counters(manifest.counters)
+        with _using_engine("Nothing was restored") as engine:
+            _unused_tables()  # refuses a database that is in use before any file is copied
+            archive.fill_store()
+            with engine.all_or_nothing():
+                engine.drop(_unused_tables())
+                _apply(manifest.migrations)
+                try:
+                    changed_values = engine.load(tables, archive.rows)
+                except (KeyError, OverflowError, TypeError, ValueError) as error:
+                    raise archive.damaged() from error
+                raise_counters(manifest.counters)
         if manifest.secret_key:
             keep_secret_key(settings.HOME, manifest.secret_key)
         call_command("migrate", verbosity=0)
     _doubt_unsent_messages()
     return Restored(manifest, changed_values)
+
+
+def _save_tables(archive: Writer, engine: Engine) -> Manifest:
+    loader, made_at = MigrationLoader(connection), timezone.now()
+    migrations = sorted(loader.applied_migrations)
+    if not migrations:
+        raise UserError("There is nothing to back up. Check ALLCLOSE_HOME and DATABASE_URL.")
+    if unknown := unknown_migrations(loader, migrations):
+        raise UserError(f"The database {NEWER}: it has the migration {unknown[0]}. Back it up with that one.")
+    tables = {}
+    for table in tables_after(loader, migrations):
+        with closing(engine.read(table)) as rows:  # or a full disk would leave the connection within a COPY
+            tables[table.name] = archive.add_table(table, rows)
+    return Manifest(
+        made_at=made_at,
+        migrations=migrations,
+        counters={name: last for name, last in read_counters().items() if name in tables},
+        tables=tables,
+        secret_key="" if settings.SECRET_KEY_IS_GIVEN else settings.SECRET_KEY,
+    )
+
+
+def _stored_files(manifest: Manifest) -> list[Blob]:
+    """Those in use, as any other may still be on its way. An earlier version's database has none."""
+    saved = manifest.tables.get(Blob._meta.db_table)
+    if not (saved and "size" in saved.columns):
+        return []
+    return list(Blob.objects.filter(used_by_reproducers(), content=None).only("size", "content").order_by("digest"))
 
 
 def _tables_of(archive: Reader) -> list[Table]:

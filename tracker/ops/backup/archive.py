@@ -1,4 +1,7 @@
-"""The file: a zip of `manifest.json` and, for each table, `TABLE.jsonl` with one array of values to a line."""
+"""The file: a zip of `manifest.json`, of `store/` laid out as the store is, and of `TABLE.jsonl` for each table.
+
+Each line of a table is one array of values.
+"""
 
 import json
 import math
@@ -11,10 +14,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader, BufferedWriter
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any, NamedTuple
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, StringConstraints
 
+from tracker import store
 from tracker.base.errors import UserError
 from tracker.ops.backup.tables import Kind, Row, Table
 from tracker.ops.database import NEWER, Migration
@@ -25,6 +29,8 @@ BUFFER_BYTES = 2**20
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # What zipfile raises depends on which byte is wrong.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, OverflowError, RuntimeError, ValueError)
+
+Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 
 class Format(BaseModel):
@@ -44,6 +50,8 @@ class Manifest(Format):
     counters: dict[str, int]
     tables: dict[str, Contents]
     secret_key: str
+    files: dict[Digest, int] = {}  # of the store, with their sizes
+    lost_files: list[Digest] = []
 
     @property
     def rows(self) -> int:
@@ -66,12 +74,27 @@ class Writer:
                 written += 1
         return Contents(columns=list(table.columns), rows=written)
 
+    def add_file(self, content: store.Content) -> None:
+        """As it is, since weights hardly compress."""
+        with self._archive.open(zipfile.ZipInfo(_member_for(content.digest)), "w", force_zip64=True) as member:
+            for chunk in store.chunks(content):
+                member.write(chunk)
+
     def finish(self, manifest: Manifest) -> None:
         self._archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
 
 
+class _SavedFile(NamedTuple):
+    digest: str
+    size: int
+    archive: zipfile.ZipFile
+
+    def open(self) -> IO[bytes]:
+        return self.archive.open(_member_for(self.digest))
+
+
 class Reader:
-    """Checks every byte against its checksum before anything is used."""
+    """Checks every byte of the tables against its checksum before any is used."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self.path = path
@@ -90,6 +113,13 @@ class Reader:
 
     def rows(self, table: Table) -> Iterator[Row]:
         return table.convert(self._arrays(table), {Kind.BYTES: b64decode})
+
+    def fill_store(self) -> None:
+        for digest, size in self.manifest.files.items():
+            try:
+                store.save(_SavedFile(digest, size, self._archive))
+            except (store.ChangedError, *DAMAGE) as error:
+                raise self.damaged() from error
 
     def damaged(self) -> UserError:
         return UserError(f"{self.path} is cut short, damaged, or not a backup of Allclose.")
@@ -144,6 +174,10 @@ def _check_place(path: Path, overwrite: bool) -> None:
         raise UserError(f"{path} exists. Choose another name, or give --overwrite.")
     if not (path.is_file() and zipfile.is_zipfile(path)):
         raise UserError(f"{path} is not a backup, so it is not overwritten.")
+
+
+def _member_for(digest: str) -> str:
+    return f"store/{store.name_of(digest)}"
 
 
 def _base64(content: bytes) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from django.db import Error as DatabaseError
 
-from tracker.ops.doctor import github, runners, server
+from tracker.ops.doctor import files, github, runners, server
 from tracker.ops.doctor.findings import Finding, Level, quoted
 
-NEED_THE_DATABASE = "projects, scheduler, runners, backends and GitHub"
+NEED_THE_DATABASE = "store, projects, scheduler, runners, backends and GitHub"
 CHECKS = (
     server.check_projects,
     server.check_scheduler,
@@ -18,7 +18,7 @@ CHECKS = (
 )
 
 
-def examine() -> Iterator[Finding]:
+def examine(read_store: bool = False) -> Iterator[Finding]:
     yield (storage := server.check_database())
     yield server.check_broker()
     yield server.check_site()
@@ -26,6 +26,7 @@ def examine() -> Iterator[Finding]:
         yield Finding(Level.UNCHECKED, NEED_THE_DATABASE, "These need the database.")
         return
     try:
+        yield from files.check_store(read_store)
         for check in CHECKS:
             yield from check()
     except DatabaseError as error:

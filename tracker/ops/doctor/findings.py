@@ -28,7 +28,7 @@ def quoted(said: object) -> str:
     """Another program's words as a sentence, with no secret that it may have been given."""
     url = settings.REDIS_URL
     in_redis_url = re.findall(r"://[^:@/]*:(.+)@", url) + re.findall(r"[?&]password=([^&]+)", url)
-    secrets = [connection.settings_dict.get("PASSWORD"), settings.GITHUB_TOKEN, *in_redis_url]
+    secrets = [connection.settings_dict.get("PASSWORD"), settings.GITHUB_TOKEN, settings.STORE_SECRET, *in_redis_url]
     text = without_credentials(str(said).strip().partition("\n")[0])
     for secret in filter(None, secrets):
         text = text.replace(str(secret), "***")
