@@ -8,7 +8,6 @@ from django.db import OperationalError, connection
 from django.db.models import QuerySet
 
 from tracker import store
-from tracker.base.errors import UserError
 from tracker.models import Blob
 from tracker.models.blobs import IS_LARGE
 
@@ -22,18 +21,24 @@ def left_in_database() -> QuerySet[Blob]:
 def move_to_store() -> int:
     """The database gives up each file only once the store has given it back whole, so this may stop at any point."""
     digests = list(left_in_database().values_list("digest", flat=True)) if settings.STORE_IS_KNOWN_TO_LAST else []
-    for digest in digests:
-        for blob in left_in_database().filter(pk=digest):  # unless it was deleted, or another process has moved it
-            store.save(blob)
-            store.verify(digest, blob.size)
-            Blob.objects.filter(pk=digest).update(content=None)
-    return len(digests)
+    return sum(map(_move, digests))
+
+
+def _move(digest: str) -> bool:
+    if (blob := left_in_database().filter(pk=digest).first()) is None:  # deleted, or moved by another process
+        return False
+    try:
+        store.save(blob)
+    except store.ChangedError:  # it does not fit its digest, which must not hold up the others
+        return False
+    store.verify(digest, blob.size)
+    return bool(Blob.objects.filter(pk=digest).update(content=None))
 
 
 def move_after_upgrade() -> None:
     try:
         moved = move_to_store()
-    except UserError as error:
+    except store.StoreError as error:
         log.warning("%s Large files stay in the database until `allclose prune` or the scheduler can move them.", error)
         return
     if moved and connection.vendor == "sqlite" and not connection.in_atomic_block:
