@@ -16,6 +16,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from tracker.base.errors import UserError
+from tracker.server import large_requests
 
 LOOPBACK = "127.0.0.1"
 THREADS = 12
@@ -57,7 +58,11 @@ def _in_threads(application: WSGIApplication, listener: socket.socket, threads: 
     Cheroot can be stopped, but does not read a trusted proxy's headers. Gunicorn needs the main thread.
     """
     channels: dict[int, Any] = {}
-    server: Any = create_server(application, map=channels, sockets=[listener], threads=threads, ident="", **_proxy())
+    sizes: dict[str, Any] = {"max_request_body_size": large_requests.LARGEST + 1, "recv_bytes": 2**18}
+    server: Any = create_server(
+        application, map=channels, sockets=[listener], threads=threads, ident="", **sizes, **_proxy()
+    )
+    server.channel_class = large_requests.Channel
     stopping = threading.Event()
 
     def serve() -> None:

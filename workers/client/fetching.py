@@ -12,7 +12,7 @@ from threading import Event
 
 from workers import protocol
 from workers.client.api import Api
-from workers.execution import attachments
+from workers.execution.attachments import files_of
 from workers.machine.cache import Entry, lock
 from workers.protocol import PIECE_BYTES, Job, ReproducerKind
 from workers.shared.errors import CancelledError
@@ -26,8 +26,8 @@ def fetch_reproducers(jobs: list[Job], store: Entry, api: Api, cancelled: Event)
     paths = {job.id: store.folder / f"case_{job.reproducer}{protocol.SUFFIXES[job.kind]}" for job in valid}
     missing = _fetch({paths[job.id]: job.reproducer for job in valid}, store, api, cancelled)
     for path, kind in {paths[job.id]: job.kind for job in valid if paths[job.id] not in missing}.items():
-        files = {file: file.name.removeprefix(attachments.PREFIX) for file in attachments.files_of(path, kind)}
-        if _fetch(files, store, api, cancelled) and kind == ReproducerKind.ONNX:  # a script's run names what it lacks
+        lacking = _fetch(files_of(path, kind), store, api, cancelled)
+        if lacking and kind == ReproducerKind.ONNX:  # a script's run names what it lacks
             missing.add(path)
     return {job: path for job, path in paths.items() if path not in missing}
 

@@ -1,24 +1,31 @@
-"""The files that a script's header names. The runner keeps them beside its copies of the reproducers."""
+"""The files that a script's header or a bundle names. The runner keeps them beside its copies of the reproducers."""
 
 import json
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
 from workers.protocol import ReproducerKind
 from workers.shared.errors import InconclusiveError
+from workers.shared.manifest import FILE_PREFIX, large_files
 from workers.shared.scripts import Header, HeaderError, read_header
-
-PREFIX = "file_"
 
 
 def stored_files(script: Path) -> dict[str, Path]:
     """Where the runner keeps each one, by the path at which the script looks for it."""
     header = _header(script) or Header()
-    return {path: script.with_name(PREFIX + digest) for path, digest in header.files.items()}
+    return {path: script.with_name(FILE_PREFIX + digest) for path, digest in header.files.items()}
 
 
-def files_of(reproducer: Path, kind: ReproducerKind) -> list[Path]:
-    return list(stored_files(reproducer).values()) if kind == ReproducerKind.SCRIPT else []
+def files_of(reproducer: Path, kind: ReproducerKind) -> dict[Path, str]:
+    """The digest of each, by where the runner keeps it."""
+    files: dict[str, str] = {}
+    if kind == ReproducerKind.SCRIPT:
+        files = (_header(reproducer) or Header()).files
+    elif kind == ReproducerKind.ONNX:
+        with suppress(zipfile.BadZipFile):  # its own run tells of that, and spoils no other
+            files = large_files(reproducer)
+    return {reproducer.with_name(FILE_PREFIX + digest): digest for digest in files.values()}
 
 
 def folder_variables(script: Path) -> dict[str, str]:
