@@ -61,3 +61,13 @@ def test_with_no_hint_the_true_releases_are_named(allclose, truth):
         fixed_by = spans[bad + 1]["releases"][0] if spans[bad + 1 :] else None
         state = "closed" if fixed_by else "open"
         assert (issue["state"], issue["broken_by"], issue["fixed_by"]) == (state, broken_by, fixed_by), name
+
+
+@pytest.mark.releases
+def test_the_openvino_release_that_fixed_two_conformance_tests_is_named(allclose):
+    allclose("project", "add", "p", "--pypi", "openvino", "--backend", "openvino", "--onnx-version", "1.17.0")
+    for number, test in enumerate(["gather_elements_negative_indices", "averagepool_2d_dilations", "tile"], 1):
+        allclose("case", "add", "p", "--issue", number, "--conformance", f"test_{test}")
+    allclose("verify", "p", timeout=1200)
+    ends = [(issue["state"], issue["fixed_by"]) for issue in status(allclose)]
+    assert ends == [("closed", "2025.3.0"), ("closed", "2025.3.0"), ("open", None)]

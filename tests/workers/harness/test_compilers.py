@@ -1,4 +1,4 @@
-"""Real MIGraphX and TVM. They run where ours imports them, or MIGRAPHX_PYTHON or TVM_PYTHON names one that does."""
+"""Real compilers. Each runs if our Python imports it, or if a variable such as TVM_PYTHON names one that does."""
 
 import importlib.util
 import os
@@ -12,6 +12,7 @@ import pytest
 
 from tests.workers.support import floats, write_case, write_data_set
 from workers.bundles import pack_onnx
+from workers.harness.backends import find_backend
 from workers.protocol import Source
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -20,6 +21,7 @@ BFLOAT16, E4M3FNUZ, E5M2 = NARROW_FLOATS = ml_dtypes.bfloat16, ml_dtypes.float8_
 # `absent` is a device that the backend knows and the test's machine lacks. `takes` are the narrow floats that it runs.
 COMPILERS = {
     "migraphx": {"device": "ref", "absent": "gpu", "takes": (BFLOAT16, E4M3FNUZ)},
+    "openvino": {"device": "cpu", "absent": "gpu.7", "takes": (BFLOAT16, E5M2)},
     "tvm": {"device": "llvm", "absent": "rocm", "takes": NARROW_FLOATS},
 }
 
@@ -31,7 +33,7 @@ def environment_for(backend):
     return {"backend": backend, "python": python, "device": COMPILERS[backend]["device"]}
 
 
-@pytest.fixture(params=COMPILERS)
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.slow) for name in COMPILERS])
 def compiler(request):
     return environment_for(request.param)
 
@@ -97,6 +99,31 @@ def test_a_compiler_without_its_gpu_gives_no_evidence(bench, compiler, tmp_path)
     assert result.outcome == "inconclusive"
 
 
+def test_a_compiler_refuses_an_option_that_it_lacks(bench, compiler, tmp_path):
+    job = onnx_job(bench, write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]))
+    [result] = bench.run(job, **compiler, options={"half": "true"})
+    assert (result.outcome, "half" in result.reason) == ("inconclusive", True)
+
+
+@pytest.mark.slow
+def test_migraphx_computes_in_float16_when_told_to(bench, tmp_path):
+    job = onnx_job(bench, write_case(tmp_path / "case", "Add", [floats(2049), floats(-2048)], [floats(1)]))
+    results = [bench.run(job, **environment_for("migraphx"), options={"fp16": on})[0] for on in ("off", "on")]
+    assert [result.outcome for result in results] == ["pass", "mismatch"]
+
+
+@pytest.mark.slow
+def test_openvino_is_told_float32_unless_an_option_says_otherwise():
+    openvino = find_backend("openvino")
+    hint = "INFERENCE_PRECISION_HINT"
+    assert openvino("openvino", "", {}).core.get_property("CPU", hint).get_type_name() == "f32"
+    assert (
+        openvino("openvino", "", {"INFERENCE_NUM_THREADS": "1"}).core.get_property("CPU", "INFERENCE_NUM_THREADS") == 1
+    )
+    with pytest.raises(RuntimeError, match=hint):
+        openvino("openvino", "", {hint: "half"})
+
+
 @pytest.mark.parametrize("backend", ["onnxruntime", "tvm"])
 @pytest.mark.slow
 def test_the_example_workloads_meet_their_float64_reference(bench, backend, tmp_path):
@@ -112,3 +139,11 @@ def test_an_old_tvm_release_gets_the_dependencies_of_its_own_day(bench, tmp_path
     job = onnx_job(bench, write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]))
     [result] = bench.run(job, backend="tvm", source=Source(kind="pypi", location="apache-tvm", revision="0.25.0"))
     assert (result.outcome, result.fingerprint["tvm"]) == ("pass", "0.25.0")
+
+
+@pytest.mark.releases
+def test_an_openvino_release_comes_without_its_telemetry(bench, tmp_path):
+    job = onnx_job(bench, write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]))
+    [result] = bench.run(job, backend="openvino", source=Source(kind="pypi", location="openvino", revision="2025.3.0"))
+    assert (result.outcome, result.fingerprint["openvino"][:8]) == ("pass", "2025.3.0")
+    assert not list(bench.home.glob("cache/*/prefix/lib/*/site-packages/openvino_telemetry*"))
