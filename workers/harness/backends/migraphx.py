@@ -49,11 +49,13 @@ class Runtime(Backend):
         return lambda inputs: self._run(model, inputs)
 
     def as_python(self) -> list[str]:
+        more = "".join(f", {key}={value}" for key, value in self.compile_options.items())
         return [
             "import migraphx",
             "shapes = {name: list(array.shape) for name, array in inputs.items() if array.shape}",
             "program = migraphx.parse_onnx('model.onnx', map_input_dims=shapes)",
-            f"program.compile(migraphx.get_target({self.device!r}))",
+            *(f"migraphx.quantize_{precision}(program)" for precision in self.precisions),
+            f"program.compile(migraphx.get_target({self.device!r}){more})",
             "outputs = program.run({name: migraphx.argument(inputs[name]) for name in program.get_parameter_names()})",
         ]
 

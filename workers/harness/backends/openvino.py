@@ -15,7 +15,7 @@ from . import Backend, NoEvidenceError, Options, Run
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then reports to nobody
 
-import openvino as ov  # type: ignore[import-not-found, unused-ignore]  # noqa: E402
+import openvino as ov  # type: ignore[import-not-found, import-untyped, unused-ignore]  # noqa: E402
 
 PRECISION = "INFERENCE_PRECISION_HINT"
 NARROW_NUMBERS = {"bf16": 16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23}  # as ONNX numbers them
