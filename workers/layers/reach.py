@@ -1,0 +1,92 @@
+"""Follows an error to the outputs, by putting it into the reference and running the rest of that."""
+
+import math
+from collections.abc import Callable, Collection
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from workers.layers.numbers import is_float
+from workers.layers.own_error import ONE
+from workers.layers.pairs import Pairs
+from workers.layers.precision import SINGLE, TERMS
+from workers.layers.storage import Store
+from workers.protocol import Outcome
+from workers.shared.sides import RunError, Tensors
+
+Judge = Callable[[Tensors, Tensors], dict[str, Any]]  # takes the actual and the expected outputs
+
+UNSEEN = ONE * SINGLE * math.sqrt(TERMS)  # an error at the outputs that any two runtimes may have
+
+
+class Reach(Enum):
+    """A harmless one's value says why."""
+
+    FAILS = "The error alone fails the comparison."
+    SHOWS = "The error reaches the outputs."
+    FADES = "Harmless: the error does not reach the outputs."
+    IS_ABSENT = "Harmless: the outputs are far better than this error would leave them, so the whole model lacks it."
+
+
+def fails(result: dict[str, Any]) -> bool:
+    return result["outcome"] in (Outcome.MISMATCH, Outcome.SHAPE)
+
+
+def harm(result: dict[str, Any]) -> float:
+    """The relative RMS error of the worst output, as the case's own test sees it, and so without any padding."""
+
+    def of(output: dict[str, Any]) -> float:
+        figures = output["figures"]
+        if not figures:
+            return math.inf
+        error = 0.0 if figures["snr_db"] is None else 10 ** (-figures["snr_db"] / 20)
+        is_special = figures["tolerance_used"] == math.inf and (figures["nan_count"] or figures["inf_count"])
+        return math.inf if is_special or (figures["mismatched"] and not error) else error
+
+    return max(map(of, result["outputs"]), default=0.0)
+
+
+class Follower:
+    def __init__(self, pairs: Pairs, judge: Judge, actual: Tensors, expected: Tensors) -> None:
+        self._pairs, self._judge, self._actual = pairs, judge, actual
+        self._expected = self._in_subject_types(expected)
+        self._observed = harm(judge(actual, expected))
+        # A reference that is cut may round otherwise than the whole one.
+        values = pairs.reference.values
+        traced = expected | {name: values[name] for name in actual if name in values}
+        self._floor = max(UNSEEN, 4 * harm(judge(self._in_subject_types(traced), self._expected)))
+
+    def reach(self, names: Collection[str], faulty: Store) -> Reach:
+        """Of these tensors' unexplained errors together."""
+        try:
+            result = self._judge(self._in_subject_types(self._outputs_with(names, faulty)), self._expected)
+        except RunError:  # a shape or an index that the rest of the reference cannot take
+            return Reach.SHOWS if self._observed > self._floor else Reach.IS_ABSENT
+        effect = harm(result)
+        if effect <= self._floor:
+            return Reach.FADES
+        if effect > 10 * max(self._observed, self._floor) and self._observed < 0.1:
+            return Reach.IS_ABSENT
+        return Reach.FAILS if fails(result) and effect > min(self._observed, 1) / 1000 else Reach.SHOWS
+
+    def _outputs_with(self, names: Collection[str], faulty: Store) -> Tensors:
+        reference = self._pairs.reference
+        graph, changed = reference.graph, {self._pairs.partners[name]: faulty[name] for name in names}
+        touched = set(changed)
+        for node, reads in zip(graph.nodes, graph.reads, strict=True):
+            if not touched.isdisjoint(reads):
+                touched.update(node.output)
+        given = (reference.values.outlines.keys() - touched) | changed.keys()
+        outputs = {name: changed.get(name, self._expected[name]) for name in self._actual}
+        if rest := [name for name in outputs if name in touched and name not in changed]:
+            outputs |= reference.run(rest, given, reference.values.but_for(changed))
+        return outputs
+
+    def _in_subject_types(self, outputs: Tensors) -> Tensors:
+        """The case's test takes no others."""
+
+        def cast(value: Any, like: Any) -> Any:
+            return np.asarray(value, like.dtype) if is_float(value) and is_float(like) else value
+
+        return {name: cast(outputs[name], like) for name, like in self._actual.items()}

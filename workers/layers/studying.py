@@ -1,0 +1,224 @@
+"""The study from start to end."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import numpy as np
+import onnx
+
+from workers.bundles import fit_inputs
+from workers.layers.graph import name_of
+from workers.layers.numbers import distance
+from workers.layers.own_error import Examiner, OwnError
+from workers.layers.pairs import Pairs, Part
+from workers.layers.reach import Follower, Judge, Reach, fails
+from workers.layers.reduction import write_case
+from workers.layers.running import Model
+from workers.layers.search import Noise, breaks_like, smallest_failing
+from workers.layers.storage import Store, set_up
+from workers.protocol import FAILURES, Outcome
+from workers.shared.sides import RunError, Side, Tensors
+
+Fields = dict[str, Any]
+Progress = Callable[[str], None]
+
+MOST_FOLLOWED = 24  # errors that are followed to the outputs, each with one run of the reference
+GONE = "the failure goes away when the model is rebuilt with fixed shapes"
+
+
+def study(
+    subject: Side, reference: Side, inputs: Tensors, judge: Judge, scratch: Path, progress: Progress = lambda _: None
+) -> "Study":
+    """`judge` is the case's own test on outputs. `scratch` must last as long as the Study is used."""
+    folder = Path(mkdtemp(prefix="layers-", dir=scratch))
+    ours = theirs = set_up(subject.model, folder / "subject"), folder / "subject"
+    if reference.model != subject.model:
+        theirs = set_up(reference.model, folder / "reference"), folder / "reference"
+    with np.errstate(all="ignore"):
+        return Study(_model(subject, *ours, inputs), _model(reference, *theirs, inputs), judge, progress)
+
+
+def _model(side: Side, model: onnx.ModelProto, folder: Path, inputs: Tensors) -> Model:
+    values, names = Store(folder), {value.name for value in model.graph.input}
+    for name, value in fit_inputs(model, {name: inputs[name] for name in inputs if name in names}).items():
+        values[name] = value
+    return Model(side, model, folder, values)
+
+
+class Study:
+    def __init__(self, subject: Model, reference: Model, judge: Judge, progress: Progress) -> None:
+        self.subject = subject
+        self.findings: Fields = {"nodes": len(subject.graph.nodes), "layers": [], "first_bad": None, "rounding": False}
+        self.kept: list[int] = []  # the nodes of the smallest part that fails
+        self._judge, self._progress = judge, progress
+        self._failing: list[tuple[Part, dict[str, OwnError] | RunError]] = []  # the best for a reduced case first
+        progress("Tracing both models")
+        with ThreadPoolExecutor(1) as thread:
+            tracing = thread.submit(_run_and_trace, reference)
+            actual, expected = _run_and_trace(subject), tracing.result()
+        if isinstance(expected, RunError):
+            self.findings["obstacle"] = f"the reference cannot run the model ({_clause(expected)})"
+            return
+        self._pairs = Pairs(subject, reference)
+        if isinstance(actual, RunError):
+            self._study_breakage(actual, expected)
+        else:
+            self._study_numbers(actual, expected)
+
+    def reduce(self, folder: Path) -> Fields | None:
+        """Writes the smallest failing part as a case. Gives the fields of the protocol's Minimal, or None."""
+        with np.errstate(all="ignore"):
+            return next(filter(None, (write_case(self._pairs, *each, folder) for each in self._failing)), None)
+
+    def _study_breakage(self, error: RunError, expected: Tensors) -> None:
+        if error.outcome not in FAILURES:
+            self.findings["obstacle"] = f"the model does not run ({_clause(error)})"
+            return
+        self.findings["optimizer"] = self._passes_unoptimized(expected)
+        self._progress("Searching for the nodes that break")
+        if part := smallest_failing(self._pairs, breaks_like(self._pairs, error)):
+            self._settle_on(part, error)
+        else:
+            self.findings["obstacle"] = GONE
+
+    def _study_numbers(self, actual: Tensors, expected: Tensors) -> None:
+        pairs, examiner = self._pairs, Examiner(self._pairs)
+        self._progress(f"Running {len(pairs.partners):,} layers on the reference's inputs")
+        errors = examiner.examine_layers()
+        self._layers = {name: self._describe(name, errors.get(name)) for name in pairs.partners}
+        self.findings["layers"] = list(self._layers.values())
+        suspects = [name for name in pairs.partners if name in errors and errors[name].evidence]
+        blamed, is_decisive = self._blame(suspects, errors, examiner, Follower(pairs, self._judge, actual, expected))
+        is_failure = fails(self._judge(actual, expected))
+        if is_failure:
+            self.findings["optimizer"] = self._passes_unoptimized(expected)
+        if is_failure and not is_decisive and self._search(actual, errors, examiner):
+            return
+        if blamed:
+            self.findings["first_bad"] = self._layers[blamed]
+            self._settle_on(pairs.layer(blamed), {blamed: errors[blamed]}, self._layers[blamed]["index"])
+            self._prefer_a_value_in_range(blamed, suspects, errors)
+        elif problem := self._unstudied(errors):
+            self.findings["obstacle"] = problem
+        else:
+            is_bad = any(layer["bad"] for layer in self._layers.values())
+            self.findings["rounding"] = not is_bad and "obstacle" not in self.findings
+
+    def _blame(
+        self, suspects: list[str], errors: dict[str, OwnError], examiner: Examiner, follower: Follower
+    ) -> tuple[str | None, bool]:
+        """The first whose error alone fails the comparison, or else the first whose error reaches the outputs."""
+        if suspects:
+            self._progress("Following the errors to the outputs")
+        masks = [name for name in suspects if errors[name].is_mask]
+        if masks and follower.reach(masks, examiner.faulty) is Reach.FADES:
+            self._clear(masks, Reach.FADES)
+        for name in [name for name in suspects if self._layers[name]["bad"]][:MOST_FOLLOWED]:
+            reach = follower.reach([name], examiner.faulty)
+            if reach is Reach.FAILS:
+                # A layer also holds the nodes before it whose outputs could not be replaced by the reference's.
+                held = self._pairs.subject.graph.taken_by(self._pairs.nodes(self._pairs.layer(name)))
+                inner = (each for each in suspects if each in held and each not in self._pairs.feedable)
+                return next((each for each in inner if self._layers[each]["bad"]), name), True
+            if reach is not Reach.SHOWS:
+                self._clear([name], reach)
+        return next((name for name in suspects if self._layers[name]["bad"]), None), False
+
+    def _clear(self, names: list[str], reach: Reach) -> None:
+        for layer in map(self._layers.__getitem__, names):
+            layer.update(bad=False, note=f"{layer['note']} {reach.value}")
+
+    def _search(self, actual: Tensors, errors: dict[str, OwnError], examiner: Examiner) -> bool:
+        """Whether the outputs are worse than rounding leaves them, and a few nodes were found that do it together."""
+        self._progress("Checking how much rounding explains")
+        noise = Noise(self._pairs, errors)
+        if not noise.is_exceeded(actual):
+            return False
+        self._progress("No layer fails alone: searching for nodes that fail together")
+        part = smallest_failing(self._pairs, noise.fails)
+        if part is None:
+            self.findings["obstacle"] = GONE
+            return False
+        wrong = {name: error for name, error in examiner.examine(part).items() if error.evidence and not error.is_mask}
+        if not wrong:
+            return False
+        name, error = list(wrong.items())[-1]
+        nodes = [self.subject.graph.nodes[index] for index in self._pairs.nodes(part)]
+        company = ", ".join(name_of(node) for node in nodes if name not in node.output)
+        together = f" That is only together with {company}, as when they are fused." if company else ""
+        layer = self._layers[name]
+        layer.update(own_error=error.error, explained=error.explained, bad=True, note=error.evidence + together)
+        self.findings["first_bad"] = layer
+        self._settle_on(part, wrong, layer["index"])
+        return True
+
+    def _settle_on(self, part: Part, wrong: dict[str, OwnError] | RunError, index: int | None = None) -> None:
+        self._failing, self.kept = [(part, wrong)], self._pairs.nodes(part)
+        index = self.kept[-1] if index is None else index
+        node = self.subject.graph.nodes[index]
+        self.findings["first_diverging"] = {"index": index, "operator": node.op_type, "name": name_of(node)}
+
+    def _prefer_a_value_in_range(self, blamed: str, suspects: list[str], errors: dict[str, OwnError]) -> None:
+        """No implementation can give a value that its type cannot hold, so a case should end at one that it can."""
+        pairs, producer = self._pairs, self.subject.graph.producer[blamed]
+        if blamed not in pairs.feedable:
+            later = (name for name in suspects if name in pairs.feedable and producer in pairs.nodes(pairs.layer(name)))
+            self._failing[:0] = [(pairs.layer(name), {name: errors[name]}) for name in later][:1]
+
+    def _unstudied(self, errors: dict[str, OwnError]) -> str:
+        problem = self.subject.problem or self._pairs.reference.problem
+        if problem or len(errors) < len(self._layers):
+            return f"some layers do not run alone ({problem.rstrip('.')[:200]})"
+        return ""
+
+    def _passes_unoptimized(self, expected: Tensors) -> bool | None:
+        """None if the runtime has no such switch."""
+        subject = self.subject
+        inputs = {name: subject.values[name] for name in subject.graph.inputs}
+        try:
+            actual = subject.side.evaluate(subject.side.model, inputs, optimize=False)
+        except RunError as error:
+            return False if error.outcome in FAILURES else None
+        return bool(self._judge(actual, expected)["outcome"] == Outcome.PASS)
+
+    def _describe(self, name: str, own: OwnError | None) -> Fields:
+        """As the protocol's Layer."""
+        index, value = self._pairs.principal(name), self.subject.values[name]
+        node, found = self.subject.graph.nodes[index], distance(value, self._pairs.expected(name))
+        return {
+            "index": index,
+            "node": name_of(node),
+            "op_type": node.op_type,
+            "tensor": name,
+            "dtype": value.dtype.name if isinstance(value, np.ndarray) else "",
+            **found._asdict(),
+            "snr_db": -20 * math.log10(found.error) if found.error else math.inf,
+            "own_error": own and own.error,
+            "explained": own and own.explained,
+            "bad": bool(own and own.evidence),
+            "note": _note(own),
+        }
+
+
+def _note(own: OwnError | None) -> str:
+    if own is None:
+        return "It does not run alone."
+    return own.evidence or ("Quantisation explains its own error." if own.precision.is_quantised and own.error else "")
+
+
+def _run_and_trace(model: Model) -> Tensors | RunError:
+    """The outputs of the model as it is, with nothing exposed."""
+    try:
+        outputs = model.side.evaluate(model.side.model, {name: model.values[name] for name in model.graph.inputs})
+    except RunError as error:
+        return error
+    model.trace()
+    return outputs
+
+
+def _clause(error: RunError) -> str:
+    return str(error).rstrip(".")[:200]
