@@ -31,6 +31,7 @@ async function drawOne(chart) {
   const isNew = !drawn.has(chart);
   drawn.set(chart, json);
   const { data, layout } = JSON.parse(json);
+  chart.style.minHeight = `${layout.height}px`; // the error chart has more panels for some cases
   await Plotly.react(chart, data, layout, { ...CONFIG, displayModeBar: layout.xaxis.fixedrange ? false : "hover" });
   if (isNew) chart.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
 }

@@ -12,7 +12,7 @@ from tests.web.world import CRASH, NO_EVIDENCE, PASS, World, wrong
 from tracker.issues import actions, cases
 from tracker.models import Case, CaseStatus
 from tracker.web.charts.error import MOST_RUNS_WITH_THE_PAGE, chart_context
-from tracker.web.charts.series import log_scale, percent_scale
+from tracker.web.charts.scales import log_scale, percent_scale
 from tracker.web.tags import figure_script
 from tracker.web.views.overview import backlog_chart
 

@@ -38,7 +38,7 @@ def test_a_scripts_gravest_failure_is_diagnosed_and_drawn(world, tmp_path):
 
     outputs = [output.model_dump() for output in result.outputs]
     run = world.case("dense", diagnosed("localized") | {"outputs": outputs}).runs.last()
-    heatmap, histogram, scatter = (chart.figure for chart in pictures_of(run))
+    heatmap, histogram, scatter = (chart.figure for chart in pictures_of(run.outputs))
     assert [any(row) for row in heatmap["data"][0]["z"]] == [False, True, False]
     mismatched = result.outputs[1].figures.mismatched
     assert [sum(filter(None, bars["y"])) for bars in histogram["data"]] == [384 - mismatched, mismatched]

@@ -48,6 +48,8 @@ class SideOut(Schema):
     max_abs_diff: Figure
     max_rel_diff: Figure
     tolerance_used: Figure
+    cosine: Figure
+    snr_db: Figure
 
 
 class TriedOut(Schema):

@@ -64,6 +64,8 @@ class PointOut(Schema):
     max_abs_diff: Figure
     max_rel_diff: Figure
     tolerance_used: Figure
+    cosine: Figure
+    snr_db: Figure
     passes: int
     failures: int
 

@@ -8,13 +8,14 @@ from ninja import Query, Router, Schema
 from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationInfo
 
 from tracker.api.auth import READ, TRIAGE, Request
+from tracker.api.cases import ExperimentOut
 from tracker.api.fields import LOGGED, REDACTED, Figure, Logged, OrNull, Redacted, Text, caller_of
 from tracker.api.issues import NO_REASON, Reason
 from tracker.api.lookups import CASE, ISSUE, REVISION, RUN, Page, Paged, Paging, case_at, issue_at, revision_at, run_at
 from tracker.issues import cases
 from tracker.models import Run
 from tracker.policy.types import Purpose
-from tracker.review.findings import diagnosis_of, with_concluded
+from tracker.review.findings import diagnosis_of, findings_about, with_concluded
 from workers.protocol import Outcome
 
 router = Router(tags=["Runs"])
@@ -46,6 +47,8 @@ class RunOut(Schema):
     nan_count: int | None
     inf_count: int | None
     tolerance_used: Figure
+    cosine: Figure
+    snr_db: Figure
     diagnosis: OrNull = Field(description="Why it fails: a cause found by experiment, or else the symptom.")
     diagnosis_text: Annotated[OrNull, REDACTED] = Field(description="One sentence of evidence for the label.")
     symptom: OrNull = Field(description="The label from the two tensors alone.")
@@ -53,6 +56,7 @@ class RunOut(Schema):
     basis_text: OrNull = Field(description="The same in a sentence.")
     rtol: float | None
     atol: float | None
+    criteria: Annotated[dict[str, Any] | None, REDACTED] = Field(description="What a model had to meet besides.")
     purpose: Purpose
     reported: bool = Field(description="CI reported it. It did not run here, and is never evidence.")
     upload: int | None = Field(alias="upload_id", description="The log that reported it.")
@@ -87,9 +91,14 @@ class RunDetail(RunOut):
     runner: Logged = Field(alias="runner_name")
     fingerprint: Annotated[dict[str, Any], LOGGED]
     outputs: list[Output] = Field(description="The figures and the worst elements of each.")
+    experiment: ExperimentOut | None = Field(description="What was found by experiment about this failure.")
     log: Logged
     changed_tests: list[Redacted] = Field(description="The first few files in which the tests that ran differ.")
     test_diff: Logged = Field(description="From the tests that ran to the revision's own. Not kept for a pass.")
+
+    @staticmethod
+    def resolve_experiment(run: Run) -> dict[str, Any] | None:
+        return next((finding.as_data() for finding in reversed(findings_about(run))), None)
 
     @staticmethod
     def resolve_log(run: Run, context: dict[str, Request]) -> str:

@@ -90,6 +90,7 @@ def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
         reproducer_id=test.reproducer_id,
         rtol=test.rtol,
         atol=test.atol,
+        criteria=test.criteria,
         seed=job.seed,
         fresh=result.fresh,
         tests_from_id=job.tests_from_id,

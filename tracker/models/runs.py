@@ -1,6 +1,7 @@
 """A run, which is the stored result of one job."""
 
 import math
+import re
 from typing import Any
 
 from django.db import models
@@ -11,12 +12,13 @@ from tracker.models.fields import STORED_NAN, FigureField, choices
 from tracker.policy import evidence
 from tracker.policy.checks import basis_text
 from tracker.policy.types import Purpose
-from workers.harness.summary import NON_FINITE
+from workers.harness.summary import COSINE, FIGURE_NAMES, MISPLACED, NON_FINITE, SNR, UNMET, figure_text
 from workers.protocol import FAILURES, Figures, Outcome
 
 FIGURES = tuple(Figures.model_fields)
 # What a comparison of two revisions reads of their runs. The index spares it their wide rows.
 COMPARED = ("environment", "epoch", "voided", "purpose", "crossed", "outcome", "mismatch_percent", "max_abs_diff")
+NAMES_CRITERIA = re.compile(rf"(?:{UNMET})(?:, (?:{UNMET})){{0,2}}")
 PRUNABLE = (models.Q(redundant=True) | models.Q(purpose=Purpose.REPORTED.value)) & models.Q(cited=False, pruned=False)
 
 
@@ -144,17 +146,38 @@ class Run(models.Model):
         return math.nan if self.diagnosis == NON_FINITE else self.max_abs_diff
 
     @property
+    def unmet(self) -> str:
+        """The criteria that a model failed, with figures and limits. These words hold nothing that is private."""
+        return self.reason if self.outcome == Outcome.MISMATCH and NAMES_CRITERIA.fullmatch(self.reason) else ""
+
+    @property
+    def is_excused(self) -> bool:
+        """It passed by its cosine or SNR, so the elements beyond rtol and atol are no mismatches."""
+        return self.outcome == Outcome.PASS and bool(self.mismatched) and self.criteria is not None
+
+    @property
+    def similarity(self) -> list[str]:
+        figures = {COSINE: self.cosine, SNR: self.snr_db}
+        return [f"{FIGURE_NAMES[name]} {figure_text(name, at)}" for name, at in figures.items() if at is not None]
+
+    @property
     def summary(self) -> str:
         """The outcome and its main figures in a few words."""
         details = []
-        if self.mismatched and self.total:
+        if self.unmet:
+            details.append(self.unmet)
+        elif self.is_excused:
+            details += self.similarity
+        elif self.mismatched and self.total:
             details.append(f"{self.mismatched:,} of {self.total:,} elements")
         elif self.mismatch_percent:
             details.append(f"{figure(self.mismatch_percent)}% of elements")
         if self.diagnosis == NON_FINITE:
-            details.append("NaN or infinity in the wrong places")
+            details += [] if MISPLACED in self.unmet else [MISPLACED]
         elif self.max_abs_diff:
             details.append(f"max diff {figure(self.max_abs_diff)}")
-        is_misshapen = self.outcome == Outcome.SHAPE and self.reason and not self.mismatched
-        detail = self.reason if is_misshapen else ", ".join(details) or self.reason
+        # The figures of a model with a wrong type, or with criteria that do not fit it, do not say what is amiss.
+        is_misshapen = self.outcome == Outcome.SHAPE and (self.criteria or not self.mismatched)
+        is_misfit = self.outcome == Outcome.INCONCLUSIVE and self.criteria
+        detail = self.reason if self.reason and (is_misshapen or is_misfit) else ", ".join(details) or self.reason
         return f"{self.outcome}: {detail}" if detail else self.outcome

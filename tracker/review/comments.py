@@ -8,10 +8,11 @@ from django.conf import settings
 
 from tracker.base.text import clean, count, figure
 from tracker.models import CaseStatus, Issue, Outgoing, Revision, Run
+from tracker.policy.causes import CAUSES, sentence_for
 from tracker.policy.types import Status
-from tracker.review.findings import CAUSES, newest_findings, sentence_for
+from tracker.review.findings import concluded, newest_findings, shown_diagnosis
 from tracker.security.masking import for_outsiders
-from workers.harness.summary import NON_FINITE
+from workers.harness.summary import MISPLACED, NON_FINITE
 from workers.harness.verdict.conclusion import ASSERTIONS
 from workers.protocol import FAILURES, Outcome
 
@@ -75,14 +76,17 @@ def figures_text(run: Run | None) -> str:
         return "none"
     tests = f" with the test of {code(str(run.tests_from))}" if run.crossed else ""
     parts = [f"{run.outcome} at {code(str(run.revision))}{tests}"]
-    if run.mismatched is not None and run.total:
+    if run.unmet or run.is_excused:
+        parts += filter(None, [run.unmet])
+    elif run.mismatched is not None and run.total:
         parts.append(f"{run.mismatched:,} of {run.total:,} wrong")
     elif run.mismatch_percent is not None:
         parts.append(f"{figure(run.mismatch_percent)}% wrong")
     if run.diagnosis == NON_FINITE:
-        return ", ".join([*parts, "NaN or infinity in the wrong places"])
+        return ", ".join(parts if MISPLACED in run.unmet else [*parts, MISPLACED])
     differences = {"max abs": run.max_abs_diff, "max rel": run.max_rel_diff}
     parts += [f"{label} {figure(value)}" for label, value in differences.items() if value is not None]
+    parts += [words for words in run.similarity if words.split()[0] not in run.unmet]
     return ", ".join(parts)
 
 
@@ -135,6 +139,6 @@ def _diagnoses(failures: list[tuple[CaseStatus, Run | None]]) -> str:
         f"- {quoted(status.case.name)} on {code(status.environment.name)}: "
         f"{code(run.diagnosis)}. {quoted(run.diagnosis_text, limit=300)}"
         for status, run in failures
-        if run and run.diagnosis
+        if run and run.diagnosis and shown_diagnosis(run, concluded().filter(case=run.case_id)).label == run.diagnosis
     ]
     return "\n".join(["**From the tensors**", *lines]) if lines else ""

@@ -1,20 +1,20 @@
-"""What experiments have found, as a label and a sentence, for pages, comments and JSON."""
+"""What experiments have found, for pages, comments and JSON."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from django.db.models import F, Prefetch, QuerySet
 
-from tracker.base.text import clean, count
 from tracker.models import Experiment, Issue, Run
-from workers.protocol import Findings
+from tracker.policy.causes import CAUSES, replaces, sentence_for
+from tracker.policy.causes import label_for as label_for
+from workers.harness.summary import ROUNDING
+from workers.protocol import Diagnosis, Findings, Layer
 
 # Two runs that agree in these show the same failure, and so share an experiment.
 FAILURE_FIELDS = ("epoch", "environment_id", "outcome", "error_type", "mismatched", "max_abs_diff")
-OPTIMIZER, IGNORED_ATTRIBUTE, UNEXPLAINED = "optimizer", "ignored-attribute", "unexplained"
-CAUSES = (OPTIMIZER, IGNORED_ATTRIBUTE)
 READ = [*(field.name for field in Experiment._meta.fields), "run__revision__name", "run__environment__name"]
 
 
@@ -24,38 +24,18 @@ def failure_key(run: Run | Mapping[str, Any]) -> str:
     return " ".join([*map(str, exact), f"{difference or 0:.2g}"])
 
 
-def label_for(findings: Findings) -> str:
-    """A fusion that loses an attribute fits both, and it is the optimiser that needs the fix."""
-    return OPTIMIZER if findings.optimizer else IGNORED_ATTRIBUTE if findings.attributes else UNEXPLAINED
-
-
-def sentence_for(findings: Findings, quote: Callable[[str], str] = lambda name: clean(name, 100)) -> str:
-    """`quote` is for whatever comes from the model or from a log."""
-    clauses = []
-    if findings.optimizer:
-        clauses.append("it passes with graph optimisations off")
-    if findings.attributes:
-        names = " or ".join(f"{quote(each.name)} of {quote(each.operator)}" for each in findings.attributes)
-        clauses.append(f"the output equals the reference's once {names} is dropped")
-    if not clauses:
-        tried = findings.optimizer is False
-        clauses.append("it fails with graph optimisations off too" if tried else "no experiment showed a cause")
-    if node := findings.first_diverging:
-        where = f"node {node.index + 1} of {findings.nodes}, {quote(node.operator)} {quote(node.name)}"
-        clauses.append(f"the first to diverge is {where}")
-    if minimal := findings.minimal:
-        clauses.append(f"a model of {count(minimal.nodes, 'node')} still fails")
-    text = "; ".join(clauses)
-    return f"{text[0].upper()}{text[1:]}."
-
-
 @dataclass
 class Finding:
     experiment: Experiment
 
     @cached_property
     def found(self) -> Findings:
-        return Findings.model_validate(self.experiment.findings)
+        """Without the layers, of which there may be thousands."""
+        return Findings.model_validate(self.experiment.findings | {"layers": []})
+
+    @property
+    def layers(self) -> list[Layer]:
+        return Findings.model_validate(self.experiment.findings).layers
 
     @property
     def text(self) -> str:
@@ -71,6 +51,7 @@ class Finding:
             "label": experiment.label,
             "text": self.text,
             **found.model_dump(exclude={"minimal", "obstacle"}),
+            **{name: experiment.findings[name] for name in ("layers", "first_bad") if name in experiment.findings},
             "minimal_nodes": found.minimal and found.minimal.nodes,
             "has_minimal_model": experiment.minimal_id is not None,
             "tracked_as": experiment.tracked_as_id,
@@ -97,6 +78,10 @@ def findings_shown(**filters: Any) -> list[Finding]:
     return findings_of(experiments.prefetch_related("minimal", "tracked_as__issue__project"))
 
 
+def findings_about(run: Run) -> list[Finding]:
+    return findings_shown(case=run.case_id, failure=failure_key(run)) if run.failed else []
+
+
 def newest_findings(issue: Issue) -> list[Finding]:
     """The newest of each case and environment, if it found anything."""
     experiments = concluded().filter(case__issue=issue).select_related("case")
@@ -109,6 +94,15 @@ def diagnosis_of(run: Mapping[str, Any], experiments: Iterable[Experiment]) -> d
     symptom = run["diagnosis"] or None
     diagnosis = {"diagnosis": symptom, "diagnosis_text": run["diagnosis_text"] or None, "symptom": symptom}
     for experiment in experiments:
-        if experiment.label in CAUSES and experiment.failure == failure_key(run):
+        if replaces(experiment.label, run["outcome"], symptom) and experiment.failure == failure_key(run):
             diagnosis |= {"diagnosis": experiment.label, "diagnosis_text": Finding(experiment).text}
     return diagnosis
+
+
+def shown_diagnosis(run: Run, experiments: Iterable[Experiment]) -> Diagnosis:
+    """Pages show a symptom beside its cause. They can only disagree on rounding, and there the cause wins."""
+    final = diagnosis_of(vars(run), experiments) if run.diagnosis else {}
+    label = final.get("diagnosis") or ""
+    if label != run.diagnosis and ROUNDING in (label, run.diagnosis):
+        return Diagnosis(label=label, evidence=final["diagnosis_text"] or "")
+    return Diagnosis(label=run.diagnosis, evidence=run.diagnosis_text)

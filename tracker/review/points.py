@@ -41,6 +41,8 @@ class Point:
     max_rel_diff: float | None
     tolerance_used: float | None
     crossed: bool
+    cosine: float | None = None
+    snr_db: float | None = None
     passes: int = 0
     failures: int = 0
 
@@ -103,7 +105,7 @@ def points_of(runs: QuerySet[Run]) -> list[Point]:
     """One for each case, environment and revision, oldest revision first."""
     rows = runs.order_by("-pk").values_list(
         *("pk", "case", "environment", "revision", "revision__position", "outcome"),
-        *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used", "crossed"),
+        *("mismatch_percent", worst_diff(), "max_rel_diff", "tolerance_used", "crossed", "cosine", "snr_db"),
     )
     together = defaultdict(list)
     for point in starmap(Point, rows[:MOST_RUNS]):

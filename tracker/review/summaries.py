@@ -15,9 +15,11 @@ from django.utils import timezone
 
 from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Revision, Run, Summary
 from tracker.models.fields import across
+from tracker.policy.causes import CAUSES
 from tracker.policy.closing import Reason
 from tracker.policy.types import Status
 from tracker.review.blockers import FOR_A_PERSON
+from tracker.review.findings import concluded, shown_diagnosis
 from tracker.review.points import Point, badness, evidence, points_of
 from workers.harness.summary import GRAVEST_FIRST, ROUNDING, UNEXPLAINED
 from workers.protocol import FAILURES, Outcome
@@ -75,7 +77,8 @@ NEED_WORDS = {
 
 WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
 SHOWN_OF_A_RUN = ("outcome", "reason", "error_type", "diagnosis", "mismatch_percent", "max_abs_diff", "max_rel_diff")
-SHOWN = ("case", "status", "required", "flaky", "stalled_on", *across(["run"], SHOWN_OF_A_RUN))
+READ_OF_A_RUN = (*SHOWN_OF_A_RUN, "diagnosis_text", "epoch", "environment", "mismatched")
+SHOWN = ("case", "status", "required", "flaky", "stalled_on", *across(["run"], READ_OF_A_RUN))
 
 Item = TypeVar("Item")
 
@@ -103,6 +106,7 @@ def store_summaries(issues: Sequence[Issue]) -> None:
     ours = {"case__issue__in": issues}
     rows = CaseStatus.objects.filter(**ours).order_by("case", "environment").select_related("run").only(*SHOWN)
     statuses = _grouped((each.issue, each) for each in rows.annotate(issue=F("case__issue")))
+    _overrule_symptoms([each for some in statuses.values() for each in some])
     columns = ("pk", "name", "waived", "reported", "reproducer__operators")
     cases = _rows(Case.objects.filter(issue__in=issues).values_list("issue", *columns), CaseRow)
     # So that a bug is still found by its error once it is fixed.
@@ -124,6 +128,15 @@ def store_summaries(issues: Sequence[Issue]) -> None:
     for summary in summaries:
         summary.trend = _trend_of(points[summary.lead_case or 0])
     Summary.objects.bulk_create(summaries, update_conflicts=True, unique_fields=["issue"], update_fields=WRITTEN)
+
+
+def _overrule_symptoms(statuses: Sequence[CaseStatus]) -> None:
+    """Gives their runs, which are not saved, the diagnosis that pages show."""
+    runs = [(each.case_id, each.run) for each in statuses if each.run and each.run.diagnosis]
+    experiments = concluded().filter(case__in={case for case, _ in runs}, label__in=CAUSES)
+    by_case = _grouped((each.case_id, each) for each in experiments)
+    for case, run in runs:
+        run.diagnosis = shown_diagnosis(run, by_case[case]).label
 
 
 def _grouped(pairs: Iterable[tuple[int, Item]]) -> dict[int, list[Item]]:
@@ -152,7 +165,7 @@ def _add_runs(summary: Summary, statuses: Sequence[CaseStatus]) -> None:
     summary.passing = len({each.case_id for each in statuses} - {each.case_id for each in statuses if not each.passes})
     summary.failing = len({each.case_id for each in statuses if each.status in FAILING})
     summary.flaky = any(each.flaky for each in statuses)
-    summary.mismatch_percent = max((run.mismatch_percent for run in runs), key=badness, default=None)
+    summary.mismatch_percent = max(map(_mismatch_percent, runs), key=badness, default=None)
     summary.max_abs_diff = max((run.worst_diff for run in runs), key=badness, default=None)
     lead = max(
         statuses, key=lambda each: (_severity_of(each), badness(each.run.mismatch_percent if each.run else None))
@@ -160,6 +173,11 @@ def _add_runs(summary: Summary, statuses: Sequence[CaseStatus]) -> None:
     summary.lead_case = lead.case_id
     summary.lead_outcome = lead.run.outcome if lead.run else ""
     _note_failure(summary, _severity_of(lead), lead.run.diagnosis if lead.run else "")
+
+
+def _mismatch_percent(run: Run) -> float | None:
+    """A pass by cosine has elements beyond rtol and atol, but no mismatch."""
+    return 0.0 if run.outcome == Outcome.PASS and run.mismatch_percent else run.mismatch_percent
 
 
 def _add_search_text(
@@ -198,6 +216,8 @@ def severity(outcome: str, diagnosis: str, max_abs_diff: float | str | None, max
         return RANKS[outcome]
     if diagnosis in GRAVEST_FIRST:
         return RANKS[diagnosis]
+    if diagnosis in CAUSES:
+        return RANKS[UNEXPLAINED]
     # All that printed figures can suggest. A difference of exactly 1 is more likely a wrong index.
     small = 0 < float(max_rel_diff or 0) <= ROUNDING_REACH and max_abs_diff != 1
     return RANKS[LOOKS_LIKE_ROUNDING if outcome == Outcome.MISMATCH and small else UNEXPLAINED]

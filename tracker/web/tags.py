@@ -23,6 +23,7 @@ from tracker.security.access import Ability, may
 from tracker.security.redaction import Redactor, redactor_for
 from tracker.web.assets import plotly_path
 from tracker.web.forms import is_htmx
+from workers.harness.summary import cosine_text
 from workers.protocol import FAILURES, Outcome
 
 AGES = ((365 * 86400, "y"), (30 * 86400, "mo"), (86400, "d"), (3600, "h"), (60, "min"))
@@ -146,6 +147,16 @@ def percent(value: float | str | None) -> str:
     if value is None or value == "":
         return figure(value)
     return "99.9%" if 99.9 < float(value) < 100 else f"{figure(value)}%"
+
+
+@register.filter
+def cosine(value: float | str | None) -> str:
+    return figure(value) if value is None or value == "" else cosine_text(float(value))
+
+
+@register.filter
+def decibels(value: float | str | None) -> str:
+    return figure(value) if value is None or value == "" else f"{figure(value)} dB"
 
 
 @register.filter

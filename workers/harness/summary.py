@@ -22,6 +22,13 @@ GRAVEST_FIRST = (NON_FINITE, UNWRITTEN, REORDERED, SCALED, LOCALIZED, UNEXPLAINE
 # The criteria that an output can fail.
 ELEMENTS, COSINE, SNR = "elements", "cosine", "snr_db"
 MOST_DECIMALS = 9  # of a cosine
+MISPLACED = "NaN or infinity in the wrong places"
+NUMBER = r"-?(?:inf|\d+(?:\.\d+)?(?:e[+-]\d+)?)"
+# What `unmet_text` can say of one criterion.
+UNMET = (
+    rf"(?:cosine|SNR) {NUMBER}(?: dB)? is below {NUMBER}(?: dB)?|cosine is undefined and must be at least {NUMBER}"
+    rf"|[\d,]+ of [\d,]+ elements (?:differ|are beyond rtol {NUMBER} and atol {NUMBER})|{MISPLACED}"
+)
 
 # How ONNX Runtime refuses a model that is too new for it.
 UNSUPPORTED = re.compile(
@@ -93,7 +100,7 @@ def unmet_text(output: dict[str, Any]) -> str:
         if name != ELEMENTS:
             parts.append(_below(name, figures[name], output["min_cosine" if name == COSINE else "min_snr"]))
         elif not output.get("elementwise", True):
-            parts.append("NaN or infinity in the wrong places")
+            parts.append(MISPLACED)
         else:
             is_exact = output["dtype"].startswith(("int", "uint", "bool", "string"))
             how = "differ" if is_exact else f"are beyond rtol {output['rtol']:.3g} and atol {output['atol']:.3g}"

@@ -1,16 +1,17 @@
 """Three pictures of a wrong output: where its errors are, how large they are, and actual against expected."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tracker.base.text import figure
-from tracker.models import Run
 from tracker.web.charts import style
-from tracker.web.charts.style import Json
+from tracker.web.charts.style import Json, titled_axis
 from workers.protocol import Picture
 
 HEIGHT = 230
 SHADES = 9
 NON_FINITE = SHADES + 1
+CELLS = {"-": None, "x": NON_FINITE} | {str(shade): shade for shade in range(SHADES + 1)}
 COLOURS = [(0, "var(--hover)"), (0.1, "var(--bad-wash)"), (0.9, style.BAD), (1, style.TEXT)]
 KINDS = (("within tolerance", style.ACCENT), ("mismatched", style.BAD))
 
@@ -26,8 +27,8 @@ class Chart(NamedTuple):
         return f"{self.id}-figure"
 
 
-def pictures_of(run: Run) -> list[Chart]:
-    output = next((output for output in run.outputs if output.get("picture")), None)
+def pictures_of(outputs: Iterable[Json]) -> list[Chart]:
+    output = next((output for output in outputs if output.get("picture")), None)
     if output is None:
         return []
     picture = Picture.model_validate(output["picture"])
@@ -36,7 +37,7 @@ def pictures_of(run: Run) -> list[Chart]:
 
 
 def _heatmap(picture: Picture, rank: int) -> Chart:
-    shades = [[NON_FINITE if cell == "x" else int(cell) for cell in row] for row in picture.cells]
+    shades = [[CELLS[cell] for cell in row] for row in picture.cells]
     down, across = picture.steps
     if picture.axes:
         titles = [f"axis {axis}" for axis in picture.axes]
@@ -61,19 +62,22 @@ def _heatmap(picture: Picture, rank: int) -> Chart:
     rows = _index_axis(titles[0], len(shades), down) | {"autorange": "reversed", "visible": len(shades) > 1}
     key = f"The strongest red is an error of {figure(picture.peak)}." if picture.peak else ""
     key += " The starkest cells hold NaN or infinity." if any("x" in row for row in picture.cells) else ""
+    key += " Blank cells are padding." if any("-" in row for row in picture.cells) else ""
     key += " Each cell shows its largest error." if rank > 2 or picture.steps != (1, 1) else ""
     columns = _index_axis(titles[1], len(shades[0]), across)
     return Chart("heatmap", "Where the errors are", key, _figure([trace], columns, rows))
 
 
-def _shade(shade: int, peak: float) -> str:
+def _shade(shade: int | None, peak: float) -> str:
+    if shade is None:
+        return "padding"
     if shade == NON_FINITE:
         return "NaN or infinity"
     return f"error up to {figure(peak / 10 ** ((SHADES - shade) / 2))}" if shade else "no error"
 
 
 def _index_axis(title: str, cells: int, step: int) -> Json:
-    return _axis(title) | {"showgrid": False, "tick0": 0, "dtick": step * -(-cells // 6), "tickformat": ".3~s"}
+    return titled_axis(title) | {"showgrid": False, "tick0": 0, "dtick": step * -(-cells // 6), "tickformat": ".3~s"}
 
 
 def _histogram(picture: Picture) -> Chart:
@@ -85,9 +89,9 @@ def _histogram(picture: Picture) -> Chart:
         for (name, colour), each in zip(KINDS, counts, strict=True)
     ]
     unit = f"ULPs of {style.as_text(picture.ulp_type)}" if picture.ulp_type else "difference"
-    sizes = _axis(unit) | {"type": "category", "categoryarray": names, "nticks": 6, "tickangle": 0}
+    sizes = titled_axis(unit) | {"type": "category", "categoryarray": names, "nticks": 6, "tickangle": 0}
     tallest = len(str(max(count for each in counts for count in (1, *each))))
-    elements = _axis("elements") | {"type": "log", "dtick": 1, "range": [-0.3, tallest], "tickformat": "~s"}
+    elements = titled_axis("elements") | {"type": "log", "dtick": 1, "range": [-0.3, tallest], "tickformat": "~s"}
     key = "Blue is within tolerance, and red is not." + (" Estimated from a sample." if picture.sampled else "")
     return Chart("ulps", "How large they are", key, _figure(bars, sizes, elements))
 
@@ -109,17 +113,9 @@ def _scatter(picture: Picture) -> Chart:
         for (name, colour), symbol, points in zip(KINDS, ("circle", "diamond"), groups, strict=True)
     ]
     key = "A selection, with the worst. Right values lie on the line."
-    return Chart("values", "Actual against expected", key, _figure(traces, _axis("expected"), _axis("actual")))
-
-
-def _axis(title: str) -> Json:
-    return {
-        **style.AXIS,
-        "title": {"text": title, "standoff": 6},
-        "fixedrange": True,
-        "ticks": "",
-        "exponentformat": "e",
-    }
+    return Chart(
+        "values", "Actual against expected", key, _figure(traces, titled_axis("expected"), titled_axis("actual"))
+    )
 
 
 def _figure(traces: list[Json], xaxis: Json, yaxis: Json) -> Json:

@@ -1,6 +1,6 @@
 """A case's error over revisions, as charted on the case's page and on its issue's.
 
-The chart has four panels on one horizontal axis, with a line for each environment.
+The chart has a panel for each figure on one horizontal axis, with a line for each environment.
 """
 
 import math
@@ -10,20 +10,28 @@ from typing import Any, NamedTuple
 
 from django.http import HttpRequest
 
-from tracker.models import Case, CaseStatus, Run
+from tracker.models import Case, CaseStatus, Revision, Run
+from tracker.models.fields import across
 from tracker.policy.types import Status
+from tracker.review.findings import concluded, shown_diagnosis
 from tracker.review.points import Point, date_of, evidence, points_of, reported_runs, revisions_of
 from tracker.web.charts import style
-from tracker.web.charts.series import Series, log_scale, percent_scale, thin
+from tracker.web.charts.scales import Scale, cosine_scale, linear_scale, log_scale, percent_scale, snr_scale
+from tracker.web.charts.series import SIMILARITIES, Series, thin
 from tracker.web.charts.style import Json, as_text
-from tracker.web.tags import figure, percent
+from tracker.web.tags import cosine, decibels, figure, percent
+from workers.harness.summary import COSINE, SNR, figure_text
+from workers.protocol import Criteria
 
 MOST_RUNS_WITH_THE_PAGE = 200
 FROM_CI = ", reported by CI"
-HEIGHT = 490
+HEIGHT = 490  # with the panels that every case has
+FURTHER_PANEL = 95
 LABEL_WIDTH = 0.35  # of the axis; a label that would cover another goes a line higher
 LINE_HEIGHT = 16
-HEADING = 0.065  # of the height, above each panel
+HEADING = 0.26  # of each panel's height
+LINEAR_SPAN = 100  # differences that are within this factor of each other get a linear axis, where a doubling shows
+NEAR = 2  # times the largest of them; a line any higher would flatten them, so it goes off the scale
 
 
 class Panel(NamedTuple):
@@ -47,6 +55,8 @@ TOLERANCE, REPORTED = Line("1.5px,3px", "····"), Line("9px,4px", "\N{EN DASH
 PANELS = (
     Panel("mismatch_percent", "Mismatched elements"),
     Panel("max_abs_diff", "Max absolute difference", "atol"),
+    Panel(COSINE, "Cosine similarity", "min_cosine"),
+    Panel(SNR, "Signal-to-noise ratio", "min_snr"),
     Panel("max_rel_diff", "Max relative difference", "rtol"),
     Panel("tolerance_used", "Tolerance used"),
 )
@@ -65,12 +75,14 @@ def chart_context(request: HttpRequest, case: Case) -> dict[str, Any]:
     failures = Run.objects.select_related("revision").filter(
         pk__in=[point.run for point in points if point.failed][-1:]
     )
+    diagnosed = failures.exclude(diagnosis="").defer(*Run.BULKY, *across(["revision"], Revision.BULKY)).first()
     from_ci = points_of(reported_runs().filter(case=case))
     return {
         "charted": case,
         "by_date": by_date,
         "chart": ErrorChart(case, {"": points, FROM_CI: from_ci}, by_date).figure() if points or from_ci else None,
-        "diagnosed": failures.exclude(diagnosis="").only("diagnosis", "diagnosis_text", "revision__name").first(),
+        "diagnosed": diagnosed,
+        "diagnosis": diagnosed and shown_diagnosis(diagnosed, concluded().filter(case=case)),
     }
 
 
@@ -96,8 +108,10 @@ class ErrorChart:
         self.revisions = {each.pk: each for each in revisions_of(shown)}
         self.names = {pk: as_text(revision) for pk, revision in self.revisions.items()}
         self.places = {pk: f"{date_of(each):%F %T}" for pk, each in self.revisions.items()} if by_date else self.names
+        self.criteria = Criteria.model_validate(case.criteria or {})
+        self.panels = list(self._panels())
         self.layout = style.layout(
-            HEIGHT,
+            HEIGHT + FURTHER_PANEL * max(len(self.panels) - 4, 0),
             f"{case.pk} {by_date}",
             margin={"l": 56, "r": 16, "t": 8, "b": 28},
             xaxis=self._horizontal_axis(),
@@ -109,9 +123,21 @@ class ErrorChart:
 
     def figure(self) -> Json:
         lines = [Series(name, self._in_order(points), self.names, self.places) for name, points in self.series.items()]
-        traces = [trace for row, panel in enumerate(PANELS, 1) for trace in self._panel(panel, row, lines)]
+        traces = [trace for row, panel in enumerate(self.panels, 1) for trace in self._panel(panel, row, lines)]
         self._mark_changes()
         return {"data": traces, "layout": self.layout}
+
+    def _panels(self) -> Iterator[Panel]:
+        has_similarity = any(point.snr_db is not None for point in self.points)
+        for panel in PANELS:
+            if panel.measure in SIMILARITIES:
+                yield from [panel] * has_similarity
+            elif self.criteria.elementwise or not has_similarity:
+                yield panel
+            elif panel.measure == "mismatch_percent":
+                yield panel._replace(title="Elements beyond rtol and atol")
+            elif panel.measure != "max_rel_diff":
+                yield panel._replace(bound="")
 
     def _in_order(self, points: list[Point]) -> list[Point]:
         return sorted(points, key=lambda point: date_of(self.revisions[point.revision])) if self.by_date else points
@@ -119,7 +145,7 @@ class ErrorChart:
     def _horizontal_axis(self) -> Json:
         axis = {
             **style.AXIS,
-            "anchor": f"y{len(PANELS)}",
+            "anchor": f"y{len(self.panels)}",
             "showgrid": False,
             "ticks": "outside",
             "tickcolor": style.LINE,
@@ -133,12 +159,10 @@ class ErrorChart:
 
     def _panel(self, panel: Panel, row: int, lines: list[Series]) -> Iterator[Json]:
         levels = self._levels(panel)
-        values = {value for series in lines for value in series.values[panel.measure] if value is not None}
-        scale_of = percent_scale if panel.measure == "mismatch_percent" else log_scale
-        scale = scale_of([*values, *(level.value for level in levels)], _top_label(lines, panel, levels))
+        scale = _scale(panel, lines, [level.value for level in levels])
         axis = f"y{row}" if row > 1 else "y"
-        top = 1 - (row - 1) / len(PANELS) - HEADING
-        domain = [1 - row / len(PANELS), top]
+        top = 1 - (row - 1 + HEADING) / len(self.panels)
+        domain = [1 - row / len(self.panels), top]
         self.layout[axis.replace("y", "yaxis")] = {**style.AXIS, **scale.axis, "domain": domain, "fixedrange": True}
         heading = "   ".join([f"<b>{panel.title}</b>", *(f"{level.line.key} {level.words}" for level in levels)])
         self._annotate(heading, style.MUTED, x=0, y=top, xref="paper", yref="paper", xanchor="left")
@@ -156,6 +180,9 @@ class ErrorChart:
         levels = []
         if panel.measure == "tolerance_used":
             levels.append(Level("the limit", 1.0, TOLERANCE))
+        elif panel.measure in SIMILARITIES:
+            limits = {getattr(each, panel.bound) for each in (self.criteria, *self.criteria.outputs.values())} - {None}
+            levels += [Level(f"min {figure_text(panel.bound, each)}", each, TOLERANCE) for each in sorted(limits)]
         elif panel.bound and (bound := getattr(self.case, panel.bound)):
             levels.append(Level(f"{panel.bound} {figure(bound)}", bound, TOLERANCE))
         if (first := self.case.reported.get(panel.measure)) is not None:
@@ -188,7 +215,7 @@ class ErrorChart:
             else:
                 taken_until = start + LABEL_WIDTH
             self.layout["margin"]["t"] = max(self.layout["margin"]["t"], lines_below * LINE_HEIGHT)
-            where = {"x": x, "y": 1 - HEADING, "yref": "paper", "yshift": lines_below * LINE_HEIGHT}
+            where = {"x": x, "y": 1 - HEADING / len(self.panels), "yref": "paper", "yshift": lines_below * LINE_HEIGHT}
             side = {"xanchor": "right", "xshift": -3} if leans_left else {"xanchor": "left", "xshift": 3}
             self._annotate(f"{verb} by {as_text(revision)}", colour, **where, **side)
 
@@ -204,11 +231,18 @@ def _changes(case: Case) -> set[tuple[int, str]]:
     return {(at, verb) for pair in pairs for at, verb in zip(pair, ("broken", "fixed"), strict=True) if at}
 
 
-def _top_label(lines: list[Series], panel: Panel, levels: list[Level]) -> str:
-    above = {words for series in lines for words in series.off_scale(panel.measure)}
-    above |= {figure(level.value) for level in levels if not math.isfinite(level.value)}
-    return " ".join(sorted(above)) if len(above) < 2 or above == {"NaN", "∞"} else "off scale"
+def _scale(panel: Panel, lines: list[Series], levels: list[float]) -> Scale:
+    values = {value for series in lines for value in series.values[panel.measure] if value is not None}
+    sizes = [value for value in values if 0 < value < math.inf]
+    is_linear = panel.measure == "max_abs_diff" and len(sizes) > 1 and max(sizes) <= LINEAR_SPAN * min(sizes)
+    reach = NEAR * max(sizes) if is_linear else math.inf
+    beyond = {words for series in lines for words in series.off_scale(panel.measure)}
+    beyond |= {figure(level) for level in levels if not level < reach}
+    label = " ".join(sorted(beyond)) if len(beyond) < 2 or beyond == {"NaN", "∞"} else "off scale"
+    special = {"mismatch_percent": percent_scale, COSINE: cosine_scale, SNR: snr_scale}
+    scale_of = linear_scale if is_linear else special.get(panel.measure, log_scale)
+    return scale_of([*values, *(level for level in levels if level < reach)], label)
 
 
 def _shown(value: float | str | None, panel: Panel) -> str:
-    return percent(value) if panel.measure == "mismatch_percent" else figure(value)
+    return {"mismatch_percent": percent, COSINE: cosine, SNR: decibels}.get(panel.measure, figure)(value)

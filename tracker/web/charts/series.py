@@ -1,21 +1,22 @@
-"""The points of the error chart: which of a long history are drawn, where on an axis, and with what mark."""
+"""The points of the error chart: which of a long history are drawn, and with what mark."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import pairwise
 
 from tracker.review.points import Point, badness
 from tracker.web.charts import style
+from tracker.web.charts.scales import Scale
 from tracker.web.charts.style import Json, as_text
 from tracker.web.tags import figure, run_link
+from workers.harness.summary import COSINE, SNR
 
 MOST_POINTS = 300
 STRETCHES = 60
 JUMP = 1.5  # between neighbours; a smaller step still shows, through the extremes of its stretch
 MEASURES = ("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used")
-MOST_TICKS = 3
-SMALLEST, LARGEST = 1e-75, 1e75  # figures beyond are drawn here, or the axis would overflow a float
+SIMILARITIES = (COSINE, SNR)  # of which more is better
+LOWEST_SNR = -6000  # the noise of any lower would overflow a float
 
 
 def thin(points: Sequence[Point], marked: Set[int] = frozenset()) -> list[Point]:
@@ -24,6 +25,7 @@ def thin(points: Sequence[Point], marked: Set[int] = frozenset()) -> list[Point]
         return list(points)
     kept = {0, len(points) - 1} | {index for index, point in enumerate(points) if point.revision in marked}
     columns = [[badness(getattr(point, measure)) for point in points] for measure in MEASURES]
+    columns.append([-1 if each.snr_db is None else 10 ** (-max(each.snr_db, LOWEST_SNR) / 20) for each in points])
     changes = {at for at, (before, after) in enumerate(pairwise(points)) if before.outcome != after.outcome}
     for column in columns:
         changes |= {at for at, (one, other) in enumerate(pairwise(column)) if one != other and _is_jump(one, other)}
@@ -39,72 +41,20 @@ def _is_jump(before: float, after: float) -> bool:
     return before <= 0 or after <= 0 or before >= JUMP * after or after >= JUMP * before
 
 
-@dataclass(frozen=True)
-class Scale:
-    """A vertical axis, with a place for zero on a log axis, NaN, infinity, and a failure with no figure."""
-
-    bottom: float  # where zero is drawn
-    top: float  # where all that is off the scale is drawn
-    axis: Json
-
-    def place(self, value: float) -> float:
-        if not math.isfinite(value):
-            return self.top
-        return _bounded(value) if value > 0 else self.bottom
-
-
-def log_scale(values: Iterable[float], top_label: str) -> Scale:
-    """An empty `top_label` says that nothing is off the scale."""
-    exponents = [math.log10(_bounded(value)) for value in values if 0 < value < math.inf] or [0]
-    low, high = math.floor(min(exponents)), math.ceil(max(exponents))
-    step = max(1, math.ceil((high - low) / (MOST_TICKS - 1)))
-    low, high = low // step * step, math.ceil(high / step) * step
-    step = max(step, (high - low) // 2 if high - low > 2 * step else step)
-    bottom, top = low - step, high + step
-    ticks = {10.0**bottom: "0"} | {10.0**power: _power(power) for power in range(low, high + 1, step)}
-    if top_label:
-        ticks[10.0**top] = top_label
-    highest = top if top_label else high
-    margin = (highest - bottom) * 0.1
-    return Scale(10.0**bottom, 10.0**top, _axis(ticks, "log", bottom - margin, highest + margin))
-
-
-def percent_scale(values: Iterable[float], top_label: str) -> Scale:
-    largest = max((_bounded(value) for value in values if 0 < value < math.inf), default=100.0)
-    unit = 10.0 ** math.floor(math.log10(largest))
-    high = next(unit * times for times in (1, 2, 5, 10) if unit * times >= largest)
-    top = 1.5 * high
-    ticks = {value: f"{value:.3g}%" for value in (0.0, high / 2, high)} | ({top: top_label} if top_label else {})
-    highest = top if top_label else high
-    return Scale(0.0, top, _axis(ticks, "linear", -0.12 * highest, 1.12 * highest))
-
-
-def _bounded(value: float) -> float:
-    return min(max(value, SMALLEST), LARGEST)
-
-
-def _axis(ticks: dict[float, str], kind: str, start: float, end: float) -> Json:
-    return {"type": kind, "range": [start, end], "tickvals": list(ticks), "ticktext": list(ticks.values())}
-
-
-def _power(exponent: int) -> str:
-    return f"{10.0**exponent:g}" if -3 <= exponent <= 3 else f"1e{exponent}"
-
-
 class Series:
-    """One environment's points, which make a trace in each of the four panels."""
+    """One environment's points, which make a trace in each panel."""
 
     def __init__(self, name: str, points: Sequence[Point], names: Mapping[int, str], places: Mapping[int, str]) -> None:
         """`names` and `places` on the horizontal axis are by revision."""
         self.name, self.points, self.names, self.places = name, points, names, places
-        self.values = {measure: [_value(point, measure) for point in points] for measure in MEASURES}
+        self.values = {measure: [_value(point, measure) for point in points] for measure in MEASURES + SIMILARITIES}
 
     def off_scale(self, measure: str) -> set[str]:
         """The words for what has no place on the axis."""
         return {
             point.outcome if _is_unmeasured(point) else figure(value)
             for point, value in zip(self.points, self.values[measure], strict=True)
-            if value is not None and not math.isfinite(value)
+            if value is not None and _is_off_scale(value, measure)
         }
 
     def trace(self, measure: str, scale: Scale, colour: str, words_for: Callable[[float | None], str]) -> Json:
@@ -135,20 +85,27 @@ def _is_unmeasured(point: Point) -> bool:
     return point.failed and all(getattr(point, measure) is None for measure in MEASURES)
 
 
+def _is_off_scale(value: float, measure: str) -> bool:
+    return not (math.isfinite(value) or (measure == SNR and value > 0))
+
+
 def _value(point: Point, measure: str) -> float | None:
-    """None makes a gap. A failure that measured nothing goes off the top of the scale, never to zero."""
+    """None makes a gap. A failure that measured nothing goes off the bad end of the scale."""
     if not point.is_evidence:
         return None
     if _is_unmeasured(point):
-        return math.inf
+        return -math.inf if measure in SIMILARITIES else math.inf
     value: float | None = getattr(point, measure)
+    if measure in SIMILARITIES and value is None and point.failed:
+        # A cosine may be undefined, and a misplaced NaN leaves neither figure. A run may also have measured neither.
+        return math.nan if point.snr_db is not None or point.max_abs_diff != point.max_abs_diff else None
     return 0.0 if value is None and not point.failed and measure == "mismatch_percent" else value
 
 
 def _symbol(point: Point, measure: str) -> str:
     value = getattr(point, measure)
-    if value is not None and not math.isfinite(value):
-        return "star" if math.isnan(value) else "triangle-up"
+    if value is not None and _is_off_scale(value, measure):
+        return "star" if math.isnan(value) else "triangle-up" if value > 0 else "triangle-down"
     if not point.failed:
         return "circle"
     return "diamond" if point.outcome == "mismatch" and not _is_unmeasured(point) else "x"

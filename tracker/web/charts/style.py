@@ -17,6 +17,10 @@ def as_text(text: object) -> str:
     return escape(str(text), quote=False)
 
 
+def titled_axis(title: str) -> Json:
+    return {**AXIS, "title": {"text": title, "standoff": 6}, "fixedrange": True, "ticks": "", "exponentformat": "e"}
+
+
 def layout(height: int, view: str, **more: Any) -> Json:
     """Zoom outlives new data for as long as `view` stays the same."""
     return {

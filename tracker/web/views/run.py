@@ -19,10 +19,12 @@ from tracker.base.text import without_credentials
 from tracker.issues import cases
 from tracker.models import Project, Reproducer, Run
 from tracker.policy.types import Status
-from tracker.review.findings import failure_key, findings_shown
+from tracker.review.findings import Finding, findings_about, shown_diagnosis
 from tracker.security.redaction import Redactor, redactor_for
 from tracker.web.charts.diagnosis import pictures_of
+from tracker.web.charts.layers import depth_figure, table_of
 from tracker.web.forms import actor_of, posted
+from tracker.web.tags import redact
 from tracker.web.views.reproducers import as_download, content_for
 from workers.builds.crossing import is_shared
 from workers.harness.verdict.conclusion import FINISHED
@@ -34,6 +36,7 @@ from workers.protocol import (
     ORIGIN_PREFIX,
     SUFFIXES,
     VARIABLE_REFERENCE,
+    Layer,
     Outcome,
     ReproducerKind,
 )
@@ -41,23 +44,40 @@ from workers.shared.variables import ALWAYS, INSTALLERS, SHOW_FAILURES, TOOLCHAI
 
 LARGEST_INLINE = 64 * 1024  # a larger reproducer is fetched from the API
 ADDED_PIN = re.compile(ADDED_PREFIX + r"([a-z0-9][a-z0-9-]*==[0-9][\w.+!]*)", re.ASCII)
+SHOWN_OF_A_LAYER = ("node", "op_type", "dtype", "note")
 VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
 def show(request: HttpRequest, run: Run) -> HttpResponse:
+    findings = findings_about(run)
+    diagnosis = shown_diagnosis(run, [finding.experiment for finding in findings])
     context = {
         "run": run,
         "case": run.case,
         "issue": run.case.issue,
         "log": redactor_for(request).log(run),
         "fingerprint": list(run.fingerprint.items()),
-        "findings": findings_shown(case=run.case, failure=failure_key(run)) if run.failed else [],
-        "pictures": pictures_of(run),
+        "findings": findings,
+        "is_overruled": diagnosis.label != run.diagnosis,
+        "layers": _layers(findings[-1], redactor_for(request)) if findings else None,
+        "pictures": pictures_of(run.outputs),
         "repeat": _ways_to_repeat(request, run) if run.reproducer and redactor_for(request).sees_logs else None,
         "fails_differently": run.may_be_the_bug
         and run.case.statuses.filter(run=run, status=Status.FAILING_DIFFERENTLY).exists(),
     }
     return render(request, "run.html", context)
+
+
+def _layers(finding: Finding, reader: Redactor) -> dict[str, object] | None:
+    """The nodes spell out the model, so they are for those who may download it."""
+    if not reader.sees_logs or not (found := finding.layers):
+        return None
+
+    def redacted(layer: Layer) -> Layer:
+        return layer.model_copy(update={name: redact(getattr(layer, name), reader) for name in SHOWN_OF_A_LAYER})
+
+    layers, first_bad = list(map(redacted, found)), finding.found.first_bad and redacted(finding.found.first_bad)
+    return {"count": len(layers), "figure": depth_figure(layers, first_bad), "rows": table_of(layers, first_bad)}
 
 
 def reproducer(request: HttpRequest, run: Run) -> HttpResponseBase:
