@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SMALLEST, LARGEST = 1e-280, 1e280  # a sum of squares between these has lost nothing
+PIECE = 8192  # elements; a longer dot product would wake BLAS's threads
 
 
 class Similarity:
@@ -23,16 +24,17 @@ class Similarity:
     def add(self, actual: Any, expected: Any, diff: Any, peak: float) -> None:
         """Takes finite values, with |actual - expected| and its largest value, which may have overflowed."""
         wanted = _scaled(expected)
-        signal = wanted.squares
-        if peak:
-            got = _scaled(actual)
-            squares, product = got.squares, Fraction(_dot(got.values, wanted.values)) * got.scale * wanted.scale
-            self._noise += _scaled(diff).squares if peak < math.inf else squares + signal - 2 * product
+        got = _scaled(actual) if peak else wanted
+        both = got.squares + wanted.squares
+        noise = _scaled(diff).squares if 0 < peak < math.inf else Fraction()
+        if peak < math.inf and 4 * noise <= wanted.squares:  # it saves a pass, and keeps the digits of a cosine near 1
+            product = (both - noise) / 2
         else:
-            squares = product = signal
-        self._actual += squares
-        self._signal += signal
+            product = Fraction(_dot(got.values, wanted.values)) * got.scale * wanted.scale
+        self._actual += got.squares
+        self._signal += wanted.squares
         self._product += product
+        self._noise += noise if peak < math.inf else both - 2 * product
 
     @property
     def cosine(self) -> float | None:
@@ -75,4 +77,4 @@ def _scaled(values: Any) -> _Scaled:
 
 
 def _dot(left: Any, right: Any) -> float:
-    return float(np.einsum("i,i", left, right))  # np.dot would wake BLAS's threads for each block
+    return sum(float(left[at : at + PIECE].dot(right[at : at + PIECE])) for at in range(0, len(left), PIECE))
