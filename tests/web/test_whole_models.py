@@ -15,6 +15,7 @@ from tracker.review.comments import compose, figures_text
 from tracker.review.findings import diagnosis_of, failure_key
 from tracker.review.issue import review_issue
 from tracker.review.summaries import summarise
+from tracker.security.redaction import without_quotes
 from tracker.web.charts.layers import depth_figure, worst_layers
 from tracker.web.charts.scales import cosine_scale, snr_scale
 from workers.harness.judging import judge
@@ -63,6 +64,7 @@ def test_a_pass_by_cosine_is_no_mismatch_anywhere(world, viewer):
     assert run.mismatched > 200
     assert run.summary == "pass: cosine 0.9999903, SNR 47.1 dB, max diff 0.0139"
     assert re.fullmatch(r"pass at `1.5`, max abs 0.0139, max rel \S+, cosine 0.9999903, SNR 47.1 dB", figures_text(run))
+    assert without_quotes(run.summary) == run.summary
     assert summarise([case.issue])[0].mismatch_percent == 0
     page = viewer.read(f"/runs/{run.pk}/")
     assert all(words in page for words in ("0.9999903", "at least 0.9999", "144 elements of padding"))
@@ -74,11 +76,13 @@ def test_a_failure_names_its_criterion_to_every_reader(world, settings):
     run = model_case(world, judged(0.5)).runs.last()
     assert run.summary == "mismatch: cosine 0.988 is below 0.9999, max diff 0.5"
     assert "mismatch at `1.5`, cosine 0.988 is below 0.9999, max abs 0.5" in figures_text(run)
+    assert without_quotes(f"It fails: {run.summary}.") == f"It fails: {run.summary}."
     assert "Cosine 0.988 is below 0.9999." in Visitor().read(f"/runs/{run.pk}/")
     answer = Visitor().get(f"/api/v1/runs/{run.pk}").json()
     assert (answer["cosine"], answer["snr_db"], answer["criteria"]) == (run.cosine, run.snr_db, BY_COSINE)
     run.reason = "cosine 0.988 is below 0.9999, @team"
     assert "@" not in figures_text(run)
+    assert without_quotes(f"It fails: mismatch: {run.reason}.") == "It fails: mismatch."
 
 
 @pytest.mark.parametrize("least", [0.9999, 0.9999999])

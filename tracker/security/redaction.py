@@ -10,6 +10,7 @@ from tracker.base.text import clean, without_credentials
 from tracker.models import Project, Run
 from tracker.security.access import Ability, may
 from tracker.security.masking import BUILD_COMMAND, Named, known_secrets, known_values, mask_of, words_of
+from workers.harness.summary import NUMBER, UNMET
 from workers.protocol import Outcome
 from workers.shared.masking import Mask
 
@@ -27,10 +28,12 @@ PROJECT_LOOKUPS = {
 }
 
 OUTCOME = "|".join(Outcome)
-FIGURE = r"[\d,]+ of [\d,]+ elements|[\d.e+-]+% of elements|max diff [\d.e+infa-]+?|NaN or infinity in the wrong places"
+FIGURE = (
+    rf"[\d,]+ of [\d,]+ elements|[\d.e+-]+% of elements|max diff [\d.e+infa-]+?|cosine {NUMBER}|SNR {NUMBER} dB|{UNMET}"
+)
 AFTER_FIGURES = rf"\.?\Z|; before, (?:{OUTCOME})\b|\. What changed: |\. The test of "
 # As `Run.summary` words it: an outcome, and then either figures or the run's own words.
-SUMMARY = rf"(?:\A|: |; before, )(?:{OUTCOME})(?=: (?!(?:{FIGURE})(?:, (?:{FIGURE}))?(?:{AFTER_FIGURES})))"
+SUMMARY = rf"(?:\A|: |; before, )(?:{OUTCOME})(?=: (?!(?:{FIGURE})(?:, (?:{FIGURE})){{0,3}}(?:{AFTER_FIGURES})))"
 # How each of the tracker's sentences runs up to where it quotes a log.
 LEADS = (
     SUMMARY,
