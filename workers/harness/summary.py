@@ -81,7 +81,7 @@ def gravest_output(outputs: list[dict[str, Any]]) -> dict[str, Any] | None:
 
 def cosine_text(cosine: float) -> str:
     """With two digits after the nines, which are all that tells 0.99999 from 0.9999."""
-    decimals = 1 - math.floor(math.log10(1 - cosine)) if cosine < 1 else 0
+    decimals = 1 - math.floor(math.log10(1 - cosine)) if -math.inf < cosine < 1 else 0
     return f"{round(cosine, min(max(decimals, 3), MOST_DECIMALS)):.{MOST_DECIMALS}g}"
 
 

@@ -26,7 +26,8 @@ from workers.protocol import Criteria
 MOST_RUNS_WITH_THE_PAGE = 200
 FROM_CI = ", reported by CI"
 HEIGHT = 490  # with the panels that every case has
-FURTHER_PANEL = 95
+FURTHER_PANEL = 120
+MOST_JUMPS = 4  # that get a label; any more are mere noise
 LABEL_WIDTH = 0.35  # of the axis; a label that would cover another goes a line higher
 LINE_HEIGHT = 16
 HEADING = 0.26  # of each panel's height
@@ -168,6 +169,8 @@ class ErrorChart:
         self._annotate(heading, style.MUTED, x=0, y=top, xref="paper", yref="paper", xanchor="left")
         for level in levels:
             self._mark_level(axis, scale.place(level.value), level.line)
+        if panel.measure == "max_abs_diff":
+            self._label_jumps(axis, scale, lines)
         for series, colour, dash in zip(lines, cycle(style.SERIES), cycle(style.DASHES)):
             yield series.trace(panel.measure, scale, colour, lambda value: f"{panel.title}: {_shown(value, panel)}") | {
                 "mode": "markers" if series.name.endswith(FROM_CI) else "lines+markers",
@@ -195,13 +198,24 @@ class ErrorChart:
             | {"line": {"color": style.MUTED, "width": 1.3, "dash": line.dash}, "layer": "between"}
         )
 
+    def _label_jumps(self, axis: str, scale: Scale, lines: list[Series]) -> None:
+        """Beside one far larger difference, a doubling would be lost on any axis."""
+        jumps = [(point.revision, size) for series in lines for point, size in series.jumps()]
+        for revision, size in jumps if len(jumps) <= MOST_JUMPS else ():
+            y = math.log10(scale.place(size)) if scale.axis["type"] == "log" else scale.place(size)
+            where = {"x": self._x(revision), "y": y, "yref": axis, "yanchor": "middle"}
+            self._annotate(figure(size), style.TEXT, **where, xanchor="right", xshift=-6)
+
+    def _x(self, revision: int) -> str | int:
+        """For a shape or a label. Plotly would take a name such as 1.20 for an index."""
+        return self.places[revision] if self.by_date else list(self.revisions).index(revision)
+
     def _mark_changes(self) -> None:
         order = list(self.revisions)
         taken_until = -math.inf
         for index, verb in sorted((order.index(revision), verb) for revision, verb in self.changes):
             revision, share = self.revisions[order[index]], index / len(order)
-            # Plotly would take a name such as 1.20 for an index.
-            x = self.places[revision.pk] if self.by_date else index
+            x = self._x(revision.pk)
             colour = style.GOOD if verb == "fixed" else style.BAD
             line = {"color": colour, "width": 1, "dash": "4px,3px"}
             self.layout["shapes"].append(

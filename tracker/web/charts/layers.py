@@ -8,7 +8,7 @@ from tracker.base.text import clean, figure
 from tracker.web.charts import style
 from tracker.web.charts.scales import Scale, log_scale
 from tracker.web.charts.style import Json, as_text
-from workers.harness.summary import COSINE, SNR, figure_text
+from workers.harness.summary import cosine_text
 from workers.protocol import Layer
 
 HEIGHT = 330
@@ -77,8 +77,8 @@ def depth_figure(layers: Sequence[Layer], first_bad: Layer | None) -> Json:
 
 
 def _is_excused(layer: Layer) -> bool:
-    """Its own error is beyond its type, and yet the study found that it does no harm."""
-    return not layer.bad and layer.explained is not None and _size(layer.own_error) > layer.explained
+    """The study has noted why its own error does no harm."""
+    return bool(layer.note and layer.own_error) and not layer.bad
 
 
 def _size(error: float | None) -> float:
@@ -108,7 +108,7 @@ def _blame(layer: Layer, leans_left: bool) -> Json:
 
 
 def _hover(layer: Layer) -> str:
-    figures = ", ".join(f"{name} {text}" for name, text in list(_figures(layer).items())[:3])
+    figures = ", ".join(f"{name} {text}" for name, text in _figures(layer).items())
     note = f"<br>{as_text(clean(layer.note, 100))}" if layer.note else ""
     return f"<b>{_name(layer, LONGEST_NAME)}</b><br>{figures}{note}"
 
@@ -121,7 +121,5 @@ def _name(layer: Layer, longest: int) -> str:
 
 def _figures(layer: Layer) -> dict[str, str]:
     errors = {"own": layer.own_error, "explained": layer.explained, "total": layer.error}
-    similarity = {COSINE: layer.cosine, SNR: layer.snr_db}
-    return {name: NONE if value is None else figure(value) for name, value in errors.items()} | {
-        name: NONE if value is None else figure_text(name, value) for name, value in similarity.items()
-    }
+    texts = {name: NONE if value is None else figure(value) for name, value in errors.items()}
+    return texts | {"cosine": NONE if layer.cosine is None else cosine_text(layer.cosine)}

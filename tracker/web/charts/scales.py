@@ -22,7 +22,7 @@ def log_scale(values: Iterable[float], top_label: str, most_ticks: int = MOST_TI
     low, high = math.floor(min(exponents)), math.ceil(max(exponents))
     step = max(1, math.ceil((high - low) / (most_ticks - 1)))
     low, high = low // step * step, math.ceil(high / step) * step
-    step = max(step, (high - low) // 2 if high - low > (most_ticks - 1) * step and most_ticks == MOST_TICKS else step)
+    step = max(step, (high - low) // (most_ticks - 1))  # rounding the ends out may have made room for one more tick
     bottom, top = low - step, high + step
     ticks = {10.0**bottom: "0"} | {10.0**power: _power(power) for power in range(low, high + 1, step)}
     if top_label:
@@ -36,8 +36,8 @@ def linear_scale(values: Iterable[float], top_label: str, unit: str = "") -> Sca
     """From zero. What is larger than all of `values` goes off the scale too."""
     largest = max((_bounded(value) for value in values if 0 < value < math.inf), default=100.0)
     decade = 10.0 ** math.floor(math.log10(largest))
-    high = next(decade * times for times in (1, 2, 3, 5, 10) if decade * times >= largest)
-    top = 1.4 * high
+    high = next(decade * times for times in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10) if decade * times >= largest)
+    top = 1.3 * high
     ticks = {value: f"{value:.3g}{unit}" for value in (0.0, high / 2, high)} | ({top: top_label} if top_label else {})
     highest, place = top if top_label else high, _between(0.0, top)
     axis = _axis(ticks, "linear", -0.12 * highest, 1.12 * highest)
@@ -70,13 +70,13 @@ def _rising_scale(values: Iterable[float], unit: int, tick: Callable[[int], str]
     values = list(values)
     finite = [value / unit for value in values if math.isfinite(value)]
     low = math.floor(min(finite, default=0))
-    step = max(1, math.ceil((max(finite, default=0) - low) / (MOST_TICKS - 1)))
-    high = low + step * max(1, math.ceil((max(finite, default=0) - low) / step))
-    bottom, top = unit * (low - 0.8 * step), unit * (high + 0.8 * step)
+    high = max(math.ceil(max(finite, default=0)), low + 1)
+    step = math.ceil((high - low) / MOST_TICKS)
+    bottom, top = unit * (low - 0.4 * (high - low)), unit * (high + 0.4 * (high - low))
     ticks: dict[float, str] = {unit * each: tick(unit * each) for each in range(low, high + 1, step) if finite}
     ticks |= ({top: best} if math.inf in values else {}) | ({bottom: worst} if worst else {})
-    start, end = min(ticks, default=bottom), max(ticks, default=top)
-    margin = 0.12 * (end - start) or unit
+    start, end = bottom if worst else unit * low, top if top in ticks else unit * high
+    margin = 0.12 * (end - start)
     axis = _axis(ticks, "linear", start - margin, end + margin)
     return Scale(lambda value: value if math.isfinite(value) else top if value > 0 else bottom, axis)
 

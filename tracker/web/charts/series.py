@@ -57,6 +57,12 @@ class Series:
             if value is not None and _is_off_scale(value, measure)
         }
 
+    def jumps(self) -> list[tuple[Point, float]]:
+        """Where the max diff has grown by half or more since it was last measured, and to what."""
+        sizes = zip(self.points, self.values["max_abs_diff"], strict=True)
+        measured = [(point, size) for point, size in sizes if size is not None and math.isfinite(size)]
+        return [after for (_, before), after in pairwise(measured) if 0 < JUMP * before <= after[1]]
+
     def trace(self, measure: str, scale: Scale, colour: str, words_for: Callable[[float | None], str]) -> Json:
         points, name = self.points, as_text(self.name)
         return {
