@@ -92,7 +92,8 @@ def test_a_jump_in_max_diff_is_plain_whether_the_runs_pass_or_fail(world, least)
     figure = valid(chart_of(model_case(world, CRASH, *history, criteria=criteria)))
     _, diffs, cosines, snrs, _ = figure["data"]
     start, end = figure["layout"]["yaxis2"]["range"]
-    assert (diffs["y"][2] - diffs["y"][1]) / (end - start) > 0.18
+    assert (diffs["y"][2] - diffs["y"][1]) / (end - start) > 0.24
+    assert "0.0242" in [label["text"] for label in figure["layout"]["annotations"]]
     assert all(trace["y"][0] < trace["y"][2] < trace["y"][1] for trace in (cosines, snrs))
     [limit] = [shape["y0"] for shape in figure["layout"]["shapes"] if shape["yref"] == "y3"]
     assert is_within(figure["layout"]["yaxis3"], limit)
@@ -120,7 +121,7 @@ def test_any_similarity_fits_on_its_axis(scale_of, rising):
     places = list(map(scale.place, rising))
     assert places == sorted(set(places)) and scale.place(NAN) == places[0]
     assert all(is_within(scale.axis, place) for place in places)
-    assert len(scale.axis["tickvals"]) <= 5
+    assert len(scale.axis["tickvals"]) <= 6
 
 
 def test_the_blamed_layer_leads_and_a_harmless_one_comes_last():

@@ -33,7 +33,7 @@ def sentence_for(findings: Findings, quote: Quote = lambda name: clean(name, 100
     """`quote` is for whatever comes from the model or from a log."""
     clauses = []
     if _is_rounding(findings):
-        clauses.append("no node is to blame, since the rounding of its type explains each one's own error")
+        clauses.append("no node is to blame, since each one's own error is rounding or does no harm")
     if findings.optimizer:
         clauses.append("it passes with graph optimisations off")
     if findings.attributes:

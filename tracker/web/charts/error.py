@@ -52,7 +52,7 @@ class Level(NamedTuple):
     line: Line
 
 
-TOLERANCE, REPORTED = Line("1.5px,3px", "····"), Line("9px,4px", "\N{EN DASH} \N{EN DASH}")
+TOLERANCE, REPORTED = Line("2px,3px", "····"), Line("9px,4px", "\N{EN DASH} \N{EN DASH}")
 PANELS = (
     Panel("mismatch_percent", "Mismatched elements"),
     Panel("max_abs_diff", "Max absolute difference", "atol"),
@@ -195,7 +195,7 @@ class ErrorChart:
     def _mark_level(self, axis: str, height: float, line: Line) -> None:
         self.layout["shapes"].append(
             {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "yref": axis, "y0": height, "y1": height}
-            | {"line": {"color": style.MUTED, "width": 1.3, "dash": line.dash}, "layer": "between"}
+            | {"line": {"color": style.MUTED, "width": 2, "dash": line.dash}, "layer": "between"}
         )
 
     def _label_jumps(self, axis: str, scale: Scale, lines: list[Series]) -> None:
