@@ -17,6 +17,7 @@ from ninja.renderers import JSONRenderer
 from tracker.base.errors import UserError
 from tracker.base.text import clean, to_json
 from tracker.security.redaction import redactor_for
+from tracker.store import StoreError
 
 LONGEST_DETAIL = 1000
 
@@ -58,6 +59,7 @@ def _unreadable(_request: HttpRequest, error: Exception) -> HttpResponse:
 
 ERROR_ANSWERS: dict[type[Exception], Callable[[HttpRequest, Any], HttpResponse]] = {
     UserError: lambda request, error: refuse(HTTPStatus.BAD_REQUEST, redactor_for(request).text(str(error))),
+    StoreError: lambda _, error: refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error)),
     ValidationError: _invalid,
     HttpError: lambda _, error: refuse(error.status_code, str(error)),
     Http404: lambda _, error: refuse(HTTPStatus.NOT_FOUND, str(error)),

@@ -26,10 +26,10 @@ def download_reproducer(reproducer: Reproducer, name: str, reader: Redactor) -> 
     """A model comes as one zip, with its large files in their places."""
     if reproducer.kind != ReproducerKind.ONNX:
         return download(masked_content(reproducer, reader), name)
-    files = {each.path: each.blob for each in reproducer.attachments.select_related("blob")}
+    files = dict(reproducer.attachments.values_list("path", "blob"))
     if not files:
         return _download_blob(reproducer.blob, name)
-    for blob in files.values():
+    for blob in Blob.objects.filter(pk__in=reproducer.attachments.values("blob"), content=None):
         blob.check_present()
     return _streamed(_whole_case(reproducer.blob.read(), files), name)
 
@@ -66,16 +66,16 @@ def _saved_as(name: str) -> dict[str, str]:
     return {"Content-Disposition": content_disposition_header(as_attachment=True, filename=name) or ""}
 
 
-def _whole_case(bundle: bytes, files: Mapping[str, Blob]) -> Iterator[bytes]:
-    """Weights hardly compress, so nothing is."""
+def _whole_case(bundle: bytes, files: Mapping[str, str]) -> Iterator[bytes]:
+    """`files` has their digests by path. Nothing is compressed, as weights hardly shrink."""
     written = _Pipe()
     with zipfile.ZipFile(io.BytesIO(bundle)) as small, zipfile.ZipFile(written, "w") as whole:
         for name in small.namelist():
             whole.writestr(name, small.read(name))
             yield written.take()
-        for path, blob in files.items():
+        for path, digest in files.items():
             with whole.open(path, "w", force_zip64=True) as member:
-                for chunk in store.chunks(blob):
+                for chunk in store.chunks(Blob.objects.get(pk=digest)):
                     member.write(chunk)
                     yield written.take()
     yield written.take()
