@@ -76,7 +76,7 @@ def main() -> int:
             with zipfile.ZipFile(zipped, "w") as archive:
                 for path in paths:
                     archive.write(path, path.name)
-            baseline, uploads = hashing_seconds(paths), {path.name: path for path in paths}
+            baseline, uploads = min(hashing_seconds(paths), hashing_seconds(paths)), {path.name: path for path in paths}
             sources: dict[str, Source] = {"folder": model.parent, "model": model, "zip": zipped, "uploads": uploads}
             for name, source in sources.items():
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

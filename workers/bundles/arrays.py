@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from workers.bundles.files import LFS_POINTER, BundleError, File, Files, as_file, open_archive
-from workers.bundles.protos import tensor_file
+from workers.bundles.files import LFS_POINTER, BundleError, File, Files, open_archive
+from workers.bundles.protos import array_file, tensor_file
 
 UNREADABLE = (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
@@ -57,7 +57,7 @@ class StoredArray:
         if self.dtype == self.native_type and not self.is_fortran:
             return tensor_file(name, element_type, list(self.shape), self.content, self.offset)
         files.spend(2 * self.content.size)
-        return as_file(numpy_helper.from_array(self.load(), name).SerializeToString())
+        return array_file(name, self.load())
 
 
 def arrays_in(name: str, file: File) -> list[StoredArray]:

@@ -17,7 +17,8 @@ from workers.shared.manifest import MAX_BYTES
 
 MIB = 2**20
 MAX_FILES = 10_000
-MAX_IN_MEMORY = 128 * MIB  # of what cannot be read in pieces
+MAX_IN_MEMORY = 128 * MIB  # of all the tensors that cannot be read in pieces
+MAX_PARSED = 64 * MIB  # at a time, since protobuf makes several copies
 DATA_SET = "test_data_set_"
 TENSOR_SUFFIXES = (".pb", ".npy", ".npz")
 BESIDE_A_MODEL = (f"{DATA_SET}*", *(f"{role}*{suffix}" for role in ("input", "output") for suffix in TENSOR_SUFFIXES))
@@ -120,8 +121,8 @@ class Files:
 
     def read(self, name: str) -> bytes:
         file = self.names[name]
-        if file.size > MAX_IN_MEMORY:
-            raise self.error(f"{name} is too large (at most {MAX_IN_MEMORY // MIB} MiB)")
+        if file.size > MAX_PARSED:
+            raise self.error(f"{name} is too large (at most {MAX_PARSED // MIB} MiB)")
         with self.reading(name), file.open() as stream:
             return stream.read(file.size)
 
@@ -248,6 +249,7 @@ def _folder_files(path: Path, limit: int) -> Files:
     for parent, folders, found in os.walk(path):
         if linked := [name for name in folders if name.startswith(DATA_SET) and Path(parent, name).is_symlink()]:
             raise _refusal(label, f"{linked[0]} is a symbolic link to a folder")
+        folders[:] = [name for name in folders if not name.startswith(".")]  # such as .git and .venv
         names += [Path(parent, name).relative_to(path).as_posix() for name in found]
         if len(names) > MAX_FILES:
             raise _refusal(label, f"it is too large (at most {MAX_FILES:,} files)")

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from workers.bundles.files import (
     DATA_SET,
     LFS_POINTER,
-    MAX_IN_MEMORY,
+    MAX_PARSED,
     MIB,
     File,
     Files,
@@ -93,7 +93,7 @@ def _parse_model(files: Files, name: str, location: str = "") -> onnx.ModelProto
     if file.size > LARGEST_PROTOBUF:
         raise files.error(f"{name} is too large for an ONNX file (at most 2 GiB); save its weights as external data")
     if location or file.size > SMALL_MODEL:
-        proto = _parse(files, name, onnx.ModelProto, "model", location, file.size if location else MAX_IN_MEMORY)
+        proto = _parse(files, name, onnx.ModelProto, "model", location, file.size if location else MAX_PARSED)
     else:
         proto = _parse(files, name, onnx.ModelProto, "model")
     if not (proto.ir_version and proto.graph.output and proto.opset_import):
@@ -117,7 +117,7 @@ def value_kind(files: Files, declared: onnx.ValueInfoProto) -> str:
 def read_value(files: Files, name: str, kind: str) -> Any:
     """The raw bytes of a large tensor are left in its file, as its external data."""
     if kind == "tensor" and files.names[name].size > SMALL_TENSOR:
-        return _parse(files, name, onnx.TensorProto, kind, posixpath.basename(name), MAX_IN_MEMORY // 2)
+        return _parse(files, name, onnx.TensorProto, kind, posixpath.basename(name), MAX_PARSED)
     return _parse(files, name, PROTOS[kind], kind)
 
 

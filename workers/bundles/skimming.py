@@ -5,12 +5,13 @@ from typing import IO, Any
 import onnx
 
 from workers.bundles.files import File
-from workers.harness.tensors import encode_fields
+from workers.harness.tensors import field_header
 
 SMALL = 1024  # bytes; shapes, axes and other constants that say what the graph does are smaller, and stay
-TENSOR = onnx.TensorProto.DESCRIPTOR
+TENSOR, ATTRIBUTE = onnx.TensorProto.DESCRIPTOR, onnx.AttributeProto.DESCRIPTOR
 VALUES = {field.number for field in TENSOR.fields if field.name.endswith("_data") and not field.message_type}
 RAW_VALUES = {TENSOR.fields_by_name[name].number for name in ("raw_data", "float_data", "double_data")}
+PLAIN_VALUES = {ATTRIBUTE.fields_by_name[name].number for name in ("s", "floats", "ints", "strings")}
 VARINT, LENGTH, FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 
 
@@ -25,7 +26,7 @@ def skim(file: File, proto: Any, room: int, location: str = "") -> Any:
     there, at their offsets in this file, and the others stay.
     """
     with file.open() as stream:
-        return proto.FromString(_Skimmer(stream, room, location).message(proto.DESCRIPTOR, file.size))
+        return proto.FromString(bytes(_Skimmer(stream, room, location).message(proto.DESCRIPTOR, file.size)))
 
 
 class _Skimmer:
@@ -33,29 +34,33 @@ class _Skimmer:
         self._stream, self._room, self._location = stream, room, location
         self._position = self._streamed = 0
 
-    def message(self, descriptor: Any, end: int) -> bytes:
+    def message(self, descriptor: Any, end: int) -> bytearray:
         kept, pointer = bytearray(), b""
         while self._position < end:
             key, encoded_key = self._varint()
             number, wire_type = key >> 3, key & 7
-            if number and wire_type == VARINT:
+            if descriptor is ATTRIBUTE and number in PLAIN_VALUES and self._position <= end:  # as in a tree ensemble
+                kept += encoded_key + self._read(end - self._position) if self._location else b""
+                self._position = end
+            elif number and wire_type == VARINT:
                 kept += encoded_key + self._varint()[1]
             elif number and wire_type in FIXED_SIZES:
                 kept += encoded_key + self._read(FIXED_SIZES[wire_type])
             elif not number or wire_type != LENGTH or (length := self._varint()[0]) > end - self._position:
                 raise ValueError("not protobuf, or cut short")
-            elif length <= SMALL:
-                kept += encode_fields((number, self._read(length)))
-            elif descriptor is TENSOR and number in (RAW_VALUES if self._location else VALUES):
+            elif length > SMALL and descriptor is TENSOR and number in (RAW_VALUES if self._location else VALUES):
                 pointer = self._pointer(length) if self._location else b""
                 self._position += length
-            elif (field := descriptor.fields_by_number.get(number)) and field.message_type:
-                kept += encode_fields((number, self.message(field.message_type, self._position + length)))
             else:
-                kept += encode_fields((number, self._read(length)))
+                field = descriptor.fields_by_number.get(number) if length > SMALL else None
+                inner = field and field.message_type
+                value = self.message(inner, self._position + length) if inner else self._read(length)
+                kept += field_header(number, len(value))
+                kept += value
         if self._position != end:
             raise ValueError("a field runs past its message")
-        return bytes(kept + pointer)  # last, so that it overrides the tensor's own data_location
+        kept += pointer  # last, so that it overrides the tensor's own data_location
+        return kept
 
     def _pointer(self, length: int) -> bytes:
         tensor = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Iterator
 
 from .judging import DataSet, judge_data_sets
-from .tensors import declared_types, mapped, read_value
+from .tensors import declared_outputs, mapped, read_value
 
 MODEL = "model.onnx"
 MANIFEST = "allclose.json"  # which file feeds which input, so that the harness need not parse the model
@@ -60,7 +60,7 @@ class Case:
         self, results: list[list[Any]], rtol: float, atol: float, criteria: dict[str, Any] | None = None
     ) -> dict[str, Any]:
         """Takes the outputs of each data set, and gives the fields of the protocol's Result."""
-        declared = declared_types(mapped(self._folder / MODEL) if self._folder else self.model)
+        declared = dict(declared_outputs(mapped(self._folder / MODEL) if self._folder else self.model))
         data_sets = [DataSet(*data_set, actual) for data_set, actual in zip(self.data_sets, results)]
         return judge_data_sets(data_sets, rtol, atol, criteria, declared)
 

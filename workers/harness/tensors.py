@@ -104,21 +104,20 @@ def mapped(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def declared_types(model: bytes | memoryview) -> dict[str, int]:
-    """The element type of each output that is a tensor, by its name."""
+def declared_outputs(model: bytes | memoryview) -> list[tuple[str, int]]:
+    """The name of each output in order, with its element type or 0. No weight is read."""
+    return [
+        (bytes(name).decode(), next(iter(_within(output, 2, 1, 1)), 0))  # type.tensor_type.elem_type
+        for output in _within(memoryview(model), 7, 12)  # graph.output
+        for name in _within(output, 1)
+    ]
 
-    def within(data: Any, *path: int) -> list[Any]:
-        found = [data]
-        for wanted in path:
-            found = [field for message in found for number, field in read_fields(message) if number == wanted]
-        return found
 
-    return {
-        bytes(name).decode(): element_type
-        for output in within(memoryview(model), 7, 12)  # graph.output
-        for name in within(output, 1)
-        for element_type in within(output, 2, 1, 1)  # type.tensor_type.elem_type
-    }
+def _within(message: Any, *path: int) -> list[Any]:
+    found = [message]
+    for wanted in path:
+        found = [field for each in found for number, field in read_fields(each) if number == wanted]
+    return found
 
 
 @lru_cache(maxsize=None)

@@ -192,6 +192,14 @@ def test_a_graph_points_at_the_weights_in_its_own_file(tmp_path):
         np.testing.assert_array_equal(numpy_helper.to_array(found, str(tmp_path)), numpy_helper.to_array(saved))
 
 
+def test_weights_in_attributes_and_in_integer_fields_are_left_out_too(tmp_path):
+    model = embedding()
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("thresholds", [0.5] * 5000))
+    model.graph.initializer.append(onnx.helper.make_tensor("half", onnx.TensorProto.FLOAT16, [5000], [0.5] * 5000))
+    assert pack_case(save(model, tmp_path / "trees.onnx")).model.ByteSize() < 1000
+    assert read_graph(tmp_path / "trees.onnx").graph.node == model.graph.node
+
+
 class TestFinishing:
     @pytest.fixture
     def unfinished(self, tmp_path):
