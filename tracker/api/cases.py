@@ -1,6 +1,7 @@
 """Cases, their reproducers, and the minimal models that experiments make of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from django.db import transaction
@@ -10,21 +11,24 @@ from ninja import File, Query, Router, Schema, UploadedFile
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import APPROVE, READ, READ_LOGS, TRIAGE, Request
-from tracker.api.fields import LOGGED, Input, Logged, Name, Number, ReadFailure, Redacted
+from tracker.api.fields import LOGGED, REDACTED, Input, Logged, Name, Number, ReadFailure, Redacted, Text
 from tracker.api.issues import Queued
 from tracker.api.lookups import CASE, ISSUE, RUN, Page, Paged, Paging, case_at, issue_at, one, run_at
+from tracker.base.criteria import given_criteria
 from tracker.base.errors import UserError
 from tracker.investigations.experiments import track_minimal
 from tracker.issues import cases, downloads, masked_edits, reproducers
 from tracker.issues.actions import find_issue
+from tracker.issues.model_setup import setup_from_uploads
 from tracker.issues.projects import find_environments
+from tracker.issues.uploaded import read_uploads
 from tracker.jobs.revisions import find_revision
 from tracker.models import Attachment, Case, Experiment, Project, Reproducer
 from tracker.policy.types import Status
 from tracker.review.findings import concluded, findings_of, with_concluded
 from tracker.security.access import Ability
 from tracker.security.masking import without_secrets
-from workers.protocol import SUFFIXES, Attribute, Node, ReproducerKind
+from workers.protocol import SUFFIXES, Attribute, Criteria, Node, OutputTolerance, ReproducerKind
 
 case_router = Router(tags=["Cases"])
 reproducer_router = Router(tags=["Reproducers"])
@@ -43,6 +47,10 @@ class ReproducerOut(Schema):
     command: Logged
     operators: list[str]
     origin: Redacted
+    against: Annotated[str | None, REDACTED] = Field(
+        alias="against_text",
+        description="What makes a model's expected outputs, as `--against` names it. Null for its own, or onnx's.",
+    )
     needs_reference: bool = Field(description="A model whose expected outputs a runner has yet to make.")
     network: bool = Field(alias="by_maintainer", description="Only what a maintainer added has it.")
 
@@ -87,6 +95,7 @@ class CaseOut(Schema):
     waived: bool
     rtol: float | None
     atol: float | None
+    criteria: Criteria | None = Field(description="What a model's outputs must meet besides. Null if nothing.")
     timeout: float
     expect: Logged
     known_bad: str | None = Field(None, validation_alias=AliasPath("known_bad", "name"))
@@ -128,17 +137,32 @@ class CaseSettings(Input):
     expect: str | None = Field(None, description="A regular expression that the output of a pass holds.")
     known_bad: Name | None = Field(None, description="A revision on which it fails. Null or empty clears it.")
 
-    def options(self, project: Project, rtol: float | None = None, atol: float | None = None) -> cases.CaseOptions:
+    def options(self, project: Project) -> cases.CaseOptions:
         known_bad = find_revision(project, self.known_bad) if self.known_bad else None
         cleared = "known_bad" in self.model_fields_set and not self.known_bad
-        return cases.CaseOptions(rtol, atol, self.timeout, self.expect, known_bad, clear_known_bad=cleared)
+        return cases.CaseOptions(None, None, self.timeout, self.expect, known_bad, clear_known_bad=cleared)
 
 
-class NewCase(CaseSettings):
-    name: str
-    reproducer: Code | None = None
+class Limits(Input):
     rtol: float | None = None
     atol: float | None = None
+    min_cosine: float | None = Field(None, description="For a model. Without rtol or atol, it replaces them.")
+    min_snr: float | None = Field(None, description="Likewise, in decibels.")
+
+
+class CaseLimits(Limits):
+    outputs: dict[Name, Limits] | None = Field(None, max_length=1000, description="Their own limits, by name.")
+    mask: Name | None = Field(None, description="An input whose zeros mark padding. Empty for none.")
+
+    def criteria(self) -> Criteria:
+        own = {name: OutputTolerance(**limits.given()) for name, limits in (self.outputs or {}).items()}
+        outputs = None if self.outputs is None else own
+        return given_criteria(self.rtol, self.atol, self.min_cosine, self.min_snr, outputs, self.mask)
+
+
+class NewCase(CaseSettings, CaseLimits):
+    name: str
+    reproducer: Code | None = None
 
 
 class CaseChange(CaseSettings):
@@ -147,9 +171,7 @@ class CaseChange(CaseSettings):
     issue: Number | None = Field(None, description="Moves it there, with its runs.")
 
 
-class Tolerance(Input):
-    rtol: float
-    atol: float
+class Tolerance(CaseLimits):
     reason: str
 
 
@@ -168,7 +190,7 @@ def add_case(request: Request, project: str, number: int, body: NewCase) -> Case
     """A triager's reproducer waits for approval."""
     issue, name = issue_at(project, number), without_secrets(body.name).strip()
     reproducer = body.reproducer.to_reproducer(issue.project) if body.reproducer else None
-    options = body.options(issue.project, body.rtol, body.atol)
+    options = replace(body.options(issue.project), rtol=body.rtol, atol=body.atol, criteria=body.criteria())
     approved = request.auth.may(Ability.APPROVE)
     cases.check_name_is_free(issue, name)  # or its tolerance could change with no reason given
     cases.add_cases(issue.project, number, {name: reproducer}, options, request.auth.name, approved=approved)
@@ -200,9 +222,13 @@ def change_case(request: Request, case: int, body: CaseChange) -> Case:
 
 @case_router.put(CASE + "/tolerance", auth=TRIAGE, response=CaseOut)
 def change_tolerance(request: Request, case: int, body: Tolerance) -> Case:
-    """A pass that depends on the change is never called a fix."""
+    """A pass that depends on the change is never called a fix.
+
+    Of rtol, atol, min_cosine and min_snr, those that are given decide from then on.
+    `outputs` and `mask` stay as they are unless they are given.
+    """
     found = case_at(case)
-    cases.change_tolerance(found, body.rtol, body.atol, body.reason, request.auth.name)
+    cases.change_tolerance(found, body.rtol, body.atol, body.reason, request.auth.name, body.criteria())
     return found
 
 
@@ -240,19 +266,34 @@ def set_reproducer(request: Request, case: int, body: Code) -> Case:
 
 @reproducer_router.post(CASE + "/reproducer", auth=TRIAGE, response=CaseOut)
 def upload_reproducer(
-    request: Request, case: int, kind: Literal["onnx", "script"], file: File[list[UploadedFile]]
+    request: Request,
+    case: int,
+    kind: Literal["onnx", "script"],
+    file: File[list[UploadedFile]],
+    reference: File[list[UploadedFile] | None] = None,
+    inputs: File[list[UploadedFile] | None] = None,
+    against: Text = "",
+    shape: Query[list[Text] | None] = None,
 ) -> Case:
     """A zip in ONNX's test-data layout, a bare model, or a Python script. A triager's waits for approval.
 
-    Repeat `file` for a model with its .pb, .npy or .npz tensors and its external data.
-    A model with no expected outputs gets those of onnx's reference from a runner, and `origin` then says so.
+    Repeat `file` for a model with its .pb, .npy or .npz tensors and its external data. `inputs`, or else each `shape`
+    such as `input_ids=1x128`, take the place of its own inputs.
+
+    A runner makes the expected outputs with the other model in `reference`, or with `against`: `reference`,
+    `unoptimized`, `backend:NAME[:DEVICE]` or `revision:REV`. With neither, a model that has none gets those of onnx's
+    reference. `origin` then says how they were made.
     """
-    found, files = case_at(case), reproducers.read_uploads(file)
+    found, files = case_at(case), read_uploads(file)
+    uploads = read_uploads(reference or []), read_uploads(inputs or [])
+    setup = setup_from_uploads(found.issue.project, against, *uploads, shape or [])
     content, *others = files.values()
     if kind == "onnx":
-        return _replace(request, found, reproducers.from_onnx(files if others else content))
-    if others:
-        raise UserError("A script is one file.")
+        return _replace(
+            request, found, reproducers.from_onnx(files if others else {"model.onnx": content}, setup=setup)
+        )
+    if others or setup.is_given:
+        raise UserError("A script is one file, with no reference, inputs or shapes.")
     return _replace(request, found, reproducers.from_script(content))
 
 

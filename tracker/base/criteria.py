@@ -21,7 +21,6 @@ def parse_criteria(
     mask: str | None = None,
 ) -> Criteria:
     """The limits that a person names are those that decide. Only the fields that they spoke of are set."""
-    check_tolerance(rtol, atol)
     outputs = None if tolerances is None else _parse_outputs(tolerances)
     return given_criteria(rtol, atol, min_cosine, min_snr, outputs, mask)
 
@@ -34,10 +33,14 @@ def given_criteria(
     outputs: dict[str, OutputTolerance] | None,
     mask: str | None,
 ) -> Criteria:
+    """The same, for outputs' tolerances that are not text."""
+    check_tolerance(rtol, atol)
     given: dict[str, Any] = {name: value for name, value in [("outputs", outputs), ("mask", mask)] if value is not None}
     elementwise = (rtol, atol) != (None, None)
     if elementwise or (min_cosine, min_snr) != (None, None):
         given |= {"min_cosine": min_cosine, "min_snr": min_snr, "elementwise": elementwise}
+    elif any((own.min_cosine, own.min_snr) != (None, None) for own in (outputs or {}).values()):
+        given["elementwise"] = False  # for those outputs: any that has no other limit keeps rtol and atol
     criteria = Criteria(**given)
     _check_limits(criteria)
     for name, limits in criteria.outputs.items():

@@ -8,7 +8,7 @@ from tracker.base.errors import UserError
 from tracker.base.text import clean
 from workers.protocol import Against
 
-BACKEND = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+BACKEND = re.compile(r"[A-Za-z_][\w-]*(\.[\w-]+)*", re.ASCII)
 LONGEST_NAME = 200
 CHOICES = "reference, unoptimized, another model's .onnx file, backend:NAME[:DEVICE] or revision:REV"
 

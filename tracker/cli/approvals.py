@@ -188,6 +188,7 @@ def _facts(case: "Case", listing: "Listing | None") -> list[tuple[str, str]]:
         what = ", ".join([f"a model of {count(reproducer.size, 'byte')}", *reproducer.operators.split()])
     facts = [("Case", f"{case} ({what})"), ("Report", case.issue.upstream_url)]
     facts.append(("Tried first", str(case.known_bad or "")))
+    facts.append(("Against", reproducer.against_text or ""))
     if listing:
         day = f", as of {listing.header.as_of}" if listing.header and listing.header.as_of else ""
         facts.append(("Packages", ", ".join(listing.packages) + day * bool(listing.packages)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracker.base.errors import UserError
-from tracker.base.text import clean, count, figure
+from tracker.base.text import clean, count
 from tracker.cli.backlog import import_many
 from tracker.cli.console import (
     IssueNumber,
@@ -20,8 +20,11 @@ from tracker.cli.console import (
     read_bytes,
     say,
 )
+from tracker.cli.model_options import Against, Inputs, Mask, MinCosine, MinSnr, Shapes, Tolerances
 
 if TYPE_CHECKING:
+    from tracker.issues.cases import CaseOptions
+    from tracker.issues.model_setup import ModelSetup
     from tracker.issues.reproducers import NewReproducer
     from tracker.models import Case, Project
 
@@ -81,8 +84,15 @@ def add(
     script: Annotated[Path | None, typer.Option(metavar="FILE", help="A Python script. Needs --name.")] = None,
     command: Annotated[str | None, typer.Option(metavar="CMD", help="A shell line. Needs --name.")] = None,
     name: Annotated[str | None, typer.Option(help="A case of this name gets the new reproducer.")] = None,
+    against: Against = None,
+    inputs: Inputs = None,
+    shapes: Shapes = None,
     rtol: float | None = None,
     atol: float | None = None,
+    min_cosine: MinCosine = None,
+    min_snr: MinSnr = None,
+    tolerances: Tolerances = None,
+    mask: Mask = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS")] = None,
     expect: Annotated[str | None, typer.Option(metavar="REGEX", help="What the output of a pass holds.")] = None,
     known_bad: KnownBad = None,
@@ -95,16 +105,23 @@ def add(
         raise UserError(f"Unexpected argument {more[0]!r}. Put a command in quotes.")
     if expect and (onnx or conformance):
         raise UserError("--expect is for scripts and commands.")
+    if not onnx and (against is not None or inputs or shapes):
+        raise UserError("--against, --inputs and --shape go with --onnx.")
     project = load_project(project_name)
+    from tracker.base.criteria import parse_criteria
     from tracker.issues import reproducers
     from tracker.issues.cases import CaseOptions, add_cases
+    from tracker.issues.model_setup import setup_from_paths
     from tracker.jobs.revisions import find_revision
+    from tracker.policy.tolerance import Tolerance
 
+    criteria = parse_criteria(rtol, atol, min_cosine, min_snr, tolerances, mask)
     revision = find_revision(project, known_bad) if known_bad else None
-    options = CaseOptions(rtol, atol, timeout, expect, revision, clear_known_bad=known_bad == "")
+    options = CaseOptions(rtol, atol, timeout, expect, revision, clear_known_bad=known_bad == "", criteria=criteria)
     if models := onnx or conformance:
-        by_name = _read_models(project, [*models, *(more or [])], name, from_folders=bool(onnx))
-        _make_references(project, by_name)
+        setup = setup_from_paths(project, against, inputs, shapes) if onnx else None
+        by_name = _read_models(project, [*models, *(more or [])], name, setup)
+        _make_references(project, by_name, options)
     elif not name or not name.strip():
         raise UserError("A script or command needs a --name.")
     else:
@@ -121,8 +138,7 @@ def add(
         if case.reproducer and case.reproducer.needs_reference:
             say(f"    {case}: a runner will make its expected outputs.")
         elif case.reproducer and case.reproducer.origin:
-            tolerance = f"rtol {figure(case.rtol)}, atol {figure(case.atol)}"
-            say(f"    {case}: its expected outputs are {case.reproducer.origin}; {tolerance}.")
+            say(f"    {case}: its expected outputs are {case.reproducer.origin}; {Tolerance.of(case)}.")
 
 
 @case_app.command()
@@ -140,16 +156,26 @@ def tolerance(
     project: ProjectName,
     number: IssueNumber,
     name: CaseName,
-    rtol: Annotated[float, typer.Option()],
-    atol: Annotated[float, typer.Option()],
     reason: Annotated[str, typer.Option()],
+    rtol: float | None = None,
+    atol: float | None = None,
+    min_cosine: MinCosine = None,
+    min_snr: MinSnr = None,
+    tolerances: Tolerances = None,
+    mask: Mask = None,
 ) -> None:
-    """Change a case's tolerance. A pass that depends on the change is never called a fix."""
-    case = _load_case(project, number, name)
-    from tracker.issues import cases
+    """Change a case's tolerance. A pass that depends on the change is never called a fix.
 
-    cases.change_tolerance(case, rtol, atol, reason, actor())
-    say(f"{case} has rtol {rtol:g} and atol {atol:g}.")
+    Of --rtol, --atol, --min-cosine and --min-snr, those that you give decide from then on.
+    """
+    case = _load_case(project, number, name)
+    from tracker.base.criteria import parse_criteria
+    from tracker.issues import cases
+    from tracker.policy.tolerance import Tolerance
+
+    criteria = parse_criteria(rtol, atol, min_cosine, min_snr, tolerances, mask)
+    cases.change_tolerance(case, rtol, atol, reason, actor(), criteria)
+    say(f"{case} is held to {Tolerance.of(case)}.")
 
 
 @case_app.command()
@@ -175,13 +201,14 @@ def _load_case(project_name: str, number: int, name: str) -> "Case":
 
 
 def _read_models(
-    project: "Project", sources: list[str], name: str | None, from_folders: bool
+    project: "Project", sources: list[str], name: str | None, setup: "ModelSetup | None"
 ) -> dict[str, "NewReproducer"]:
+    """Without a `setup`, the sources name conformance tests."""
     from tracker.issues import reproducers
 
-    if from_folders:
+    if setup:
         paths = dict.fromkeys(Path(source).resolve() for source in sources)
-        named = [(_name_of(path), reproducers.from_onnx(path)) for path in paths]
+        named = [(_name_of(path), reproducers.from_onnx(path, setup=setup)) for path in paths]
     else:
         suite = reproducers.conformance_suite(project)
         tests = dict.fromkeys(suite.folder(source).name for source in sources)
@@ -193,14 +220,19 @@ def _read_models(
     return {name or own_name: reproducer for own_name, reproducer in named}
 
 
-def _make_references(project: "Project", by_name: dict[str, "NewReproducer"]) -> None:
+def _make_references(project: "Project", by_name: dict[str, "NewReproducer"], options: "CaseOptions") -> None:
     """At once where this machine is the runner, so that a model that can have none is refused."""
     from django.conf import settings
 
     if not settings.REDIS_URL and any(reproducer.needs_reference for reproducer in by_name.values()):
+        from tracker.base.criteria import check_names
+        from tracker.cli.narration import narrating
         from tracker.server.foreground import make_references
 
-        make_references(project, by_name)
+        for names in filter(None, (each.names for each in by_name.values())):  # before the wait
+            check_names(options.criteria, *names)
+        with narrating(project) as tell:
+            make_references(project, by_name, options.timeout, tell)
 
 
 def _name_of(path: Path) -> str:

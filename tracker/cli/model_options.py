@@ -12,7 +12,8 @@ Against = Annotated[
     typer.Option(
         "--against",
         metavar="AGAINST",
-        help="reference, unoptimized, OTHER.onnx, backend:NAME[:DEVICE] or revision:REV.",
+        help="reference, unoptimized, OTHER.onnx, backend:NAME[:DEVICE] or revision:REV. "
+        "It replaces any expected outputs that come with the model.",
     ),
 ]
 Inputs = Annotated[

@@ -5,7 +5,10 @@ may then make a case of the minimal model that it left.
 """
 
 import base64
+import io
+import json
 import logging
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -18,7 +21,8 @@ from tracker.issues.cases import CaseOptions, add_cases
 from tracker.issues.editing import editing, log_change
 from tracker.issues.reproducers import NewReproducer
 from tracker.jobs.queue import send_adhoc_runs
-from tracker.models import AdhocRun, Case, Experiment, Issue, Run
+from tracker.models import AdhocRun, Attachment, Case, Experiment, Issue, Run
+from tracker.models.blobs import LARGEST_IN_DATABASE
 from tracker.models.signals import failures_repeated, findings_received, issue_reviewed
 from tracker.policy.luck import is_flaky
 from tracker.review.cases import CaseReview
@@ -29,6 +33,7 @@ from workers.protocol import FAILURES, Findings, Outcome, ReproducerKind
 log = logging.getLogger(__name__)
 
 SECONDS = 120.0  # for all the experiments on one failure
+WHOLE_MODEL_SECONDS = 1800.0  # each of its hundreds of layers is run by itself
 MOST_PER_ENVIRONMENT = 3  # a case that reads stray memory fails differently on each revision
 STUDIED = FAILURES - {Outcome.TIMEOUT}
 
@@ -96,6 +101,10 @@ def _is_new(run: Run, earlier: list[tuple[str, str, int]]) -> bool:
     return could_not_run and len(earlier) < MOST_PER_ENVIRONMENT
 
 
+def _is_whole_model(run: Run) -> bool:
+    return run.case.is_whole_model or Attachment.objects.filter(reproducer=run.reproducer_id).exists()
+
+
 def _adhoc_run(run: Run) -> AdhocRun:
     return AdhocRun(
         revision_id=run.revision_id,
@@ -103,7 +112,8 @@ def _adhoc_run(run: Run) -> AdhocRun:
         reproducer_id=run.reproducer_id,
         rtol=run.rtol,
         atol=run.atol,
-        timeout=SECONDS,
+        criteria=run.criteria,
+        timeout=max(WHOLE_MODEL_SECONDS, run.case.timeout) if _is_whole_model(run) else SECONDS,
         is_experiment=True,
     )
 
@@ -124,12 +134,37 @@ def _record(experiment: Experiment, findings: Findings) -> None:
         return
     experiment.label = label_for(findings)
     experiment.findings = to_json(findings.model_dump(exclude={"minimal": {"bundle"}}))
-    if (minimal := findings.minimal) and minimal.bundle:
-        origin = clean(f"cut from {experiment.case}, with values from onnx's reference evaluator", 300)
-        content = base64.b64decode(minimal.bundle, validate=True)
-        experiment.minimal = NewReproducer(ReproducerKind.ONNX, content, tuple(minimal.operators), origin).store()
+    minimal = findings.minimal
+    content = base64.b64decode(minimal.bundle, validate=True) if minimal else b""
     experiment.save()
+    if minimal and content:
+        new = NewReproducer(ReproducerKind.ONNX, content, tuple(minimal.operators), _origin_of_minimal(run))
+        if len(content) > LARGEST_IN_DATABASE:  # so that the batch's issues are not locked while it is copied
+            transaction.on_commit(lambda: _keep_minimal(experiment, new), robust=True)
+        else:
+            _keep_minimal(experiment, new)
     refresh_dry_run(experiment.case.issue)
+
+
+def _origin_of_minimal(run: Run) -> str:
+    against = run.reproducer and run.reproducer.against_text
+    reference = f"its reference, {against}" if against else "onnx's reference evaluator"
+    return clean(f"cut from {clean(run.case.name, 100)}, with values from {reference}", 300)
+
+
+def _keep_minimal(experiment: Experiment, new: NewReproducer) -> None:
+    new.put_files()
+    with transaction.atomic():
+        Experiment.objects.filter(pk=experiment.pk).update(minimal=new.store())
+
+
+def _tolerance_of_minimal(bundle: bytes, run: Run) -> tuple[float | None, float | None]:
+    """Its outputs are inner tensors of the original, to which that one's criteria do not apply."""
+    from workers.harness.onnx_case import SETTINGS  # imports numpy
+
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        own = json.loads(archive.read(SETTINGS)) if SETTINGS in archive.namelist() else {}
+    return own.get("rtol", run.rtol), own.get("atol", run.atol)
 
 
 @transaction.atomic
@@ -145,7 +180,7 @@ def track_minimal(experiment: Experiment, actor: str) -> Case:
     by_maintainer = run.reproducer is not None and run.reproducer.by_maintainer
     minimal = NewReproducer(ReproducerKind.ONNX, experiment.minimal.blob.read(), never_by_maintainer=not by_maintainer)
     known_bad = run.revision if run.revision.position is not None else None
-    options = CaseOptions(run.rtol, run.atol, original.timeout, known_bad=known_bad)
+    options = CaseOptions(*_tolerance_of_minimal(minimal.content, run), original.timeout, known_bad=known_bad)
     issue, [case] = add_cases(original.issue.project, None, {name: minimal}, options, actor)
     log_change(issue, actor, f"Cut from {original} of issue {original.issue.number}")
     with editing(original.issue) as current:

@@ -39,7 +39,7 @@ from tracker.policy.trend import CHANGES, change
 from tracker.review.comments import MOST_ROWS, code, figures_text, quoted, table
 from tracker.review.outbox import enqueue
 
-COPIED = ("reproducer", "rtol", "atol", "timeout", "expect")  # what an ad hoc run copies from its case
+COPIED = ("reproducer", "rtol", "atol", "criteria", "timeout", "expect")  # what an ad hoc run copies from its case
 FEWER_ASSERTIONS = "It now makes fewer assertions."
 FLAKY = "The case is flaky, so one run says little."
 

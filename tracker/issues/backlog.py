@@ -81,6 +81,7 @@ UNPROVEN: dict[str, str] = {
     Reason.HELD: "the issue is on hold",
     Reason.REOPENED_BY_PERSON: "a person reopened the issue",
     Reason.TOLERANCE_CHANGED: "its tolerance was changed",
+    Reason.OWN_REFERENCE: "it is compared only with itself",
     Status.UNPROVEN: "its test changed too",
     Status.CONTROL_PASSED: "the revision that failed now passes too",
     Status.NO_CONTROL: "the revision that failed cannot be run again",

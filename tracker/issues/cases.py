@@ -2,24 +2,27 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
+from tracker.base.criteria import check_names
 from tracker.base.errors import UserError
-from tracker.base.text import check_tolerance, clean, count, figure, to_json
+from tracker.base.text import check_tolerance, clean, count, to_json
 from tracker.issues.actions import open_issue
 from tracker.issues.editing import editing, editing_case, log_change, save_valid
-from tracker.issues.reproducers import NewReproducer
+from tracker.issues.reproducers import NewReproducer, names_in
 from tracker.jobs.queue import request_runs
 from tracker.models import Case, CaseStatus, Environment, Issue, Project, Revision, Run
 from tracker.models.signals import cases_added
 from tracker.policy.evidence import why_never_the_bug
+from tracker.policy.tolerance import Tolerance, stored_criteria
 from tracker.policy.types import Status
 from tracker.review.branch import branch_of
 from tracker.security.masking import without_secrets
+from workers.protocol import Criteria, ReproducerKind
 
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
@@ -34,6 +37,7 @@ class CaseOptions:
     expect: str | None = None
     known_bad: Revision | None = None
     clear_known_bad: bool = False
+    criteria: Criteria = field(default_factory=Criteria)  # only the fields that are set change
 
     def __post_init__(self) -> None:
         check_tolerance(self.rtol, self.atol)
@@ -45,7 +49,6 @@ class CaseOptions:
             raise UserError(f"The expected pattern is not a regular expression: {error}.") from error
 
 
-@transaction.atomic
 def add_cases(
     project: Project,
     number: int | None,
@@ -64,7 +67,9 @@ def add_cases(
     names = list(reproducers)
     more = f" and {count(len(names) - 1, 'other case')}" if len(names) > 1 else ""
     changed = []
-    with editing(open_issue(project, number, title or names[0] + more, actor)) as issue:
+    for new in filter(None, reproducers.values()):
+        new.put_files()
+    with transaction.atomic(), editing(open_issue(project, number, title or names[0] + more, actor)) as issue:
         known = {case.name: case for case in issue.cases.all()}
         for name, reproducer in reproducers.items():
             case = known.get(name.strip()) or Case(issue=issue, name=name.strip())
@@ -79,6 +84,8 @@ def add_cases(
 def edit_case(
     case: Case, reproducer: NewReproducer | None, options: CaseOptions, actor: str, *, approved: bool = True
 ) -> None:
+    if reproducer:
+        reproducer.put_files()
     with editing_case(case) as current:
         if reproducer and (old := current.reproducer) and old.kind == reproducer.kind and not old.by_maintainer:
             reproducer = replace(reproducer, never_by_maintainer=True)
@@ -102,12 +109,18 @@ def approve_all(read: Iterable[tuple[Case, str]], actor: str) -> None:
         approve(case, digest, actor)
 
 
-def change_tolerance(case: Case, rtol: float, atol: float, reason: str, actor: str) -> None:
+def change_tolerance(
+    case: Case, rtol: float | None, atol: float | None, reason: str, actor: str, criteria: Criteria | None = None
+) -> None:
+    """As in CaseOptions, what is None or not set stays as it is."""
     check_tolerance(rtol, atol)
     if not reason.strip():
         raise UserError("Say why the tolerance changes.")
+    options = CaseOptions(rtol, atol, criteria=criteria or Criteria())
+    if (rtol, atol) == (None, None) and not options.criteria.model_fields_set:
+        raise UserError("Give the new tolerance: rtol and atol, or a model's other criteria.")
     with editing_case(case) as current:
-        _set_tolerance(current, rtol, atol, actor, reason.strip())
+        _set_tolerance(current, _tolerance_for(current, None, options), actor, reason.strip())
 
 
 def correct_reported(case: Case, changes: Mapping[str, Any], actor: str) -> None:
@@ -119,7 +132,7 @@ def correct_reported(case: Case, changes: Mapping[str, Any], actor: str) -> None
             log_change(current.issue, actor, f"Corrected what was reported of {case}")
         rtol, atol = changes.get("rtol", current.rtol), changes.get("atol", current.atol)
         check_tolerance(rtol, atol)
-        _set_tolerance(current, rtol, atol, actor, "its report was corrected")
+        _set_tolerance(current, Tolerance(rtol, atol, current.criteria), actor, "its report was corrected")
 
 
 def recheck(issue: Issue, actor: str, case: Case | None = None) -> int:
@@ -132,11 +145,12 @@ def recheck(issue: Issue, actor: str, case: Case | None = None) -> int:
         # The tip's build may hold a library of the machine as it was before a person restored it.
         rebuild = CaseStatus.objects.filter(case__in=cases, status=Status.CONTROL_PASSED).exists()
         jobs = [] if branch.tip is None else request_runs(cases, [branch.at(branch.tip)], environments, rebuild=rebuild)
-        if not jobs:
+        references = cases.filter(approved=True, reproducer__needs_reference=True).count()  # the review orders them
+        if not (jobs or references):
             raise UserError("Nothing can run yet: no case has an approved reproducer and a place to run.")
         log_change(current, actor, f"Asked for {case or 'the cases'} to run again")
     Project.objects.filter(pk=issue.project_id).update(polled_at=None)
-    return len(jobs)
+    return len(jobs) + references
 
 
 def waive(case: Case, actor: str, waived: bool = True) -> None:
@@ -207,9 +221,7 @@ def _apply(case: Case, reproducer: NewReproducer | None, options: CaseOptions, a
     before = dict(vars(case))
     reproducer = reproducer and reproducer.completed()
     adopted = bool(reproducer and _set_reproducer(case, reproducer, actor, approved))
-    rtol = _first_given(options.rtol, case.rtol, reproducer.rtol if reproducer else None)
-    atol = _first_given(options.atol, case.atol, reproducer.atol if reproducer else None)
-    _set_tolerance(case, rtol, atol, actor)
+    _set_tolerance(case, _tolerance_for(case, reproducer, options), actor)
     if options.expect is not None and options.expect != case.expect:
         _log_unless_new(
             case, actor, f"Set the expected pattern of {case} to {options.expect!r}; its evidence starts again"
@@ -252,19 +264,35 @@ def _set_reproducer(case: Case, new: NewReproducer, actor: str, approved: bool) 
     return False
 
 
-def _set_tolerance(case: Case, rtol: float | None, atol: float | None, actor: str, reason: str = "") -> None:
-    old, new = [case.rtol, case.atol], [rtol, atol]
+def _tolerance_for(case: Case, new: NewReproducer | None, options: CaseOptions) -> Tolerance:
+    """What the options make of the case's tolerance. `new` is the reproducer that it has just been given."""
+    rtol = _first_given(options.rtol, case.rtol, new.rtol if new else None)
+    atol = _first_given(options.atol, case.atol, new.atol if new else None)
+    given = {name: getattr(options.criteria, name) for name in options.criteria.model_fields_set}
+    criteria = Tolerance.of(case).rules.model_copy(update=given)
+    if case.reproducer and case.reproducer.kind != ReproducerKind.ONNX:
+        if stored_criteria(options.criteria):
+            raise UserError("A least cosine or SNR, a mask and an output's own tolerance are for ONNX models.")
+        return Tolerance(rtol, atol)
+    if case.reproducer and (new or given) and (criteria.outputs or criteria.mask):
+        names = (new and new.names) or names_in(case.reproducer)
+        if names:  # or else its first run names any that is wrong
+            check_names(criteria, *names)
+    return Tolerance(rtol, atol, to_json(stored_criteria(criteria)))
+
+
+def _set_tolerance(case: Case, new: Tolerance, actor: str, reason: str = "") -> None:
+    old = Tolerance.of(case)
     if old == new:
         return
-    # Filling in what was never set, before anything ran, is no change of tolerance.
+    # Filling in what was never set, before anything ran, is no change of tolerance. New criteria may set it aside.
     overwrites = any(was is not None and was != now for was, now in zip(old, new, strict=True))
+    overwrites |= old.criteria != new.criteria and old != Tolerance(None, None)
     if overwrites or (case.pk and case.runs.filter(epoch=case.epoch).exists()):
-        change = f"from rtol {figure(old[0])}, atol {figure(old[1])} to rtol {figure(rtol)}, atol {figure(atol)}"
-        _log_unless_new(
-            case, actor, f"Changed the tolerance of {case} {change}" + (f": {clean(reason)}" if reason else "")
-        )
-        case.first_tolerance = case.first_tolerance or old
-    case.rtol, case.atol = rtol, atol
+        why = f": {clean(reason)}" if reason else ""
+        _log_unless_new(case, actor, f"Changed the tolerance of {case} from {old} to {new}{why}")
+        case.first_tolerance = case.first_tolerance or list(old)
+    case.rtol, case.atol, case.criteria = new
     restart_evidence(case)
 
 

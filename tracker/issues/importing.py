@@ -63,6 +63,8 @@ def import_report(
     report = masked_report(report, hide)
     if proposals is None:
         proposals = propose(project, text, report, findings)
+    for reproducer in filter(None, (proposal.reproducer for proposal in proposals)):
+        reproducer.put_files()
     with transaction.atomic():
         issue = _issue_for(project, number, report, digest, actor)
         with editing(issue) as current:

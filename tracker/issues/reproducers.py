@@ -4,33 +4,34 @@ Reading and checking one may be slow, so it gives a NewReproducer, which is quic
 """
 
 import hashlib
-import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
-from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 
 from tracker.base.errors import UserError
-from tracker.base.text import clean
+from tracker.base.text import clean, to_json
 from tracker.conformance import Suite
 from tracker.issues import storing
+from tracker.issues.model_setup import ModelSetup
 from tracker.models import Attachment, Project, Reproducer
 from tracker.reports.code import adjust_if_broken
+from tracker.security.masking import without_secrets
 from tracker.store import Content, InMemory
 from workers.protocol import ONNX_ATOL, ONNX_RTOL, ReproducerKind
 from workers.shared.scripts import Header, HeaderError, read_header, with_header
 
 if TYPE_CHECKING:
-    from workers.bundles.files import Source
+    from workers.bundles import OnnxBundle, Source
 
 LARGEST_SCRIPT = 2**20
-LARGEST_UPLOAD = 512 * 2**20
 MODEL_SUFFIXES = (".onnx", ".zip", ".pb", ".npy", ".npz")
+
+Names = tuple[Sequence[str], Sequence[str]]  # of a model's inputs, and of its outputs
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class NewReproducer:
     never_by_maintainer: bool = False  # edited or cut from a stranger's, though a maintainer may hand it in
     files: Mapping[str, bytes] = field(default_factory=dict)  # that a script's header names, by digest
     large_files: Mapping[str, Content] = field(default_factory=dict)  # that a model's bundle names, by path
+    against: dict[str, Any] | None = None  # as in Reproducer
+    names: Names | None = None
 
     @property
     def digest(self) -> str:
@@ -65,6 +68,7 @@ class NewReproducer:
             "command": self.content.decode() if self.kind is ReproducerKind.COMMAND else "",
             "operators": clean(f" {' '.join(self.operators)} ") if self.operators else "",
             "origin": self.origin,
+            "against": self.against,
             "needs_reference": self.needs_reference,
             "by_maintainer": by_maintainer and not self.never_by_maintainer,
         }
@@ -100,37 +104,47 @@ class NewReproducer:
         return replace(made, origin=whole.origin, rtol=whole.rtol, atol=whole.atol)
 
 
-def from_onnx(source: "Source", origin: str = "") -> NewReproducer:
+def from_onnx(source: "Source", origin: str = "", setup: ModelSetup | None = None) -> NewReproducer:
     """From a model with its tensors, in a folder, in a zip or as files by name, or from a bare model.
 
-    Unless `origin` says where the expected outputs come from, a runner is to make them where there are none.
+    `origin` says where its expected outputs come from. A runner is to make them if it has none, or if `setup` says so.
     """
-    from workers import bundles  # imports onnx, which takes a second
+    from workers.experiments.reference import CannotCompleteError, check_completable  # onnx takes a second to import
 
+    bundle = (setup or ModelSetup()).pack(source)
     try:
-        try:
-            bundle = bundles.pack_onnx(source)
-        except bundles.UnfinishedError:
-            if origin:
-                raise
-            return _from_bare_model(source)
-    except bundles.BundleError as error:
-        raise UserError(str(error)) from error
-    rtol = ONNX_RTOL if bundle.rtol is None else bundle.rtol
-    atol = ONNX_ATOL if bundle.atol is None else bundle.atol
-    return NewReproducer(ReproducerKind.ONNX, bundle.content, tuple(bundle.operators), origin, rtol, atol)
-
-
-def _from_bare_model(source: "Source") -> NewReproducer:
-    from workers.bundles import pack_case
-    from workers.experiments.reference import CannotCompleteError, check_completable
-
-    bundle = pack_case(source)
-    try:
-        check_completable(bundle.model, bundle.has_inputs)
+        if not bundle.finished:
+            check_completable(bundle.model, bundle.has_inputs)
     except CannotCompleteError as error:
         raise no_reference(source if isinstance(source, Path) else "The model", str(error)) from error
-    return NewReproducer(ReproducerKind.ONNX, bundle.content, tuple(bundle.operators), needs_reference=True)
+    return _from_bundle(bundle, origin)
+
+
+def _from_bundle(bundle: "OnnxBundle", origin: str) -> NewReproducer:
+    against = bundle.against if bundle.against and bundle.against.kind != "reference" else None
+    new = NewReproducer(
+        ReproducerKind.ONNX,
+        bundle.content,
+        tuple(bundle.operators),
+        needs_reference=not bundle.finished,
+        large_files=bundle.files,
+        against=to_json(against.model_dump(exclude_defaults=True)) if against else None,
+        names=(bundle.inputs, bundle.outputs),
+    )
+    if not bundle.finished:
+        return new
+    rtol = ONNX_RTOL if bundle.rtol is None else bundle.rtol
+    atol = ONNX_ATOL if bundle.atol is None else bundle.atol
+    return replace(new, origin=origin, rtol=rtol, atol=atol)
+
+
+def names_in(model: Reproducer) -> Names | None:
+    """Those of a stored model, once it has expected outputs."""
+    from workers.shared.manifest import read_manifest  # imports numpy
+
+    for data_set in read_manifest(model.blob.read()).get("data_sets", []):
+        return [each["name"] for each in data_set["inputs"]], [each["name"] for each in data_set["outputs"]]
+    return None
 
 
 def no_reference(model: object, problem: str) -> UserError:
@@ -139,7 +153,13 @@ def no_reference(model: object, problem: str) -> UserError:
 
 def store_reference(bare: Reproducer, content: Path, origin: str) -> None:
     """Store the expected outputs that a runner made. The first to arrive stay, so that the test never changes."""
-    received = from_onnx(content, origin=clean(origin, 300) or "made by a runner")
+    from workers.bundles import BundleError, check_finished
+
+    try:
+        bundle = check_finished(content, bare.blob.read(), storing.open_file)
+    except BundleError as error:
+        raise UserError(str(error)) from error
+    received = _from_bundle(bundle, clean(without_secrets(origin), 300) or "made by a runner")
     received.put_files()
     with transaction.atomic():
         whole = received.store(bare.by_maintainer)
@@ -156,36 +176,30 @@ def from_conformance(suite: Suite, name: str) -> NewReproducer:
     return from_onnx(folder, origin=f"{folder.name} of onnx {suite.version}")
 
 
-def read_uploads(uploads: Sequence["UploadedFile[bytes]"]) -> dict[str, bytes]:
-    """The content of each uploaded file, by its path."""
-    if sum(upload.size or 0 for upload in uploads) > LARGEST_UPLOAD:
-        raise UserError(f"That is more than {LARGEST_UPLOAD // 2**20} MB of files. Use the command line for it.")
-    files = {_path_of(upload): upload.read() for upload in uploads}
-    if len(files) < len(uploads):
-        raise UserError("Two of the files have the same name. Put each data set in its folder, or send a zip.")
-    return files
-
-
-def _path_of(upload: "UploadedFile[bytes]") -> str:
-    """An upload's name can hold no slash, so the pages write it as in a URL. Our own endings may be in capitals."""
-    path = clean(upload.name or "").replace("%2F", "/")
-    stem, ending = posixpath.splitext(path)
-    return stem + ending.lower() if ending.lower() in (".py", *MODEL_SUFFIXES) else path
-
-
-def from_files(files: dict[str, bytes]) -> NewReproducer:
+def from_files(files: Mapping[str, bytes | Path], setup: ModelSetup | None = None) -> NewReproducer:
     """A script, a zip, or a model with whatever goes with it."""
     name, content = next(iter(files.items()))
     if len(files) == 1 and not name.endswith((".pb", ".npy", ".npz")):
-        return (
-            from_onnx(content) if content.startswith(b"PK") or name.endswith(MODEL_SUFFIXES) else from_script(content)
-        )
+        if name.endswith(MODEL_SUFFIXES) or start_of(content, 2) == b"PK":
+            return from_onnx(content if isinstance(content, bytes) else {"model.onnx": content}, setup=setup)
+        if setup and setup.is_given:
+            raise UserError(f"A reference, inputs and shapes go with a model, and {name} is a script.")
+        return from_script(content)
     if whole := [name for name in files if name.endswith((".py", ".zip")) and "/" not in name]:
         raise UserError(f"Give one reproducer: {whole[0]} by itself, or a model with its tensors.")
-    return from_onnx(files)
+    return from_onnx(files, setup=setup)
 
 
-def from_script(source: bytes) -> NewReproducer:
+def start_of(upload: bytes | Path, size: int) -> bytes:
+    """An upload may be far too large to hold."""
+    if isinstance(upload, bytes):
+        return upload[:size]
+    with upload.open("rb") as file:
+        return file.read(size)
+
+
+def from_script(file: bytes | Path) -> NewReproducer:
+    source = start_of(file, LARGEST_SCRIPT + 1)
     if not source.strip():
         raise UserError("The script is empty.")
     if len(source) > LARGEST_SCRIPT:

@@ -10,11 +10,12 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from tracker.base.text import clean
-from tracker.jobs.fleet import SCRIPTS, has_build_variables, is_too_old
+from tracker.jobs.fleet import SCRIPTS, has_build_variables, is_too_old, whole_model_jobs
 from tracker.jobs.placement import SLOW_SECONDS, Placement, unlocked
-from tracker.models import Case, CaseStatus, Environment, Job, Lease, Project, Revision, Run, Runner, Token
+from tracker.models import Case, CaseStatus, Environment, Job, Lease, Project, Reproducer, Revision, Run, Runner, Token
 from tracker.models.projects import USUAL_TEST_PATHS
 from tracker.policy.evidence import GRAVE
+from tracker.policy.tolerance import Tolerance
 from tracker.policy.types import ROUTINE, Purpose
 from workers import protocol
 
@@ -42,6 +43,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
     if not request.installs_packages:
         unfit = environment.jobs.all() if environment.packages else environment.jobs.filter(SCRIPTS)
         waiting = waiting.exclude(pk__in=unfit.values("pk"))
+    if not request.runs_whole_models:
+        waiting = waiting.exclude(pk__in=whole_model_jobs(environment).values("pk"))
     if token.purpose:
         waiting = waiting.filter(purpose=token.purpose)
     share = Placement(environment).share_for(runner.name, waiting)
@@ -135,6 +138,8 @@ def _job_message(job: Job, as_of: date | None, flaky: bool) -> protocol.Job:
         reproducer=test.reproducer.blob_id,
         rtol=test.rtol,
         atol=test.atol,
+        criteria=Tolerance.of(test).rules,
+        against=_against(job, test.reproducer),
         timeout=subject.timeout,
         seed=job.seed,
         fresh=job.purpose not in ROUTINE,
@@ -145,3 +150,17 @@ def _job_message(job: Job, as_of: date | None, flaky: bool) -> protocol.Job:
         network=test.reproducer.by_maintainer,
         as_of=as_of,
     )
+
+
+def _against(job: Job, reproducer: Reproducer) -> protocol.Against | None:
+    """For the jobs that run the reference: to make the expected outputs, or beside the model in an experiment."""
+    is_experiment = job.adhoc_run is not None and job.adhoc_run.is_experiment
+    if not (reproducer.needs_reference or (is_experiment and reproducer.against)):
+        return None
+    against = protocol.Against.model_validate(reproducer.against or {})
+    if against.kind == "revision":
+        revision = job.revision.project.revisions.filter(name=against.name).first()
+        if revision is None:  # the case came from another project, so its outputs are all that there is
+            return None
+        against.source = source_of(revision)
+    return against

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Count, Min, Q
+from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
 from tracker.base.errors import UserError
 from tracker.base.text import clean, to_json
-from tracker.models import Environment, Job, Offer, Project, Runner, Token
+from tracker.models import Attachment, Environment, Job, Offer, Project, Runner, Token
 from tracker.security.masking import without_secrets
 from workers.protocol import NO_SANDBOX, Assignment, Confinement, Heartbeat, ReproducerKind
 from workers.shared.variables import TOOLCHAIN
@@ -20,6 +20,7 @@ MOST_SLOTS = 10_000
 TOO_OLD = "It is too old to confine programs. Upgrade it."
 TOO_OLD_FOR_SCRIPTS = "It is too old to run scripts or to install packages. Upgrade it."
 TOO_OLD_FOR_BUILDS = "It is too old to give builds their variables. Upgrade it."
+TOO_OLD_FOR_MODELS = "It is too old for criteria, other references, large models and backends' options. Upgrade it."
 # The jobs that run a script: that of their case, of their ad hoc run, or of the run that they repeat.
 SCRIPTS = (
     Q(case__reproducer__kind=SCRIPT) | Q(adhoc_run__reproducer__kind=SCRIPT) | Q(original__reproducer__kind=SCRIPT)
@@ -85,7 +86,21 @@ def _out_of_service(heartbeat: Heartbeat, environment: Environment) -> str:
         return TOO_OLD_FOR_SCRIPTS
     if not heartbeat.sets_build_variables and has_build_variables(environment):
         return TOO_OLD_FOR_BUILDS
+    if not heartbeat.runs_whole_models and (environment.options or whole_model_jobs(environment).exists()):
+        return TOO_OLD_FOR_MODELS
     return heartbeat.out_of_service.get(environment.pk, "")
+
+
+def whole_model_jobs(environment: Environment) -> QuerySet[Job]:
+    """Those that a runner without `runs_whole_models` would get wrong."""
+    if environment.options:
+        return environment.jobs.all()
+    large = Attachment.objects.filter(reproducer__kind=ReproducerKind.ONNX).values("reproducer")
+    unfit = Q()
+    for owner in ("case", "adhoc_run", "original"):
+        unfit |= Q(**{f"{owner}__criteria__isnull": False}) | Q(**{f"{owner}__reproducer__against__isnull": False})
+        unfit |= Q(**{f"{owner}__reproducer__in": large})
+    return environment.jobs.filter(unfit)
 
 
 def has_build_variables(environment: Environment) -> bool:

@@ -26,11 +26,13 @@ HANDICAP_MINUTES = {
     Purpose.CONTROL: 15,
     Purpose.BISECT: 30,
     Purpose.SEARCH: 60,
+    Purpose.HISTORY: 90,
     Purpose.ADHOC: 120,
 }
 AFTER_A_TIMEOUT = timedelta(minutes=90)  # what may hang again lets all other evidence go first
 GUESSED_SECONDS = {ReproducerKind.ONNX: 0.05, ReproducerKind.SCRIPT: 5.0, ReproducerKind.COMMAND: 5.0}
 EXPERIMENT_SECONDS = 3.0
+WHOLE_MODEL_FACTOR = 20  # on either guess, so that a batch does not take hundreds
 
 
 def new_seed() -> int:
@@ -41,16 +43,21 @@ def new_job(
     case: Case, environment_id: int, revision_id: int, purpose: Purpose, seconds: float = 0, seed: int | None = None
 ) -> Job:
     """An unsaved job. Unless told, each has a seed of its own, so that passes are independent."""
-    assert case.reproducer is not None
     return Job(
         case_id=case.pk,
         environment_id=environment_id,
         revision_id=revision_id,
         purpose=purpose,
         seed=new_seed() if seed is None else seed,
-        likely_seconds=seconds or GUESSED_SECONDS[ReproducerKind(case.reproducer.kind)],
+        likely_seconds=seconds or _guessed_seconds(case),
         rank=timezone.now() + timedelta(minutes=HANDICAP_MINUTES[purpose]),
     )
+
+
+def _guessed_seconds(subject: Case | AdhocRun, is_experiment: bool = False) -> float:
+    assert subject.reproducer is not None
+    seconds = EXPERIMENT_SECONDS if is_experiment else GUESSED_SECONDS[ReproducerKind(subject.reproducer.kind)]
+    return seconds * WHOLE_MODEL_FACTOR if subject.criteria or subject.reproducer.against else seconds
 
 
 def request_runs(
@@ -86,9 +93,7 @@ def send_adhoc_runs(adhoc_runs: Sequence[AdhocRun], *, awaited: bool = False) ->
             revision_id=adhoc_run.revision_id,
             purpose=Purpose.ADHOC,
             seed=new_seed(),
-            likely_seconds=EXPERIMENT_SECONDS
-            if adhoc_run.is_experiment
-            else GUESSED_SECONDS[ReproducerKind(adhoc_run.reproducer.kind)],
+            likely_seconds=_guessed_seconds(adhoc_run, adhoc_run.is_experiment),
             rank=rank,
         )
         for adhoc_run in AdhocRun.objects.bulk_create(adhoc_runs, batch_size=500)

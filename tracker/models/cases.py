@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from django.db import models
 
+from tracker.base.model_setup import written_against
 from tracker.models.blobs import Blob
 from tracker.models.fields import choices
 from tracker.models.projects import Environment
 from tracker.policy.evidence import WRONG_VALUES, signatures
 from tracker.policy.types import PASSING, Status
-from workers.protocol import ReproducerKind
+from workers.protocol import Against, ReproducerKind
 
 if TYPE_CHECKING:
     from tracker.models import Revision
@@ -25,7 +26,7 @@ class Reproducer(models.Model):
     command = models.TextField(blank=True)  # the content, when it is a command
     operators = models.TextField(blank=True)  # of a model, as " Add Relu ", so that one can be searched for
     origin = models.CharField(max_length=300, blank=True)  # where the expected outputs came from
-    against = models.JSONField(null=True, blank=True)  # as protocol.Against; None if it brought its expected outputs
+    against = models.JSONField(null=True, blank=True)  # as protocol.Against; None for its own outputs or onnx's
     by_maintainer = models.BooleanField(default=False)  # any other, approved or not, runs with no network
 
     # A model with no expected outputs never runs. A runner makes it whole, and that one comes with tolerances.
@@ -36,6 +37,11 @@ class Reproducer(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["kind", "blob"], name="one_reproducer_per_content")]
+
+    @property
+    def against_text(self) -> str | None:
+        """As `--against` names it."""
+        return written_against(Against.model_validate(self.against)) if self.against else None
 
 
 class Attachment(models.Model):
@@ -71,7 +77,7 @@ class Case(models.Model):
     rtol = models.FloatField(null=True, blank=True)
     atol = models.FloatField(null=True, blank=True)
     criteria = models.JSONField(null=True, blank=True)  # as protocol.Criteria
-    first_tolerance = models.JSONField(null=True, blank=True)  # [rtol, atol] before a person first changed it
+    first_tolerance = models.JSONField(null=True, blank=True)  # a policy Tolerance, before a person changed it
 
     # Only runs of the current epoch are evidence. A new reproducer or tolerance starts the next.
     epoch = models.PositiveIntegerField(default=0)
@@ -98,6 +104,21 @@ class Case(models.Model):
         bug = signatures(self.reported.get("kind") or "", self.reported.get("error_type") or "")
         # A stranger's script fails in many ways that are not what they reported.
         return WRONG_VALUES if self.found and (not bug or bug & WRONG_VALUES) else bug
+
+    @property
+    def against(self) -> Against | None:
+        """What made its expected outputs, unless it brought them or has those of onnx's evaluator."""
+        stored = self.reproducer and self.reproducer.against
+        return Against.model_validate(stored) if stored else None
+
+    @property
+    def is_whole_model(self) -> bool:
+        """Whether it is judged as models are, and not as single operators."""
+        return bool(self.criteria or (self.reproducer and self.reproducer.against))
+
+    @property
+    def awaits_reference(self) -> bool:
+        return self.approved and self.reproducer is not None and self.reproducer.needs_reference
 
     @property
     def is_runnable(self) -> bool:

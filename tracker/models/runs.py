@@ -125,7 +125,9 @@ class Run(models.Model):
 
     @property
     def signatures(self) -> frozenset[str]:
-        own = evidence.signatures(self.outcome, self.error_type, self.mismatched, self.exit_status)
+        # Under a least cosine or SNR, elements may mismatch in an output that passes, and none in one that fails.
+        wrong = self.mismatched if self.criteria is None else (self.tolerance_used or 0) > 1
+        own = evidence.signatures(self.outcome, self.error_type, wrong, self.exit_status)
         return own.union((self.checks or {}).get("also", ()))
 
     @property

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     NO_ENVIRONMENT = "no_environment"
     BEHIND = "behind"
     TOLERANCE_CHANGED = "tolerance_changed"
+    OWN_REFERENCE = "own_reference"
     TEST_CHANGED = "test_changed"
     REPRODUCER_CHANGED = "reproducer_changed"
 
@@ -35,6 +36,7 @@ class EnvironmentFacts:
     fails_for_real: bool = False  # at the head, and not for a matter of set-up
     newest_failure: int = -1  # of any kind
     depends_on_tolerance: bool = False
+    own_reference: bool = False  # its passes may only show that the reference agrees with itself
     hidden: bool = False  # the bug shows at the head, but only to an earlier version of the test
 
 
@@ -152,4 +154,8 @@ def _reason(env: EnvironmentFacts, reproduced: bool) -> Reason | Status | None:
         return Reason.BEHIND
     if env.depends_on_tolerance:
         return Reason.TOLERANCE_CHANGED
-    return None if status is Status.FIXED or (status is Status.NEVER_FAILED and reproduced) else status
+    if status is Status.NEVER_FAILED and reproduced:
+        return None
+    if env.own_reference and status in (Status.FIXED, Status.NEVER_FAILED):
+        return Reason.OWN_REFERENCE
+    return None if status is Status.FIXED else status

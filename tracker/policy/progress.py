@@ -24,7 +24,7 @@ class Progress(NamedTuple):
 
 def progress(evidence: Evidence, context: Context, want: Want | None) -> Progress | None:
     """None unless these runs are to try a revision that is not yet known to be good or bad."""
-    if want is None or want.purpose not in PROBES:
+    if want is None or want.purpose not in PROBES or want.purpose is Purpose.HISTORY:
         return None
     at, enough = want.position, luck.passes_to_probe(evidence)
     if want.purpose is Purpose.SEARCH:

@@ -10,12 +10,14 @@ from workers.protocol import FAILURES, Outcome
 
 FACTOR = 2.0  # smaller changes come from the seed alone
 PERCENT_POINTS = 10.0
+DECIBELS = 20 * math.log10(FACTOR)
 CHANGES = ("broke", "fixed", "worse", "better", "changed", "same", "not compared")  # the most important first
 
 
 class Error(NamedTuple):
     mismatch_percent: float | None
     max_abs_diff: float | None
+    snr_db: float | None = None  # the only one that follows a whole model's error, where most elements mismatch anyway
 
 
 class Result(Protocol):
@@ -46,8 +48,11 @@ def trend(before: Error, after: Error) -> Literal["worse", "better"] | None:
 
 def _grew(before: Error, after: Error) -> bool:
     old_percent, new_percent = before.mismatch_percent, after.mismatch_percent
-    old_diff, new_diff = (math.inf if diff != diff else diff for _, diff in (before, after))  # NaN is the worst of all
+    diffs = before.max_abs_diff, after.max_abs_diff
+    old_diff, new_diff = (math.inf if diff != diff else diff for diff in diffs)  # NaN is the worst of all
     if old_diff is not None and new_diff is not None and new_diff > old_diff and new_diff >= FACTOR * old_diff:
+        return True
+    if before.snr_db is not None and after.snr_db is not None and before.snr_db - after.snr_db >= DECIBELS:
         return True
     return old_percent is not None and new_percent is not None and new_percent - old_percent >= PERCENT_POINTS
 

@@ -11,7 +11,7 @@ from tracker.policy.luck import FAILURES_TO_MEASURE, is_flaky
 from tracker.policy.types import Purpose, Status
 from tracker.review.cases import CaseReview
 from tracker.review.lifecycle import note
-from tracker.review.planning import obstacle_to_reference
+from tracker.review.references import obstacle_to_reference
 from workers.protocol import Outcome
 
 WAIT = "Nothing to do: the runs are queued."
@@ -24,7 +24,7 @@ CLOSED_UPSTREAM = "closed_upstream"  # a blocker's reason
 FOR_A_PERSON = frozenset(
     {
         *(Reason.NO_CASES, Reason.REOPENED_BY_PERSON, Reason.NO_REPRODUCER, Reason.UNAPPROVED, Reason.NO_ENVIRONMENT),
-        *(Reason.NO_REFERENCE, Reason.TOLERANCE_CHANGED, Status.UNPROVEN),
+        *(Reason.NO_REFERENCE, Reason.TOLERANCE_CHANGED, Reason.OWN_REFERENCE, Status.UNPROVEN),
         *(Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
     }
 )
@@ -135,6 +135,8 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
         case Reason.TOLERANCE_CHANGED:
             text = f"{passes}, but perhaps only because its tolerance was changed."
             return text, "Close the issue as tolerance accepted, or restore the tolerance."
+        case Reason.OWN_REFERENCE:
+            return _own_reference(review, passes)
         case Reason.TEST_CHANGED if review.run and assessment.test:
             old = review.branch.at(assessment.test.revision)
             text = (
@@ -153,6 +155,14 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
         case Status.UNPROVEN if assessment.fixed:
             return _unproven(review, passes, span_text(*map(review.branch.at, assessment.fixed)))
     raise ValueError(f"No words for {reason}")
+
+
+def _own_reference(review: CaseReview, passes: str) -> tuple[str, str]:
+    if revision := review.reference_revision:
+        text = f"{passes}, but it expects the outputs of {revision} itself, and no later revision has failed."
+        return text, f"Close the issue yourself if {revision} is known to be right, or give the case another reference."
+    text = f"{passes}, but that environment runs the model just as its reference did, so a pass there proves nothing."
+    return text, "Give the case another reference, require it on other environments, or close the issue yourself."
 
 
 def _unproven(review: CaseReview, passes: str, fix: str) -> tuple[str, str]:

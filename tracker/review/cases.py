@@ -7,15 +7,18 @@ from functools import cached_property, partial
 from operator import attrgetter
 
 from tracker.models import Case, Environment, Issue, Revision, Run
-from tracker.policy import checks
+from tracker.models.runs import FIGURES
 from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
+from tracker.policy.own_reference import is_own_reference
 from tracker.policy.progress import Progress, progress
+from tracker.policy.tolerance import Tolerance, would_pass
 from tracker.policy.types import PASSING, Purpose, Status, Want
 from tracker.review.branch import Branch
 from tracker.review.runs import RunFacts, bug_of, find_redundant
 from tracker.review.versions import Versions
+from workers.protocol import Figures
 
 MOST_IDS = 5000  # in one statement
 
@@ -80,6 +83,7 @@ class CaseReview:
             fails_for_real=self.head_run is not None and bool(self.head_run.failure - SETUP_ERRORS),
             newest_failure=max((at for at in failed_at if not self._recovered(at)), default=-1),
             depends_on_tolerance=self._depends_on_tolerance(),
+            own_reference=self._is_own_reference(),
             hidden=self.assessment.status is Status.FAILING and self.assessment.test is not None,
         )
 
@@ -105,17 +109,33 @@ class CaseReview:
         case, run, head = self.case, self.run, self.assessment.head
         if case.first_tolerance is None or run is None or self.assessment.status not in PASSING:
             return False
-        if case.first_tolerance == [case.rtol, case.atol]:
-            return False
-        if None in case.first_tolerance or case.rtol is None or case.atol is None:
-            return True
-        # A run's figures are those of its worst output, so they speak for the others only if there are none.
-        alone = len(run.outputs) == 1
+        first, now = Tolerance(*case.first_tolerance), Tolerance.of(case)
+        all_floats = bool(run.outputs) and all("float" in output.get("dtype", "") for output in run.outputs)
         passes = [each.id for each in self.runs if each.meaning is Meaning.PASS and each.position == head]
-        measured = Run.objects.filter(pk__in=[run.pk, *passes]).values_list("tolerance_used", "max_abs_diff")
-        rtol, atol = case.first_tolerance
-        figures = measured if alone else [(None, None)]
-        return not all(checks.passes_at((rtol, atol), (case.rtol, case.atol), *each) for each in figures)
+        # A run's figures are those of its worst output, so they speak for the others only if there are none.
+        measured = Run.objects.filter(pk__in=[run.pk, *passes]).values(*FIGURES) if len(run.outputs) == 1 else [{}]
+        return not all(would_pass(first, now, Figures(**each), all_floats) for each in measured)
+
+    @cached_property
+    def reference_revision(self) -> Revision | None:
+        """The one whose outputs the case expects, if a person named one."""
+        if (against := self.case.against) and against.kind == "revision":
+            return self.branch.project.revisions.filter(name=against.name).first()
+        return None
+
+    def _is_own_reference(self) -> bool:
+        """Whether the passes may only show that the reference agrees with itself.
+
+        Whatever differs from a later revision comes to pass on the way there, be that revision right or wrong.
+        """
+        against, environment = self.case.against, self.environment
+        if against is None or self.assessment.status not in PASSING:
+            return False
+        if not (revision := self.reference_revision):
+            return is_own_reference(against, environment.backend, environment.device, environment.options)
+        if not self.evidence.bad:
+            return revision == self.head
+        return revision.position is None or self.evidence.bad[-1] < revision.position
 
     def _is_outrun(self) -> bool:
         """Whether the next revision had already arrived when the head's result came in."""

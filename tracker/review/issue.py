@@ -41,7 +41,8 @@ from tracker.review.cases import (
     review_case,
     store_redundancy,
 )
-from tracker.review.planning import advance_references, queue_runs
+from tracker.review.planning import queue_runs
+from tracker.review.references import advance_references
 from tracker.review.repeats import Repeats
 from tracker.review.runs import read_runs
 from tracker.review.settled import is_settled, newest_run, rules

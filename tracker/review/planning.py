@@ -1,23 +1,20 @@
-"""Queueing what a review finds missing: the runs that the policy wants, and the references of models.
-
-A reference is a model's expected outputs. A runner makes them, since the server evaluates no model.
-"""
+"""Queueing the runs that a review finds missing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence, Set
+from datetime import datetime
 from typing import TypeVar
 
 from django.utils import timezone
 
-from tracker.jobs.queue import AFTER_A_TIMEOUT, new_job, send_adhoc_runs
-from tracker.models import AdhocRun, Case, Environment, Event, Issue, Job, Project, Reproducer, Revision
+from tracker.jobs.queue import AFTER_A_TIMEOUT, new_job
+from tracker.models import Issue, Job, Project, Revision
 from tracker.policy.evidence import Meaning
 from tracker.policy.types import Purpose, Want
 from tracker.review.cases import MOST_IDS, CaseReview
 from workers.protocol import Outcome
 
-RETRY_AFTER = timedelta(minutes=1)  # a reference that could not be made
+CHARTED_RELEASES = 20  # the newest
 
 Pending = Mapping[tuple[int | None, int], Sequence[Job]]  # by case and environment
 Reviewed = TypeVar("Reviewed", bound=CaseReview)
@@ -35,9 +32,29 @@ def queue_runs(issue: Issue, reviews: Sequence[CaseReview], closing: Set[CaseRev
         want = assessment.closing_run if review in closing else assessment.wanted
         # What to run next depends on the results still to come, except for the control that ends the wait.
         awaited = {Purpose.HEAD, Purpose.BISECT, Purpose.SEARCH} if review in closing else {Purpose.HEAD}
-        if want and all(job.purpose in awaited for job in queued):
+        if want and all(job.purpose in (*awaited, Purpose.HISTORY) for job in queued):
             jobs += _jobs(review, want)
+        elif not (want or assessment.tip_run) and runs_on_each_release(review):
+            jobs += _for_the_chart(review, queued)
     Job.objects.bulk_create(jobs, batch_size=1000)
+
+
+def runs_on_each_release(review: CaseReview) -> bool:
+    """A whole model's error moves without crossing any limit, which no bisection would show. Releases cost no build."""
+    return review.case.is_whole_model and review.branch.project.kind == Project.Kind.PYPI
+
+
+def _for_the_chart(review: CaseReview, queued: Sequence[Job]) -> list[Job]:
+    """One on each recent release that has no run yet."""
+    case, tip = review.case, review.branch.tip
+    if tip is None or review.branch.issue.is_pull_request:
+        return []
+    recent = range(max(tip + 1 - CHARTED_RELEASES, 0), tip)
+    # Not from the review's own runs, which may leave out the redundant ones.
+    runs = case.runs.filter(epoch=case.epoch, environment=review.environment, revision__position__gte=recent.start)
+    untried = set(recent).difference(runs.values_list("revision__position", flat=True), review.context.unbuildable)
+    jobs = (job for position in sorted(untried, reverse=True) for job in _jobs(review, Want(Purpose.HISTORY, position)))
+    return [job for job in jobs if all(each.revision_id != job.revision_id for each in queued)]
 
 
 def _on_reporters_revision(review: CaseReview, tip_run: Want) -> list[Job]:
@@ -103,51 +120,3 @@ def _since_the_fix(review: CaseReview) -> datetime:
     """A build holds libraries of the machine as it then was. So a control is built after the case began to pass."""
     passes = (run for run in review.runs if run.meaning is Meaning.PASS and run.position > review.evidence.bad[-1])
     return max(filter(None, [next(passes).created_at, review.case.rechecked_at]))
-
-
-def advance_references(issue: Issue, cases: Iterable[Case]) -> None:
-    """Give each model without expected outputs the completed one if a runner has made it, or else order it."""
-    for case in cases:
-        if not (case.approved and (bare := case.reproducer) and bare.needs_reference):
-            continue
-        if whole := bare.completed:  # nothing has run on the case, so no new epoch is needed
-            case.reproducer = whole
-            case.rtol = whole.rtol if case.rtol is None else case.rtol
-            case.atol = whole.atol if case.atol is None else case.atol
-            case.save()
-            issue.events.create(kind=Event.Kind.CHANGED, text=f"The expected outputs of {case} are {whole.origin}")
-        elif (last := _last_attempt(issue.project, bare)) is None or _may_work_now(last):
-            order_reference(issue.project, bare, avoid=last.environment if last else None)
-
-
-def order_reference(project: Project, bare: Reproducer, avoid: Environment | None = None) -> AdhocRun | None:
-    """Queue it on an environment with a live runner if there is one. The revision is not built for it."""
-    environments = sorted(project.environments.filter(retired=False), key=lambda each: each == avoid)
-    served = [each for each in environments if any(offer.runner.is_live for offer in each.offers.all())]
-    if not (environment := next(iter(served or environments), None)) or not project.tip:
-        return None
-    adhoc_run = AdhocRun(revision=project.tip, environment=environment, reproducer=bare)
-    send_adhoc_runs([adhoc_run], awaited=True)
-    return adhoc_run
-
-
-def _last_attempt(project: Project, bare: Reproducer) -> AdhocRun | None:
-    return bare.adhoc_runs.filter(environment__project=project).select_related("environment").order_by("pk").last()
-
-
-def obstacle_to_reference(project: Project, case: Case) -> tuple[str, str]:
-    """Why the case has no expected outputs yet, as a blocker's text and action."""
-    assert case.reproducer is not None
-    last = _last_attempt(project, case.reproducer)
-    if last is None or last.result is None:
-        return f"{case} waits for a runner to make its expected outputs.", "Keep a runner serving the project."
-    reason = last.result["reason"].rstrip(".")
-    if last.outcome == Outcome.INCONCLUSIVE:
-        return f"The expected outputs of {case} could not be made: {reason}.", "Mend that. It is tried again."
-    return f"{case} has no expected outputs, and none can be made: {reason}.", "Attach it with its expected outputs."
-
-
-def _may_work_now(last: AdhocRun) -> bool:
-    if last.finished_at is None:
-        return last.environment.retired
-    return last.outcome != Outcome.UNSUPPORTED and timezone.now() - last.finished_at > RETRY_AFTER

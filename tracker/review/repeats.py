@@ -23,7 +23,8 @@ from tracker.policy.types import Assessment, Purpose, Span, Status, Want
 from tracker.review.blockers import CLOSED_UPSTREAM, blocker_for
 from tracker.review.branch import Branch, ChangesUnread
 from tracker.review.cases import CaseReview, chosen_environments, issue_facts, set_redundant
-from tracker.review.planning import lacking_a_tip_job, pending_jobs
+from tracker.review.planning import lacking_a_tip_job, pending_jobs, runs_on_each_release
+from tracker.review.runs import error_of
 from tracker.review.settled import newest_run
 from tracker.review.statuses import write_statuses
 from tracker.review.summaries import store_summaries
@@ -102,11 +103,12 @@ class Repeats:
             head=F("run__revision__position"),
             told_percent=F("told_run__mismatch_percent"),
             told_diff=worst_diff("told_run__"),
+            told_snr=F("told_run__snr_db"),
             fix_begins=F("fixed_from__position"),
             fix_ends=F("fixed_by__position"),
         ):
             row.case, row.environment = self.cases[row.case_id], environments[row.environment_id]
-            told, fix = Error(row.told_percent, row.told_diff), Span(row.fix_begins, row.fix_ends)
+            told, fix = Error(row.told_percent, row.told_diff, row.told_snr), Span(row.fix_begins, row.fix_ends)
             settled = SettledCase(row, self.branch, heads[row.run_id], row.head, told, fix)
             self.settled[row.case_id, row.environment_id] = settled
 
@@ -130,9 +132,10 @@ class Repeats:
         before, row = settled.run, settled.row
         if run.purpose != Purpose.HEAD or position <= settled.position or _result(run) != _result(before):
             return False
+        if position > settled.position + 1 and runs_on_each_release(settled):
+            return False
         if row.status == Status.FAILING:  # an error may also creep, by steps that are each too small to tell of
-            error = Error(run.mismatch_percent, run.worst_diff)
-            return not (trend(Error(before.mismatch_percent, before.worst_diff), error) or trend(settled.told, error))
+            return not (trend(error_of(before), error_of(run)) or trend(settled.told, error_of(run)))
         return row.status != Status.FIXED or not self._may_revert(settled.fix, settled.position, position)
 
     def _may_revert_uncached(self, fix: Span, *tested: int) -> bool:

@@ -41,7 +41,7 @@ COPIED = (
 )
 DERIVED_FROM = (
     *("case", "revision", "revision__position", "tests_from__position"),
-    *("error_type", "mismatched", "exit_status", "mismatch_percent"),
+    *("error_type", "exit_status", "mismatch_percent", "snr_db"),
 )
 KEPT_OF_A_STRETCH = FAILURES_TO_MEASURE + 2  # the policy counts no further in a row of like results
 
@@ -81,6 +81,10 @@ class RunFacts:
         return bool(self.checks and self.checks.get("unproven"))
 
 
+def error_of(run: Run) -> Error:
+    return Error(run.mismatch_percent, run.worst_diff, run.snr_db)
+
+
 def read_runs(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[RunFacts]]:
     """By case, in the order in which they were stored. Unless `whole`, without the redundant ones before the head.
 
@@ -88,7 +92,12 @@ def read_runs(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Ru
     """
     runs = Run.objects.filter(voided=False, environment__retired=False)
     error = models.Case(models.When(outcome=Outcome.ERROR, then="reason"), default=models.Value(""))
-    columns = runs.values(*COPIED, *DERIVED_FROM, diff=worst_diff(), error=error)
+    wrong = models.Case(  # as in Run.signatures
+        models.When(criteria__isnull=True, then="mismatched"),
+        models.When(tolerance_used__gt=1, then=1),
+        output_field=models.BigIntegerField(),
+    )
+    columns = runs.values(*COPIED, *DERIVED_FROM, diff=worst_diff(), error=error, wrong=wrong)
     if whole:
         rows = list(columns.filter(case__issue=issue))
     else:  # in two queries, so that each has an index
@@ -97,13 +106,13 @@ def read_runs(issue: Issue, branch: Branch, *, whole: bool) -> dict[int, list[Ru
     by_case = defaultdict(list)
     for row in sorted(rows, key=itemgetter("id")):
         if (position := branch.position_of(row["revision"], row["revision__position"])) is not None:
-            failure = signatures(row["outcome"], row["error_type"], row["mismatched"], row["exit_status"])
+            failure = signatures(row["outcome"], row["error_type"], row["wrong"], row["exit_status"])
             run = RunFacts(
                 position=position,
                 failure=failure.union((row["checks"] or {}).get("also", ())),
                 never_the_bug=bool(why_never_the_bug(row["error"])),
                 follows_skipped=row["redundant"] and not whole,
-                error=Error(row["mismatch_percent"], row["diff"]),
+                error=Error(row["mismatch_percent"], row["diff"], row["snr_db"]),
                 tests_from=row["tests_from__position"],
                 **{name: row[name] for name in COPIED},
             )

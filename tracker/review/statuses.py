@@ -9,10 +9,10 @@ from tracker.models.fields import across
 from tracker.models.projects import span_text
 from tracker.policy.closing import has_regressed
 from tracker.policy.luck import is_flaky
-from tracker.policy.trend import Error, trend
+from tracker.policy.trend import trend
 from tracker.policy.types import Status
 from tracker.review.cases import CaseReview
-from tracker.review.runs import repeats_to_keep
+from tracker.review.runs import error_of, repeats_to_keep
 
 WRITTEN = [field.name for field in CaseStatus._meta.fields if field.name not in ("id", "case", "environment")]
 
@@ -109,7 +109,7 @@ def _trend(row: CaseStatus, review: CaseReview, run: Run) -> tuple[Event.Kind | 
         return None, ""
     if before is None or before.revision_id == run.revision_id or before.epoch != run.epoch:
         return None, ""
-    change = trend(Error(before.mismatch_percent, before.worst_diff), Error(run.mismatch_percent, run.worst_diff))
+    change = trend(error_of(before), error_of(run))
     if change is None:
         return None, ""
     words = "worse" if change == "worse" else "better, still failing,"

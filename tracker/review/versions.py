@@ -13,6 +13,7 @@ from tracker.models import Case, Issue, Project, Run
 from tracker.policy.checks import is_another_error, is_another_test, weakness
 from tracker.policy.crossing import EvidenceByTest
 from tracker.policy.evidence import SETUP_ERRORS, VERDICTS, Evidence, Meaning, is_the_bug
+from tracker.policy.tolerance import Tolerance
 from tracker.policy.types import Purpose, Test
 from tracker.review.branch import Branch
 from tracker.review.runs import RunFacts, bug_of, weigh
@@ -175,7 +176,7 @@ class Versions:
             run.epoch: run
             for run in runs.defer(*Run.BULKY).order_by("epoch")
             if run.reproducer_id != case.reproducer_id
-            or (not self.issue.is_open and (run.rtol, run.atol) != (case.rtol, case.atol))
+            or (not self.issue.is_open and Tolerance.of(run) != Tolerance.of(case))
         }
 
     def _may_skip_head(self, evidence: Evidence, head: RunFacts) -> bool:

@@ -31,18 +31,20 @@ from tracker.models import (
     Job,
     Problem,
     Project,
+    Reproducer,
     Revision,
     Run,
     Sweep,
     Trial,
 )
+from tracker.models.cases import DEFAULT_TIMEOUT
 from tracker.ops.problems import list_problems
 from tracker.policy.types import Purpose
-from tracker.review.planning import order_reference
+from tracker.review.references import Attempts
 from tracker.server.http import http_server
 from tracker.server.scheduler import STEP_SECONDS, Scheduler
 from tracker.server.serving import local_runner
-from workers.protocol import Outcome, Result
+from workers.protocol import Result
 
 SECONDS_TO_WAIT_FOR_A_RUNNER = 20
 
@@ -111,16 +113,29 @@ def run_sweeps(project: Project, asked: Sequence[Sweep], on_step: Callable[[], N
     return list(sweeps.select_related("revision", "environment").order_by("environment"))
 
 
-def make_references(project: Project, given: Mapping[str, NewReproducer]) -> None:
+def make_references(
+    project: Project,
+    given: Mapping[str, NewReproducer],
+    timeout: float | None = None,
+    on_step: Callable[[], None] = lambda: None,
+) -> None:
     """Has a runner make the expected outputs that these lack. Raises UserError, naming the case, if it cannot."""
-    bare = {name: new.store(by_maintainer=True) for name, new in given.items() if new.completed().needs_reference}
-    adhoc_runs = {name: adhoc_run for name in bare if (adhoc_run := order_reference(project, bare[name]))}
-    if adhoc_runs:
-        run_until_done(project, Job.objects.filter(adhoc_run__in=adhoc_runs.values()), Purpose.ADHOC, lambda: None)
-    for name, adhoc_run in adhoc_runs.items():
-        adhoc_run.refresh_from_db()
-        if adhoc_run.result and adhoc_run.outcome != Outcome.PASS:
-            raise no_reference(name, adhoc_run.result["reason"])
+    started = timezone.now()
+    unfinished = {name: new for name, new in given.items() if new.completed().needs_reference}
+    for new in unfinished.values():
+        new.put_files()
+    bare = {name: new.store(by_maintainer=True) for name, new in unfinished.items()}
+    lacking = Reproducer.objects.filter(pk__in=[each.pk for each in bare.values()], completed=None)
+    jobs = Job.objects.filter(environment__project=project, adhoc_run__reproducer__in=bare.values())
+    while True:
+        for reproducer in lacking.all():
+            Attempts(project, reproducer, started).order_next(timeout or DEFAULT_TIMEOUT, again=False)
+        if not jobs.exists():
+            break
+        run_until_done(project, jobs, Purpose.ADHOC, on_step)
+    for name, reproducer in bare.items():
+        if lacking.contains(reproducer) and (attempts := Attempts(project, reproducer, started)).made:
+            raise no_reference(name, attempts.cause)
 
 
 def repeat_run(run: Run) -> Result:

@@ -4,6 +4,7 @@ Forms are posted by htmx, so the page stays where it is, and so does whatever wa
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from django import forms
@@ -19,7 +20,7 @@ from django.views import defaults
 
 from tracker.base.errors import UserError
 from tracker.base.text import without_credentials
-from tracker.issues import reproducers
+from tracker.issues.uploaded import read_uploads
 from tracker.models import Person
 
 Item = TypeVar("Item")
@@ -97,8 +98,8 @@ class FilesField(forms.FileField):
 
     widget = FilesInput
 
-    def clean(self, data: Any, initial: Any = None) -> dict[str, bytes]:
-        return reproducers.read_uploads(data or [])
+    def clean(self, data: Any, initial: Any = None) -> dict[str, bytes | Path]:
+        return read_uploads(data or [])
 
     def has_changed(self, initial: Any, data: Any) -> bool:
         return bool(data)

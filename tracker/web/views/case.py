@@ -1,33 +1,25 @@
-"""A case's page, and the forms that add and change a case."""
+"""A case's page, and the actions that add and change a case."""
 
-from typing import Any
-
-from django import forms
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
-from tracker.issues import cases, masked_edits, reproducers
+from tracker.issues import cases, masked_edits
 from tracker.issues.actions import find_issue, open_issue
-from tracker.issues.cases import CaseOptions
 from tracker.issues.reproducers import NewReproducer
-from tracker.jobs.revisions import find_revision
-from tracker.models import Case, Issue, Project, Run
-from tracker.models.cases import DEFAULT_TIMEOUT
+from tracker.models import Case, Issue, Run
 from tracker.models.fields import across
+from tracker.policy.tolerance import Tolerance
 from tracker.review.findings import findings_shown
+from tracker.review.references import obstacle_to_reference
 from tracker.security.access import Ability, may
 from tracker.security.masking import without_secrets
 from tracker.security.redaction import redactor_for
 from tracker.web.charts.error import chart_context, chart_for_a_page
 from tracker.web.forms import (
-    ABOUT_FILES,
-    FilesField,
-    RemembersInitial,
     actor_of,
-    code_box,
     go_to,
     on_this_site,
     page_of,
@@ -39,74 +31,11 @@ from tracker.web.forms import (
 from tracker.web.listings import listing_of
 from tracker.web.tags import link
 from tracker.web.views.approvals import with_packages
+from tracker.web.views.case_forms import CaseForm, NewCaseForm, ToleranceForm
 from tracker.web.views.reproducers import as_download, content_for
 from workers.protocol import ReproducerKind
 
-SOURCES = ("command", "script", "file", "conformance")
 RUNS_PER_PAGE = 25
-
-
-class CaseForm(RemembersInitial, forms.Form):
-    command = forms.CharField(
-        required=False, widget=code_box(2), help_text="A shell line. It starts in the revision's checkout."
-    )
-    script = forms.CharField(label="Python script", required=False, strip=False, widget=code_box(8))
-    file = FilesField(label="Files", required=False, help_text=ABOUT_FILES)
-    conformance = forms.CharField(label="ONNX conformance test", required=False, help_text="Such as test_relu.")
-    known_bad = forms.CharField(label="Known to fail at", required=False, help_text="A commit, tag or release.")
-    timeout = forms.FloatField(
-        label="Time-out in seconds", required=False, help_text=f"Empty means {DEFAULT_TIMEOUT:g}."
-    )
-    expect = forms.CharField(
-        label="Expected pattern", required=False, help_text="A regular expression that the output of a pass holds."
-    )
-
-    def sources(self) -> list[forms.BoundField]:
-        return [self[name] for name in SOURCES]
-
-    def settings(self) -> list[forms.BoundField]:
-        return [field for field in self if field.name not in (*SOURCES, "name")]
-
-    def new_reproducer(self, project: Project) -> reproducers.NewReproducer | None:
-        changed = {name: value for name, value in self.changes().items() if name in SOURCES}
-        given = {name: value for name, value in changed.items() if value}
-        if changed and not given:
-            raise UserError(f"The {next(iter(changed))} is empty. Give another reproducer, or waive the case.")
-        if len(given) > 1:
-            raise UserError("Give one reproducer: a command, a script, a file or a conformance test.")
-        match given:
-            case {"command": command}:
-                return reproducers.from_command(command)
-            case {"script": script}:
-                return reproducers.from_script(script.encode())
-            case {"file": files}:
-                return reproducers.from_files(files)
-            case {"conformance": name}:
-                return reproducers.from_conformance(reproducers.conformance_suite(project), name)
-        return None
-
-    def options(self, project: Project) -> CaseOptions:
-        changes = self.changes()
-        options: dict[str, Any] = {name: changes.get(name) for name in ("rtol", "atol", "timeout", "expect")}
-        if changes.get("timeout", DEFAULT_TIMEOUT) is None:
-            options["timeout"] = DEFAULT_TIMEOUT
-        known_bad = changes.get("known_bad")
-        revision = find_revision(project, known_bad) if known_bad else None
-        return CaseOptions(**options, known_bad=revision, clear_known_bad=known_bad == "")
-
-
-class NewCaseForm(CaseForm):
-    """Only a new case takes a tolerance here: changing one takes a reason."""
-
-    name = forms.CharField(max_length=500)
-    rtol = forms.FloatField(label="rtol", required=False)
-    atol = forms.FloatField(label="atol", required=False)
-
-
-class ToleranceForm(forms.Form):
-    rtol = forms.FloatField(label="rtol")
-    atol = forms.FloatField(label="atol")
-    reason = forms.CharField(max_length=2000)
 
 
 def show(request: HttpRequest, case: Case) -> HttpResponse:
@@ -123,7 +52,10 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
         "statuses": statuses.defer(*across(["run"], Run.BULKY)).order_by("environment"),
         "environments": case.issue.project.environments.filter(retired=False),
         "required": list(case.required_environments.all()),
-        "tolerance": ToleranceForm(initial={"rtol": case.rtol, "atol": case.atol}),
+        "tolerance": ToleranceForm(case),
+        "limits": Tolerance.of(case).lines(),
+        "first_limits": case.first_tolerance and Tolerance(*case.first_tolerance).lines(),
+        "no_reference": obstacle_to_reference(case.issue.project, case) if case.awaits_reference else None,
         **chart_for_a_page(request, case),
     }
     return render(request, "case/page.html", context)
@@ -189,7 +121,9 @@ def waive(request: HttpRequest, case: Case) -> str:
 
 
 def change_tolerance(request: HttpRequest, case: Case) -> str:
-    cases.change_tolerance(case, **valid(ToleranceForm(request.POST)), actor=actor_of(request))
+    form = ToleranceForm(case, request.POST)
+    given = valid(form)
+    cases.change_tolerance(case, given["rtol"], given["atol"], given["reason"], actor_of(request), form.criteria())
     return "Tolerance changed."
 
 

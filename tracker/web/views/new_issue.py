@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from dataclasses import astuple, dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from django.core import signing
@@ -20,8 +20,10 @@ from tracker.issues import cases, masked_edits, reproducers
 from tracker.issues.actions import find_issue
 from tracker.issues.finding import find_reproducers
 from tracker.issues.importing import UNTITLED, Imported, import_report, stored_case
+from tracker.issues.model_setup import ModelSetup
 from tracker.issues.projects import find_project
 from tracker.issues.proposals import Proposal, propose
+from tracker.issues.uploaded import read_uploads
 from tracker.jobs.revisions import find_revision
 from tracker.models import Issue, Project, Revision
 from tracker.reports.failures import title_of_report
@@ -39,7 +41,8 @@ LONGEST_TEXT = 32 * 2**20
 SALT = "new issue"
 REPORT_SUFFIXES = (".log", ".txt", ".xml", ".htm", ".html", ".md", ".out")  # as in static/js/files.js
 
-Files = dict[str, bytes]
+MOST_REPORT_BYTES = 4 * LONGEST_TEXT + 8  # so that a report that is cut here is still found too long
+Files = dict[str, bytes | Path]
 
 
 @dataclass
@@ -121,7 +124,7 @@ def preview(request: HttpRequest) -> HttpResponse:
     logs, code = _uploads(request)
     source = _source(request, logs, code)
     project, reader = find_project(source.project), redactor_for(request)
-    reading, attached = source.read(project), reproducers.from_files(code) if code else None
+    reading, attached = source.read(project), reproducers.from_files(code, ModelSetup(project)) if code else None
     (corrections, found), keys = _forms(source, reading), reading.keys()
     shown: list[CorrectionForm | FoundForm] = [*corrections, *found]
     cards = [
@@ -154,7 +157,7 @@ def save(request: HttpRequest) -> HttpResponse:
     if reading.keys() != keys:
         raise UserError("The report has other failures or scripts by now. Read it again before you save it.")
     corrections, found = _forms(source, reading, request)
-    attached = _attached(request, corrections) if source.attached else None
+    attached = _attached(request, project, corrections) if source.attached else None
     kept = [each for each in corrections if each["keep"].value()]
     found = [each for each in found if each["keep"].value()]
     proposals = [each.corrected() for each in kept] + [each.corrected() for each in found]
@@ -170,6 +173,9 @@ def save(request: HttpRequest) -> HttpResponse:
     corrected = Reading(replace(reading.report, title=title), proposals + reading.failures[MOST_CORRECTIONS:], [])
     imported = _import(request, project, source, corrected, number, known_bad) if source.text or source.url else None
     issue, added = (imported.issue, len(imported.added)) if imported else (target, 0)
+    given = [attached.new_reproducer if attached else None, *(each.new_reproducer for each in edits)]
+    for new_reproducer in filter(None, given):
+        new_reproducer.put_files()
     with transaction.atomic():
         if imported:
             _apply(request, imported, edits)
@@ -189,7 +195,7 @@ def save(request: HttpRequest) -> HttpResponse:
 
 def _uploads(request: HttpRequest) -> tuple[Files, Files]:
     """The report's files, and a reproducer's. A model's external data may have any name."""
-    files = reproducers.read_uploads(request.FILES.getlist("file"))
+    files = read_uploads(request.FILES.getlist("file"))
     if not any(name.endswith((".py", *reproducers.MODEL_SUFFIXES)) for name in files):
         return files, {}
     logs = {
@@ -205,7 +211,10 @@ def _source(request: HttpRequest, logs: Files, code: Files) -> Source:
     if re.fullmatch(r"https?://\S+", text.strip()):
         return replace(source, url=text.strip())
     for name, content in logs.items():
-        source, text = replace(source, file_name=name), clean(reports.decode(content))
+        source, text = (
+            replace(source, file_name=name),
+            clean(reports.decode(reproducers.start_of(content, MOST_REPORT_BYTES))),
+        )
     if not text.strip():
         if logs or not code:
             raise UserError("Paste a log or a URL, or choose a file that is not empty.")
@@ -247,7 +256,7 @@ def _forms(
     )
 
 
-def _attached(request: HttpRequest, corrections: list[CorrectionForm]) -> Attached:
+def _attached(request: HttpRequest, project: Project, corrections: list[CorrectionForm]) -> Attached:
     given, code = valid(AttachmentForm(corrections, "", request)), _uploads(request)[1]
     if not code:
         raise UserError("The reproducer's files are gone. Read the report again before you save it.")
@@ -256,7 +265,8 @@ def _attached(request: HttpRequest, corrections: list[CorrectionForm]) -> Attach
         raise UserError("The files reproduce a case that is not kept. Keep it, or choose another.")
     if not (correction or given["name"]):
         raise UserError("Give the reproducer's case a name.")
-    return Attached(reproducers.from_files(code), given["approve"], correction, without_secrets(given["name"]))
+    new_reproducer = reproducers.from_files(code, ModelSetup(project))
+    return Attached(new_reproducer, given["approve"], correction, without_secrets(given["name"]))
 
 
 def _edit(correction: CorrectionForm, attached: Attached | None) -> Edit:
