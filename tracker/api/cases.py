@@ -28,7 +28,7 @@ from tracker.policy.types import Status
 from tracker.review.findings import concluded, findings_of, with_concluded
 from tracker.security.access import Ability
 from tracker.security.masking import without_secrets
-from workers.protocol import SUFFIXES, Attribute, Criteria, Node, OutputTolerance, ReproducerKind
+from workers.protocol import SUFFIXES, Attribute, Criteria, OutputTolerance, ReproducerKind
 
 case_router = Router(tags=["Cases"])
 reproducer_router = Router(tags=["Reproducers"])
@@ -72,12 +72,17 @@ class ExperimentOut(Schema):
     run: int = Field(description="That showed the failure.")
     revision: str
     environment: str
-    label: str = Field(description="`optimizer`, `ignored-attribute` or `unexplained`.")
+    label: str = Field(description="`optimizer`, `ignored-attribute`, `faulty-node`, `rounding` or `unexplained`.")
     text: Redacted
     optimizer: bool | None = Field(description="Whether it passes with graph optimisations off.")
     attributes: list[Attribute] = Field(description="Without any one, the reference gives the backend's output.")
     nodes: int | None
-    first_diverging: Node | None
+    first_diverging: Annotated[dict[str, Any] | None, REDACTED] = Field(description="Its index, operator and name.")
+    first_bad: Annotated[dict[str, Any] | None, REDACTED] = Field(
+        description="The first layer whose own error is more than its type explains."
+    )
+    rounding: bool = Field(description="Whether every layer was studied, and none is to blame.")
+    layers: Annotated[list[dict[str, Any]], LOGGED] = Field(description="The total and the own error of each.")
     minimal_nodes: int | None
     has_minimal_model: bool
     tracked_as: int | None = Field(description="The case that was made of the minimal model.")

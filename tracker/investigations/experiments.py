@@ -24,9 +24,10 @@ from tracker.jobs.queue import send_adhoc_runs
 from tracker.models import AdhocRun, Attachment, Case, Experiment, Issue, Run
 from tracker.models.blobs import LARGEST_IN_DATABASE
 from tracker.models.signals import failures_repeated, findings_received, issue_reviewed
+from tracker.policy.causes import label_for
 from tracker.policy.luck import is_flaky
 from tracker.review.cases import CaseReview
-from tracker.review.findings import failure_key, label_for
+from tracker.review.findings import failure_key
 from tracker.review.outbox import refresh_dry_run
 from workers.protocol import FAILURES, Findings, Outcome, ReproducerKind
 
@@ -144,6 +145,7 @@ def _record(experiment: Experiment, findings: Findings) -> None:
         else:
             _keep_minimal(experiment, new)
     refresh_dry_run(experiment.case.issue)
+    Issue.objects.filter(pk=experiment.case.issue_id).mark_for_review()  # its summary says whether it is rounding
 
 
 def _origin_of_minimal(run: Run) -> str:

@@ -9,7 +9,6 @@ from django.db.models import F, Prefetch, QuerySet
 
 from tracker.models import Experiment, Issue, Run
 from tracker.policy.causes import CAUSES, replaces, sentence_for
-from tracker.policy.causes import label_for as label_for
 from workers.harness.summary import ROUNDING
 from workers.protocol import Diagnosis, Findings, Layer
 
