@@ -40,6 +40,11 @@ def expectations(world):
         f"POST {PROJECT}/backlog/imports": (TRIAGER, {"source": "acme/kernels", "labels": ["a"], "search": "nan"}),
         "GET backlog-imports/{import_id}": (TRIAGER,),
         "POST backlog-imports/{import_id}/stop": (TRIAGER,),
+        f"GET {PROJECT}/runtimes": (READER,),
+        f"PUT {PROJECT}/runtimes/{{runtime}}": (MAINTAINER, {"history": 3}),
+        f"DELETE {PROJECT}/runtimes/{{runtime}}": (MAINTAINER,),
+        "GET cases/{case}/runtimes": (READER, None, {"case": world.model.pk}),
+        "POST cases/{case}/runtimes/{runtime}/track": (TRIAGER, None, {"case": world.model.pk}),
         "GET sweeps/{sweep}": (READER,),
         "GET trials/{trial}": (READER,),
         f"POST {PROJECT}/sweeps": (TRIAGER, {"revision": world.new, "environments": ["local"], "match": "abs"}),
@@ -109,7 +114,7 @@ def parts(world, role="maintainer"):
     file = {"blob": world.case.reproducer.blob, "size": 4}
     ids |= {"attachment": world.case.reproducer.attachments.get_or_create(path="a.onnx", **file)[0].pk}
     names = {"project": "kernels", "environment": "local", "name": "viewer", "revision": world.new, "base": world.old}
-    return {"number": 1, "query": "", **own, **ids, **names}
+    return {"number": 1, "query": "", "runtime": "followed", **own, **ids, **names}
 
 
 def requests(world, role="maintainer"):

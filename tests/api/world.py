@@ -2,11 +2,13 @@
 
 import json
 import math
+from functools import cached_property
 
 from django.test import Client
 from django.utils import timezone
 
 from tests.investigations.experiments.models import plant_experiment
+from tests.investigations.runtimes.support import model_case, plant_runtime
 from tests.investigations.sweeps.support import plant_draft
 from tests.issues.uploads.support import UNKNOWN, upload
 from tests.support import BAD, GOOD, Tracked
@@ -88,6 +90,13 @@ class World:
         self.views = {role: person.saved_views.create(name="Mine") for role, person in self.people.items()}
         self.viewer, self.triager, self.maintainer = (Caller(self.secrets[role]) for role in ROLES)
         self.anyone = Caller()
+
+    @cached_property
+    def model(self):
+        """A case of issue 4, which has failed on the runtime `followed`."""
+        case = model_case(self.project, issue=4)
+        plant_runtime(case, name="followed")
+        return case
 
     def add_run(self, case, revision, **fields):
         return Run.objects.create(

@@ -24,16 +24,16 @@ TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note
     issue-retitle issue-recheck issue-hold issue-rearm issue-waive issue-close issue-reopen issue-link issue-new-case
     case-add case-form case-edit case-recheck case-waive case-tolerance case-require case-move run-void run-accept
-    import-start import-stop import-resume"""
+    import-start import-stop import-resume runtime-track"""
 MAINTAIN = """issue-approval issue-approve token-runner people person-add person-role person-invite person-deactivate
     projects project-new project-add project-settings project-update environment-add environment-update
     project-rename project-deletion project-delete environment-deletion environment-delete trial-approve
-    project-approvals project-approve attachment"""
+    project-approvals project-approve attachment runtime-add runtime-follow runtime-unfollow"""
 LEVELS = {name: level for level, names in enumerate([OPEN, READ, OWN, TRIAGE, MAINTAIN]) for name in names.split()}
 FIELDS = """assignee priority label text title was reason resolution of upstream case head name rtol atol to environment
     change value issue query project source role password username next command known_bad timeout location variables
     q page cases events chart by before after state sort operator number ref commit file drafts
-    confirm replace listed start labels search failing"""
+    confirm replace listed start labels search failing runtime history"""
 
 
 @pytest.fixture

@@ -13,7 +13,19 @@ from ninja import NinjaAPI, Swagger
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from tracker.api import backlog, cases, history, investigations, issues, people, projects, revisions, runs, uploads
+from tracker.api import (
+    backlog,
+    cases,
+    history,
+    investigations,
+    issues,
+    people,
+    projects,
+    revisions,
+    runs,
+    runtimes,
+    uploads,
+)
 from tracker.api.auth import CONFIGURE, ApiToken
 from tracker.api.wire import ERROR_ANSWERS, CleanParser, FiniteRenderer, refuse
 from tracker.security.access import LEAST_ROLE, Ability
@@ -68,7 +80,7 @@ api = DescribedAPI(
 )
 for kind, answer in ERROR_ANSWERS.items():
     api.add_exception_handler(kind, answer)
-for topic in (issues, backlog, history, cases, runs, investigations, revisions, projects, people, uploads):
+for topic in (issues, backlog, history, cases, runs, investigations, revisions, projects, runtimes, people, uploads):
     for router in topic.ROUTERS:
         api.add_router("", router)
 

@@ -72,13 +72,11 @@ def add_project(
     sandbox: Sandbox = None,
 ) -> None:
     """Add a project, with a first environment named `local`."""
-    if (git is None) == (pypi is None):
-        raise UserError("Give either --git URL or --pypi PACKAGE.")
+    source = source_of(git, pypi)
     open_database()
     from tracker.issues import projects
     from tracker.models import Environment, Project
 
-    source = {"kind": Project.Kind.PYPI if git is None else Project.Kind.GIT, "location": git or pypi or ""}
     details = _given(
         branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
     )
@@ -164,11 +162,13 @@ def list_projects() -> None:
     open_database()
     from tracker.models import Project
 
-    for project in Project.objects.prefetch_related("environments"):
+    for project in Project.objects.prefetch_related("environments", "followings__runtime"):
         line = f"{project}: {without_credentials(project.location)} {project.branch}".rstrip()
         say(f"{line} (public logs)" if project.public_logs else line)
         for environment in project.environments.all():
             say(f"    {_describe(environment)}")
+        if runtimes := [following.runtime.name for following in project.followings.all()]:
+            say(f"    It follows {', '.join(runtimes)}.")
 
 
 @env_app.command("add")
@@ -244,6 +244,12 @@ def delete_environment(project_name: ProjectName, name: str, confirm: Confirm = 
     from tracker.issues.projects import find_environment
 
     _delete(find_environment(project, name), confirm)
+
+
+def source_of(git: str | None, pypi: str | None) -> dict[str, str]:
+    if (git is None) == (pypi is None):
+        raise UserError("Give either --git URL or --pypi PACKAGE.")
+    return {"kind": "pypi" if git is None else "git", "location": git or pypi or ""}
 
 
 def _delete(record: "Project | Environment", typed_name: str | None) -> None:

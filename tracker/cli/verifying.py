@@ -10,6 +10,7 @@ import typer
 from tracker.base.errors import UserError
 from tracker.base.text import count
 from tracker.cli.console import AsJson, ProjectName, load_project, print_json, say
+from tracker.cli.runtimes import print_runtimes
 
 if TYPE_CHECKING:
     from django.db.models import QuerySet
@@ -33,6 +34,7 @@ def verify(
     seed: Annotated[list[int] | None, typer.Option(min=0, max=2**31 - 1, help="With --revision: this seed.")] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="With --revision: this many random seeds.")] = 1,
     repeats: Annotated[int, typer.Option(min=1, max=1000, help="With --revision: runs for each seed.")] = 1,
+    runtimes: Annotated[bool, typer.Option(help="Afterwards, run its model cases on the runtimes it follows.")] = True,
 ) -> None:
     """Fetch revisions, then run and decide until nothing more is due."""
     sampling = bool(seed) or seeds > 1 or repeats > 1
@@ -54,6 +56,8 @@ def verify(
             _print_issues(project)
             raise
         _print_issues(project)
+        if runtimes:
+            _verify_runtimes(project)
         return
     revisions = list(dict.fromkeys(find_revision(project, name) for name in revision))
     with narrating(project) as tell:
@@ -87,6 +91,21 @@ def status(project_name: ProjectName, as_json: AsJson = False) -> None:
         print_json(project_status(project))
     else:
         _print_issues(project)
+        print_runtimes(project)
+
+
+def _verify_runtimes(project: "Project") -> None:
+    """The project's issues are decided by now, so trouble with another runtime is told and fails nothing."""
+    from tracker.cli.narration import narrating
+    from tracker.server.foreground import verify_runtime
+
+    for following in project.followings.select_related("project", "runtime"):
+        try:
+            with narrating(following.runtime) as tell:
+                verify_runtime(following, tell)
+        except UserError as error:
+            say(f"The runtime {following.runtime} was left unfinished. {error}")
+    print_runtimes(project)
 
 
 def _print_issues(project: "Project") -> None:

@@ -24,6 +24,7 @@ from tracker.jobs.sources import Listed
 from tracker.models import Environment, Issue, Job, Outgoing, Project, Run
 from tracker.models.signals import environment_renaming
 from tracker.security.masking import remember_environment, remember_project
+from workers.harness.backends import backend_names
 from workers.shared.imports import family
 
 FIRST_ENVIRONMENT = "local"
@@ -48,6 +49,13 @@ def find_environment(project: Project, name: str) -> Environment:
 def find_environments(project: Project, names: Iterable[str]) -> list[Environment]:
     """A name that is given twice counts once."""
     return [find_environment(project, name) for name in dict.fromkeys(names)]
+
+
+def backend_for(project: Project) -> str:
+    """The built-in backend that is named as its package or itself is, if there is one."""
+    backends = {family(name): name for name in backend_names() if name != "reference"}
+    names = [project.location, project.name] if project.kind == Project.Kind.PYPI else [project.name]
+    return next(filter(None, (backends.get(family(name)) for name in names)), "")
 
 
 def add_project(project: Project, environment: Environment) -> None:

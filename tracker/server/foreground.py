@@ -15,6 +15,7 @@ from django.utils import timezone
 from tracker.base.errors import UserError
 from tracker.integrations.github.polling import visiting
 from tracker.integrations.notifications import send_before_exit
+from tracker.investigations.runtimes import planning
 from tracker.investigations.sweeps import advance, advance_sweeps
 from tracker.investigations.trials import finish_trials, jobs_of
 from tracker.issues.reproducers import NewReproducer, no_reference
@@ -27,6 +28,7 @@ from tracker.models import (
     Case,
     CaseStatus,
     Environment,
+    Following,
     Issue,
     Job,
     Problem,
@@ -76,6 +78,16 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
         if finish_trials(project):
             github.send()
     _raise_if_failing(project, Problem.Kind.REVIEW, Problem.Kind.SWEEP, Problem.Kind.TRIAL)
+
+
+def verify_runtime(following: Following, on_step: Callable[[], None]) -> None:
+    """Fetches a followed runtime's revisions, and makes the runs that the following project's cases lack there."""
+    started, jobs = timezone.now(), planning.jobs_of(following)
+    poll(following.runtime)
+    planning.advance(following, retry_before=started)
+    while jobs.exists():
+        run_until_done(following.runtime, jobs, Purpose.ADHOC, on_step)
+        planning.advance(following, retry_before=started)
 
 
 def verify_revisions(

@@ -20,6 +20,7 @@ from tracker.web.views import (
     reproducers,
     revisions,
     run,
+    runtimes,
     sign_in,
 )
 
@@ -88,6 +89,7 @@ urlpatterns = [
     action(f"{CASE}tolerance/", case.change_tolerance, "case-tolerance"),
     action(f"{CASE}require/", case.require, "case-require"),
     action(f"{CASE}move/", case.move, "case-move"),
+    action(f"{CASE}track/", runtimes.track, "runtime-track"),
     page("attachments/<int:attachment>/", reproducers.download_attachment, "attachment", APPROVE),
     page("experiments/<int:experiment>/minimal/", reproducers.download_minimal_model, "minimal", LOGS),
     action("experiments/<int:experiment>/minimal/track/", reproducers.track_minimal_model, "minimal-track"),
@@ -138,6 +140,9 @@ urlpatterns = [
     page(f"settings/{PROJECT}deletion/", projects.confirm_deletion, "project-deletion", CONFIGURE),
     action(f"settings/{PROJECT}delete/", projects.delete, "project-delete", CONFIGURE),
     action(f"settings/{PROJECT}environments/", projects.add_environment, "environment-add", CONFIGURE),
+    action(f"settings/{PROJECT}runtimes/", runtimes.add, "runtime-add", CONFIGURE),
+    action(f"settings/{PROJECT}runtimes/follow/", runtimes.follow, "runtime-follow", CONFIGURE),
+    action(f"settings/{PROJECT}runtimes/unfollow/", runtimes.unfollow, "runtime-unfollow", CONFIGURE),
     action(ENVIRONMENT, projects.update_environment, "environment-update", CONFIGURE),
     page(f"{ENVIRONMENT}deletion/", projects.confirm_environment_deletion, "environment-deletion", CONFIGURE),
     action(f"{ENVIRONMENT}delete/", projects.delete_environment, "environment-delete", CONFIGURE),

@@ -24,6 +24,7 @@ from tracker.security.redaction import redactor_for
 from tracker.web.charts.error import chart_context, chart_for_a_page
 from tracker.web.forms import actor_of, page_of, posted, whole_number
 from tracker.web.tags import icon, outcome_icon, percent, run_link, tone
+from tracker.web.views import runtimes
 from tracker.web.views.verdict import verdict_of
 
 CASES_PER_PAGE = 25
@@ -79,6 +80,7 @@ def show(request: HttpRequest, issue: Issue) -> HttpResponse:
         "queued": len(leased_revisions),
         "running_at": Revision.objects.filter(pk__in=list(filter(None, leased_revisions))[:1]).only("name").first(),
         **(chart_for_a_page(request, charted) if charted else {}),
+        **runtimes.card_context(request, issue.project, list(cases), charted),
         **triage_choices(),
     }
     return render(request, "issue/page.html", context)
@@ -152,7 +154,7 @@ def _cell(revision: Revision, point: Point | None) -> dict[str, str] | None:
     if point is None:
         return None
     label = title = f"{revision}: {point.outcome}"
-    if point.mismatch_percent:
+    if point.failed and point.mismatch_percent:
         title += f", {percent(point.mismatch_percent)}"
     look = {"tone": tone(point.outcome), "icon": outcome_icon(point.outcome)}
     if point.is_flaky:

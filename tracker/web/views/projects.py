@@ -14,6 +14,7 @@ from tracker.models import Environment, Issue, Project
 from tracker.security.redaction import redactor_for
 from tracker.web.forms import RemembersInitial, actor_of, code_box, go_to, posted, valid
 from tracker.web.tags import link
+from tracker.web.views import runtimes
 from workers.harness.backends import backend_names
 
 if TYPE_CHECKING:
@@ -181,6 +182,7 @@ def show(request: HttpRequest, project: Project) -> HttpResponse:
         for environment in project.environments.all()
     ]
     context = {"project": project, "form": ProjectForm(instance=project), "environments": environments}
+    context |= runtimes.settings_context(project)
     return render(request, "settings/project.html", context | {"new": EnvironmentForm(auto_id="new-%s")})
 
 
