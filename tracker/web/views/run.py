@@ -33,6 +33,7 @@ from workers.protocol import (
     MOST_CHANGED_TESTS,
     ONNX_ATOL,
     ONNX_RTOL,
+    OPTION_PREFIX,
     ORIGIN_PREFIX,
     SUFFIXES,
     VARIABLE_REFERENCE,
@@ -134,9 +135,15 @@ def _lacks_settings(run: Run, reader: Redactor) -> bool:
 def _needs_token(run: Run) -> bool:
     is_open = settings.PUBLIC and run.case.issue.project.public_logs
     reproducer = run.reproducer
-    return reproducer is not None and (
-        reproducer.attachments.exists() or (reproducer.size > LARGEST_INLINE and not is_open)
-    )
+    assert reproducer is not None
+    is_script_with_files = reproducer.kind != ReproducerKind.ONNX and reproducer.attachments.exists()
+    return is_script_with_files or (_is_large(reproducer) and not is_open)
+
+
+def _is_large(reproducer: Reproducer) -> bool:
+    """A model's large files lie outside its bundle, and its download holds them all."""
+    is_model = reproducer.kind == ReproducerKind.ONNX
+    return reproducer.size > LARGEST_INLINE or (is_model and reproducer.attachments.exists())
 
 
 def _by_hand(request: HttpRequest, run: Run) -> str:
@@ -144,7 +151,7 @@ def _by_hand(request: HttpRequest, run: Run) -> str:
     assert run.reproducer is not None
     reader, project, kind = redactor_for(request), run.case.issue.project, ReproducerKind(run.reproducer.kind)
     site = settings.SITE_URL or request.build_absolute_uri("/").rstrip("/")
-    file, is_large = f'"$top/repro{SUFFIXES[kind]}"', run.reproducer.size > LARGEST_INLINE
+    file, is_large = f'"$top/repro{SUFFIXES[kind]}"', _is_large(run.reproducer)
     # Even the name of a setting is for maintainers only.
     variables = {name: reader.text(value) for name, value in run.environment.variables.items() if reader.is_maintainer}
     build = reader.text(project.build_command) if reader.is_maintainer else ""
@@ -155,14 +162,14 @@ def _by_hand(request: HttpRequest, run: Run) -> str:
         f'top=$(mktemp -d "$PWD/run-{run.pk}.XXXX"); cd "$top"',
         f"curl -fsS -o harness.tar.gz {_quoted(site + reverse('harness'))}; tar xzmf harness.tar.gz",
         *([_fetch(run, f"{site}/api/v1/runs/{run.pk}/reproducer", file)] if is_large else []),
-        *_fetch_attachments(run, site, reader),
+        *([] if backend else _fetch_attachments(run, site, reader)),
         *_set_up_shell(run, reader),
         *(_export(name, variables[name]) for name in variables if name in early),
         *(_install_release(run) if project.kind == Project.Kind.PYPI else _build_commit(run, reader, build)),
         f"export {_assigned(ALWAYS | SHOW_FAILURES)}",
         *(_export(name, variables[name]) for name in variables if name not in early),
         *([] if project.kind == Project.Kind.PYPI else _add_to_commit(run)),
-        *_export_terms(run),
+        *_export_terms(run, reader),
         *([] if is_large else _write_reproducer(request, run.reproducer, file)),
         f'"$ALLCLOSE_PYTHON" "$top/harness/launch.py" repeat {kind} {file} ' + _line(f"{run.case.timeout:g}", *backend),
         ")",
@@ -250,7 +257,7 @@ def _added(run: Run) -> str:
     return _line("--only-binary", ":all:", "--no-deps", *pins) if pins else ""
 
 
-def _export_terms(run: Run) -> Iterator[str]:
+def _export_terms(run: Run, reader: Redactor) -> Iterator[str]:
     assert run.reproducer is not None
     rtol, atol = run.rtol, run.atol
     if run.reproducer.kind == ReproducerKind.ONNX:
@@ -258,6 +265,13 @@ def _export_terms(run: Run) -> Iterator[str]:
     packages = [name.removeprefix(ORIGIN_PREFIX) for name in run.fingerprint if name.startswith(ORIGIN_PREFIX)]
     terms = {"SEED": run.seed or 0, "RTOL": rtol, "ATOL": atol, "DEVICE": run.environment.device}
     terms["PACKAGES"] = " ".join(packages)
+    options = {
+        name.removeprefix(OPTION_PREFIX): redact(value, reader)
+        for name, value in run.fingerprint.items()
+        if name.startswith(OPTION_PREFIX)
+    }
+    given = {"OPTIONS": options, "CRITERIA": run.criteria}
+    terms |= {name: reader.text(json.dumps(value)) for name, value in given.items() if value}
     if run.basis and run.outcome == Outcome.PASS and (run.basis == FINISHED or (run.checks or {})["on_fallback"]):
         terms["EXCUSED"] = 1  # only the tracker knows that ending well is this script's check
     yield f"export {_assigned({f'ALLCLOSE_{name}': '' if value is None else value for name, value in terms.items()})}"
