@@ -42,6 +42,7 @@ LIVE_LOG_BYTES = 64 * 1024  # how much of the end of its log is sent while a bui
 MOST_CHANGED_TESTS = 20  # in one result
 ORIGIN_PREFIX = "origin of "  # starts each key of a fingerprint that tells where a package was loaded from
 ADDED_PREFIX = "added "  # starts each key that gives the version of a package added for a script or an environment
+OPTION_PREFIX = "option "  # starts each key that gives one of the environment's options
 VARIABLE_REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)\}|\$)")  # $NAME, ${NAME} or $$ in an environment's variables
 
 
