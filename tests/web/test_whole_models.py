@@ -1,5 +1,6 @@
 """How the figures, criteria and layers of a whole model are shown. The runs are judged by the real harness."""
 
+import csv
 import json
 import re
 
@@ -65,9 +66,12 @@ def test_a_pass_by_cosine_is_no_mismatch_anywhere(world, viewer):
     assert run.summary == "pass: cosine 0.9999903, SNR 47.1 dB, max diff 0.0139"
     assert re.fullmatch(r"pass at `1.5`, max abs 0.0139, max rel \S+, cosine 0.9999903, SNR 47.1 dB", figures_text(run))
     assert without_quotes(run.summary) == run.summary
-    assert summarise([case.issue])[0].mismatch_percent == 0
+    [row] = csv.DictReader(viewer.read("/issues.csv").splitlines())
+    assert [float(row[name]) for name in ("mismatch_percent", "cosine", "snr_db")] == [0, run.cosine, run.snr_db]
     page = viewer.read(f"/runs/{run.pk}/")
-    assert all(words in page for words in ("0.9999903", "at least 0.9999", "144 elements of padding"))
+    assert all(
+        words in page for words in ("0.9999903", "at least 0.9999", "144 elements of padding", "ALLCLOSE_CRITERIA=")
+    )
     assert not re.search("Mismatched|Worst elements", page)
 
 

@@ -82,6 +82,8 @@ class IssueOut(Schema):
     diagnosis: str | None = Field(description="Of the gravest failure; `looks like rounding` from printed figures.")
     mismatch_percent: Figure = Field(description="The worst over the cases' newest runs.")
     max_abs_diff: Figure
+    cosine: Figure
+    snr_db: Figure
     created_at: datetime
     closed_at: datetime | None
     evidence_at: datetime | None

@@ -121,14 +121,15 @@ def repeat(project: ProjectName, run_id: RunId) -> None:
     """Run it again as it ran, and print its log and figures. Nothing is recorded."""
     run = _load_run(project, run_id)
     from tracker.server.foreground import repeat_run
-    from workers.harness.summary import figures_line, output_line
+    from workers.harness.summary import figures_line, output_line, worst_output
 
     result = repeat_run(run)
     for line in result.log.splitlines():
         say(line)
     for output in [each for each in result.outputs if each.outcome != "pass"] or result.outputs:
         say(f"    {output_line(output.model_dump())}")
-    figures = figures_line(result.figures.model_dump()) if result.figures else ""
+    elementwise = (worst_output(result.model_dump()["outputs"]) or {}).get("elementwise", True)
+    figures = figures_line({**result.figures.model_dump(), "elementwise": elementwise}) if result.figures else ""
     say(": ".join(filter(None, [result.outcome, figures])))
     if result.reason:
         say(f"    {result.reason}")

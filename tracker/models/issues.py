@@ -240,6 +240,8 @@ class Summary(models.Model):
     # The worst over the cases' newest runs.
     mismatch_percent = FigureField(null=True)
     max_abs_diff = FigureField(null=True)
+    cosine = models.FloatField(null=True)
+    snr_db = models.FloatField(null=True)
     severity = models.PositiveSmallIntegerField(default=0)
     diagnosis = models.CharField(max_length=40, blank=True)  # of the gravest failure
     lead_case = models.BigIntegerField(null=True)  # the one that is furthest from passing

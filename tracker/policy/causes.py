@@ -23,8 +23,8 @@ def label_for(findings: Findings) -> str:
 
 def replaces(label: str, outcome: str, symptom: str | None) -> bool:
     """Whether an experiment's label becomes a run's diagnosis, in place of the one from its tensors."""
-    if label == ROUNDING:  # which excuses no crash, shape or NaN
-        return outcome == Outcome.MISMATCH and symptom != NON_FINITE
+    if label == ROUNDING:  # It excuses no crash, shape or NaN. The tensors' own sentence says what would pass.
+        return outcome == Outcome.MISMATCH and symptom not in (NON_FINITE, ROUNDING)
     # A node's name says where the fault is, and any other symptom still says best what it is.
     return symptom == ROUNDING if label == FAULTY_NODE else label in CAUSES
 

@@ -76,9 +76,11 @@ NEED_WORDS = {
 
 
 WRITTEN = [field.name for field in Summary._meta.fields if not field.primary_key]
-SHOWN_OF_A_RUN = ("outcome", "reason", "error_type", "diagnosis", "mismatch_percent", "max_abs_diff", "max_rel_diff")
-READ_OF_A_RUN = (*SHOWN_OF_A_RUN, "diagnosis_text", "epoch", "environment", "mismatched")
-SHOWN = ("case", "status", "required", "flaky", "stalled_on", *across(["run"], READ_OF_A_RUN))
+SHOWN_OF_A_RUN = (
+    *("outcome", "reason", "error_type", "diagnosis", "diagnosis_text", "epoch", "environment"),
+    *("mismatched", "mismatch_percent", "max_abs_diff", "max_rel_diff", "cosine", "snr_db"),
+)
+SHOWN = ("case", "status", "required", "flaky", "stalled_on", *across(["run"], SHOWN_OF_A_RUN))
 
 Item = TypeVar("Item")
 
@@ -167,6 +169,8 @@ def _add_runs(summary: Summary, statuses: Sequence[CaseStatus]) -> None:
     summary.flaky = any(each.flaky for each in statuses)
     summary.mismatch_percent = max(map(_mismatch_percent, runs), key=badness, default=None)
     summary.max_abs_diff = max((run.worst_diff for run in runs), key=badness, default=None)
+    summary.cosine = min((run.cosine for run in runs if run.cosine is not None), default=None)
+    summary.snr_db = min((run.snr_db for run in runs if run.snr_db is not None), default=None)
     lead = max(
         statuses, key=lambda each: (_severity_of(each), badness(each.run.mismatch_percent if each.run else None))
     )

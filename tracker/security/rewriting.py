@@ -22,7 +22,7 @@ LONGEST_SECRET = 2**16  # characters, in any of its spellings
 NEVER_MASKED = frozenset(
     {
         *("outcome", "kind", "error_type", "label", "dtype", "expected_dtype", "types", "tests_digest"),
-        *("revision", "environment", "onnx_version", "operator", "operators", "picture", "bundle"),
+        *("revision", "environment", "onnx_version", "operator", "operators", "picture", "bundle", "unmet"),
     }
 )
 

@@ -34,12 +34,12 @@ def worst_layers(layers: Sequence[Layer], first_bad: Layer | None) -> list[Layer
         share = own / layer.explained if layer.explained else 0.0
         return layer.bad, not _is_excused(layer), share, own, error
 
-    others = [layer for layer in layers if layer != first_bad and (layer.bad or layer.own_error or layer.error)]
+    others = [each for each in layers if (each.bad or each.own_error or each.error) and not _is(each, first_bad)]
     return [*filter(None, [first_bad]), *sorted(others, key=badness, reverse=True)][:MOST_ROWS]
 
 
 def table_of(layers: Sequence[Layer], first_bad: Layer | None) -> list[Row]:
-    return [Row(layer, layer == first_bad, list(_figures(layer).values())) for layer in worst_layers(layers, first_bad)]
+    return [Row(each, each is first_bad, list(_figures(each).values())) for each in worst_layers(layers, first_bad)]
 
 
 def depth_figure(layers: Sequence[Layer], first_bad: Layer | None) -> Json:
@@ -74,6 +74,11 @@ def depth_figure(layers: Sequence[Layer], first_bad: Layer | None) -> Json:
         **(_blame(first_bad, leans_left=first_bad.index > last / 2) if first_bad else {}),
     )
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
+
+
+def _is(layer: Layer, other: Layer | None) -> bool:
+    """A layer with a NaN among its figures does not equal its copy."""
+    return other is not None and (layer.index, layer.tensor) == (other.index, other.tensor)
 
 
 def _is_excused(layer: Layer) -> bool:
