@@ -11,6 +11,7 @@ import zipfile
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import onnx
@@ -37,6 +38,7 @@ class Bench:
     def __init__(self, home, source, **environment):
         self.home, self.source, self.environment = home, source, environment
         self.batches, self.contents, self.progress, self.fetched = deque(), {}, [], []
+        self.references = {}  # by job: what was sent, and its origin
         self.refusals = deque()  # statuses for the next progress calls; None drops the connection
         self.heartbeats, self.environments = [], {"p/local": 1}
         self._ids, self._runners = itertools.count(1), []
@@ -64,6 +66,13 @@ class Bench:
         self.contents[digest] = content
         defaults = {"rtol": None, "atol": None, "timeout": 60, "seed": 1, "fresh": False}
         return Job(id=next(self._ids), kind=kind, reproducer=digest, **defaults | fields)
+
+    def model_job(self, bundle, **fields):
+        """With the bundle's large files."""
+        for file in bundle.files.values():
+            with file.open() as stream:
+                self.contents[file.digest] = stream.read()
+        return self.job("onnx", bundle.content, **fields)
 
     def queue(self, *jobs, source=None, lease_seconds=60, control=False, **environment):
         batch = Batch(
@@ -119,6 +128,10 @@ class Bench:
         if route == "/api/runner/piece":
             query = PieceQuery.model_validate_json(body)
             return 200, self.contents.get(query.digest, b"")[query.start :][:PIECE_BYTES]
+        if "/references/" in route:
+            address = urlsplit(route)
+            self.references[int(address.path.rpartition("/")[2])] = body, parse_qs(address.query)["origin"][0]
+            return 204, b""
         if self.refusals:
             return self.refusals.popleft(), b""
         self.progress.append(Progress.model_validate_json(body))

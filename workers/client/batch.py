@@ -25,13 +25,15 @@ from workers.execution import Fields
 from workers.execution.attachments import source_of
 from workers.execution.forks import Starter
 from workers.execution.lessons import open_lessons
-from workers.execution.onnx_cases import ModelRunner
+from workers.execution.onnx_cases import ModelRunner, needs_onnx
 from workers.execution.origins import about_tests
 from workers.execution.programs import run_program
 from workers.execution.results import make_result, no_evidence, run_job
 from workers.execution.trials import try_out
 from workers.execution.workspace import Workspace, open_workspace
-from workers.experiments.experimenter import Experimenter, NoReferenceError, make_reference
+from workers.experiments.experimenter import Experimenter
+from workers.experiments.freezing import freeze, needs_build
+from workers.experiments.lab import Lab
 from workers.machine.cache import lock
 from workers.machine.interpreters import find_interpreter
 from workers.machine.slots import Slot
@@ -78,27 +80,24 @@ class BatchRun:
             fetched = [job for job in batch.jobs if job.id in self._paths]
             interpreter = find_interpreter(batch.environment.python)
             launcher = Launcher(batch.environment, interpreter, runner.home, self._mask, cancelled)
-            for job in fetched:
-                if job.reference:
-                    self._make_reference(job, launcher)
             cache = runner.unmerged_cache if batch.source.unmerged else runner.cache
             request = BuildRequest(batch.source, launcher, cache, self.lease.watch)
-            jobs = [job for job in fetched if not job.reference]
+            for job in fetched:
+                if job.reference and not needs_build(job):
+                    with self._answering([job]):
+                        self._make_reference(job, Lab("reference", request, store.folder, runner.limits))
+            jobs = [job for job in fetched if job.id not in self.lease.answered]
             self._crossings = self._cross(request, jobs)
             for recipe, group in self._group_by_build(request, jobs):
                 self._build_and_run(recipe, group, store.folder)
             if len(fetched) < len(batch.jobs):
                 raise InconclusiveError(NOT_SENT)
 
-    def _make_reference(self, job: Job, launcher: Launcher) -> None:
-        with self._starting(job):
-            try:
-                bundle, origin = make_reference(self._paths[job.id], launcher)
-            except NoReferenceError as error:
-                self._answer(make_result(job, {"outcome": Outcome.UNSUPPORTED, "reason": str(error)}))
-            else:
-                self._runner.api.send_reference(self._batch.lease, job.id, bundle, origin, self._cancelled)
-                self._answer(Result(job=job.id, outcome=Outcome.PASS))
+    def _make_reference(self, job: Job, lab: Lab, slot: Slot | None = None) -> None:
+        send = partial(self._runner.api.send_reference, self._batch.lease, job.id, cancelled=self._cancelled)
+        with lab, self._starting(job):
+            fields = freeze(job, self._paths[job.id], lab, send)
+        self._answer(make_result(job, fields), slot)
 
     def _cross(self, request: BuildRequest, jobs: list[Job]) -> dict[int, Crossing]:
         """A model brings its own test, and a release has none."""
@@ -119,9 +118,9 @@ class BatchRun:
             return [(GitRecipe(request, commit), group) for commit, group in by_commit.items()]
         by_need: dict[bool, list[Job]] = {}
         for job in jobs:
-            needs_onnx = job.kind == ReproducerKind.ONNX and self._batch.environment.backend != "onnxruntime"
-            by_need.setdefault(needs_onnx, []).append(job)
-        return [(PypiRecipe(request, needs_onnx), group) for needs_onnx, group in by_need.items()]
+            with_onnx = job.kind == ReproducerKind.ONNX and needs_onnx(self._batch.environment)
+            by_need.setdefault(with_onnx, []).append(job)
+        return [(PypiRecipe(request, with_onnx), group) for with_onnx, group in by_need.items()]
 
     def _group_by_needs(self, request: BuildRequest, jobs: list[Job]) -> list[tuple[Needs, list[Job]]]:
         """Those that ask for least come first, so that few wait for a long download."""
@@ -160,13 +159,18 @@ class BatchRun:
                     self._run_jobs(request, workspace, [job for job in jobs if job.network == network])
 
     def _run_jobs(self, request: BuildRequest, workspace: Workspace, jobs: list[Job]) -> None:
-        """Models come first, then scripts and commands. Experiments are last, so that no evidence waits for them."""
+        """Models come before scripts and commands. Experiments are last, so that no evidence waits for them."""
 
         def result_of(job: Job, run: Callable[[Job, Path], Fields]) -> Result:
             with self._starting(job):
                 return run_job(workspace, job, self._paths[job.id], run, self._crossings.get(job.id))
 
         workspace.check_sandbox()
+        for job in jobs:
+            if job.reference:
+                with self._answering([job]), clean_checkout(workspace.build, self._cancelled):
+                    self._make_reference(job, Lab.on(workspace, "reference", request), workspace.slot)
+        jobs = [job for job in jobs if not job.reference]
         if model_jobs := [job for job in jobs if job.kind == ReproducerKind.ONNX and not job.experiment]:
             # A job that is to be announced must not start early.
             to_come = [] if self._batch.announce else [(job, self._paths[job.id]) for job in model_jobs]
@@ -181,8 +185,10 @@ class BatchRun:
                     run = partial(result_of, job, partial(run_program, workspace, starter))
                     self._answer(run_unspoiled(workspace.build, job.reproducer, self._cancelled, run), workspace.slot)
         if experiments := [job for job in jobs if job.experiment]:
-            experimenter = Experimenter(workspace, [self._paths[job.id] for job in experiments])
-            with clean_checkout(workspace.build, self._cancelled), closing(experimenter):
+            with (
+                clean_checkout(workspace.build, self._cancelled),
+                closing(Experimenter(request, workspace)) as experimenter,
+            ):
                 for job in experiments:
                     self._answer(result_of(job, experimenter.run), workspace.slot)
 

@@ -83,6 +83,7 @@ class Heartbeats:
         heartbeat = Heartbeat(
             installs_packages=True,
             sets_build_variables=True,
+            runs_whole_models=True,
             runner=self._runner.name,
             environments=self._environments,
             assigned=self._assigned,

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
@@ -15,12 +15,12 @@ from workers.execution import Fields
 from workers.execution.results import read_exit
 from workers.execution.workspace import START_SECONDS, Workspace
 from workers.machine.cache import remove
-from workers.protocol import ONNX_ATOL, ONNX_RTOL, Environment, Job, Outcome
+from workers.protocol import ONNX_ATOL, ONNX_RTOL, OPTION_PREFIX, Environment, Job, Outcome
 from workers.shared.errors import InconclusiveError
+from workers.shared.manifest import large_files, lay_out
 
 DYING = (Outcome.CRASH, Outcome.ERROR)
 DAMAGING = (*DYING, Outcome.TIMEOUT)
-OPTION_PREFIX = "option "  # starts each key of a fingerprint that gives one of the environment's options
 RETIRE_SECONDS = 5
 
 
@@ -38,6 +38,17 @@ def what_to_meet(job: Job) -> Fields:
         "atol": ONNX_ATOL if job.atol is None else job.atol,
         "criteria": job.criteria.model_dump(),
     }
+
+
+@contextmanager
+def laid_out(bundle: Path, parent: Path) -> Iterator[Path]:
+    """The case as a folder, for as long as the block lasts."""
+    folder = parent / uuid4().hex
+    try:
+        lay_out(bundle, folder)
+        yield folder
+    finally:
+        remove(folder)
 
 
 class ModelRunner:
@@ -66,13 +77,14 @@ class ModelRunner:
         self._unavailable: InconclusiveError | None = None
 
     def run(self, job: Job, path: Path, optimize: bool = True) -> Fields:
-        """Runs a case, and judges its outputs."""
+        """Runs a bundle, or a case's folder that is among its `reads`, and judges the outputs."""
 
         def attempt() -> Fields:
             harness, log = self._ready_harness(), self._workspace.new_log(job)
             request, following = self._request(job, path, optimize), self._next.get(job.id)
             fields = self._ask(harness, request | {"then": following and self._request(*following)}, job.timeout, log)
-            remove(Path(request["path"]))
+            if request["path"] != str(path):
+                remove(Path(request["path"]))
             return fields
 
         return self._settle(attempt, job.fresh) | {"fresh": job.fresh}
@@ -137,9 +149,12 @@ class ModelRunner:
 
     def _request(self, job: Job, path: Path, optimize: bool = True) -> Fields:
         """Shows the model to the harness. Two jobs may have the same one, so it goes by the job."""
-        shown = f"{self._visible_folder}/{job.id}-{path.name}"
-        with suppress(FileExistsError):
-            os.link(path, shown, follow_symlinks=False)
+        shown = str(path) if path.is_dir() else f"{self._visible_folder}/{job.id}-{path.name}"
+        if not os.path.lexists(shown):
+            if large_files(path):
+                lay_out(path, Path(shown))
+            else:
+                os.link(path, shown, follow_symlinks=False)
         return {"path": shown, "seed": job.seed, "optimize": optimize, **what_to_meet(job)}
 
     def _ready_harness(self) -> Child:

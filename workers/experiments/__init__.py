@@ -1,6 +1,7 @@
-"""Learns about an ONNX model from onnx's reference evaluator, and from changed copies of the model.
+"""Compares a model with a reference: to give it expected outputs, or to find out why it fails.
 
-The reference can take any amount of time and memory, so it only ever runs in a confined child. `experimenter` is the
-runner's side, and starts two programs: `study` looks for the cause of a failure, and `reference` gives expected outputs
-to a model that came without any.
+`runtimes` starts the backend of each side, and `evaluating` makes a Side of one. `local` does both for `allclose diff`.
+
+A runner parses no model itself, so there a `lab` runs the rest as a confined program. `freezing` starts `reference`,
+which makes expected outputs. `experimenter` starts `study`, which goes through the layers and the `attributes`.
 """

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from workers.harness.channel import Channel
 from workers.harness.exchange import read_values, write_values
 from workers.harness.inputs import to_arrays
 from workers.protocol import Outcome
@@ -17,6 +18,8 @@ from workers.shared.sides import RunError, Side, Tensors
 
 Fields = dict[str, Any]
 Ask = Callable[[str, str, bool], Fields]  # as `Runtime.evaluate`, with its time-out chosen
+
+_CHANNEL_IN_USE = Lock()
 
 
 class Evaluator:
@@ -43,6 +46,24 @@ def make_side(model: Path, about: Fields, ask: Ask, scratch: Path) -> Side:
     """`about` is the runtime's own."""
     evaluator = Evaluator(ask, scratch, about["is_onnx_evaluator"])
     return Side(model, evaluator, about["description"], about["versions"], about["as_python"])
+
+
+def ask_for_side(channel: Channel, name: str, model: Path, scratch: Path) -> Side:
+    """In a program of a `lab`, from the runner. Raises RunError if the runtime does not start."""
+
+    def ask(**request: Any) -> Fields:
+        with _CHANNEL_IN_USE:
+            channel.send(**request)
+            if (reply := channel.receive()) is None:
+                raise SystemExit
+            return reply
+
+    def run(model: str, inputs: str, optimize: bool) -> Fields:
+        return ask(evaluate=name, model=model, inputs=inputs, optimize=optimize)
+
+    if "outcome" in (about := ask(open=name)):
+        raise RunError(Outcome(about["outcome"]), about["reason"])
+    return make_side(model, about, run, scratch)
 
 
 def _as_declared(path: Path, outputs: Tensors) -> Tensors:

@@ -19,7 +19,6 @@ from workers.experiments.runtimes import Runtime, Runtimes, package_of
 from workers.machine.cache import Cache
 from workers.machine.interpreters import find_interpreter
 from workers.machine.limits import Limits, cache_budget
-from workers.machine.slots import Slot
 from workers.protocol import Against, Environment, Source
 from workers.shared.errors import InconclusiveError
 from workers.shared.sides import Side
@@ -54,7 +53,7 @@ def open_sides(
 
         def runtimes_for(launcher: Launcher) -> Runtimes:
             request = BuildRequest(NO_SOURCE, launcher, cache)
-            return stack.enter_context(Runtimes(request, store, scratch, limits, Slot(), network=False, reads=reads))
+            return stack.enter_context(Runtimes(request, store, scratch, limits, reads))
 
         def side(model: Path, runtime: Runtime) -> Side:
             return make_side(model, runtime.about, partial(runtime.evaluate, seconds=timeout), scratch)

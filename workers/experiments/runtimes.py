@@ -32,6 +32,7 @@ from workers.shared.errors import BuildError, InconclusiveError
 from workers.shared.imports import PACKAGES
 
 EVALUATOR = "reference"  # the backend that is onnx's evaluator
+BARE = ""  # the name of the environment that is only the runner's own interpreter
 
 
 class UnsuitableError(InconclusiveError):
@@ -52,6 +53,7 @@ class Runtime:
             os.link(self.outputs, self._written)
         self.models = ModelRunner(workspace, reads=[folder, *reads], writes=[self._written])
         self._workspace, self._optimize, self._source = workspace, optimize, source
+        self._seed = 0
 
     def start(self) -> None:
         """Raises InconclusiveError if the backend or its device is missing."""
@@ -62,13 +64,19 @@ class Runtime:
 
     def evaluate(self, model: str, inputs: str, optimize: bool, seconds: float) -> Fields:
         """Takes the files of a model and of its inputs. Gives an outcome, with the file of outputs or else a reason."""
-        request = {"model": model, "inputs": inputs, "outputs": str(self._written)}
-        fields = self.models.evaluate(request | {"optimize": optimize and self._optimize}, seconds)
+        request: Fields = {"model": model, "inputs": inputs, "outputs": str(self._written)}
+        request |= {"optimize": optimize and self._optimize, "seed": self._seed}
+        fields = self.models.evaluate(request, seconds)
         self._check_origins(fields)
         if fault := machine_fault_in(fields["outcome"], fields["log"], self._workspace):
             fields |= {"outcome": Outcome.INCONCLUSIVE, "reason": fault}
         told = {name: fields[name] for name in ("outcome", "reason", "log", "warned") if name in fields}
         return {**self._workspace.launcher.mask.data(told), "outputs": str(self.outputs)}
+
+    def restart(self) -> None:
+        """The next run gets a new process and another seed."""
+        self.models.retire_worker()
+        self._seed += 1
 
     @property
     def about(self) -> Fields:
@@ -106,25 +114,19 @@ class Runtimes(ExitStack):
     """
 
     def __init__(
-        self,
-        request: BuildRequest,
-        reproducers: Path,
-        folder: Path,
-        limits: Limits,
-        slot: Slot,
-        network: bool,
-        reads: Sequence[Path] = (),
+        self, request: BuildRequest, reproducers: Path, folder: Path, limits: Limits, reads: Sequence[Path] = ()
     ) -> None:
         super().__init__()
         self._request, self._reproducers, self._folder, self._limits = request, reproducers, folder, limits
-        self._slot, self._network, self._reads = slot, network, reads
-        self._environment = request.launcher.environment
+        self._reads, self._environment = reads, request.launcher.environment
+        self._slot, self._network = Slot(), False
         self._workspaces: dict[str, Workspace] = {}
         self._started: dict[str, Runtime] = {}
 
     def adopt(self, workspace: Workspace) -> None:
-        """The environment's own, if the caller has it open already."""
+        """The environment's own, which the caller has open. Other runtimes then get its GPU and its network."""
         self._workspaces[_identity(self._request)] = workspace
+        self._slot, self._network = workspace.slot, workspace.network
 
     def subject(self) -> Runtime:
         return self._start(self._request, self._environment)
@@ -177,16 +179,17 @@ class Runtimes(ExitStack):
             is_commit = request.source.kind == "git" and request.source != NO_SOURCE
             source = f"at {request.source.revision[:10]}" if is_commit else ""
             runtime = Runtime(workspace, self._folder, self._reads, optimize, source)
-            self.enter_context(closing(runtime)).start()
-            self._started[name] = runtime
+            self._started[name] = self.enter_context(closing(runtime))
+        self._started[name].start()  # which remembers a failure
         return self._started[name]
 
     def _workspace(self, request: BuildRequest) -> Workspace:
         """Each is opened once, since a second turn at one checkout could wait for the first."""
         if (name := _identity(request)) not in self._workspaces:
             build = self._build(request)
+            network = self._network and request.launcher.environment.name != BARE
             workspace = self.enter_context(
-                open_workspace(request, build, self._reproducers, self._limits, self._slot, self._network)
+                open_workspace(request, build, self._reproducers, self._limits, self._slot, network)
             )
             workspace.check_sandbox()
             self.enter_context(clean_checkout(build, request.cancelled))
@@ -208,7 +211,7 @@ class Runtimes(ExitStack):
 
 def bare_launcher(launcher: Launcher) -> Launcher:
     """For the runner's own interpreter, with none of the environment's variables, secrets, paths or packages."""
-    environment = Environment(name="own", backend=EVALUATOR, sandbox="" if launcher.method else NO_SANDBOX)
+    environment = Environment(name=BARE, backend=EVALUATOR, sandbox="" if launcher.method else NO_SANDBOX)
     return replace(launcher, environment=environment, interpreter=find_interpreter(""))
 
 

@@ -6,7 +6,8 @@ import it first, so their programs import it only at the first assertion.
 
 `launch.py` starts a program, which talks to the runner through `channel`:
 
-    onnx_program      runs each `onnx_case` on one of the `backends`, with `held_output` if it starts ahead
+    onnx_program      runs each `onnx_case` on one of the `backends`, with `held_output` if it starts ahead,
+                      or only runs a model, on tensors that come and go by `exchange`
     script_program    runs a Python script, with `watching` of its `assertions`, and gives its `verdict`
     command_program   does that watching in every Python that a shell command starts, by way of startup/
     repeat_program    stands in for the runner when a person repeats a run by hand

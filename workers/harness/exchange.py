@@ -6,13 +6,12 @@ numpy's own formats would need pickle for strings, and have no narrow types, seq
 from __future__ import annotations
 
 import json
-import mmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .tensors import NARROW_TYPES, NUMPY_TYPES, STRING, Tensor, UnreadableError, read_fields
+from .tensors import NARROW_TYPES, NUMPY_TYPES, STRING, Tensor, UnreadableError
 
 ELEMENT_TYPES = {np.dtype(code).name: number for number, code in NUMPY_TYPES.items()}
 ELEMENT_TYPES.update({kind.name: number for number, kind in NARROW_TYPES.items()})  # as ml_dtypes names them too
@@ -51,24 +50,6 @@ def read_values(path: str) -> dict[str, Any]:
             return Tensor(entry["type"], tuple(entry["shape"]), raw, strings)
 
         return {name: read(entry) for name, entry in json.loads(file.readline()).items()}
-
-
-def declared_outputs(model: Path) -> list[tuple[str, int]]:
-    """The name of each output in order, with its element type or 0. No weight is read."""
-    with model.open("rb") as file:
-        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return [
-        (bytes(name).decode(), next(iter(_within(output, 2, 1, 1)), 0))  # type.tensor_type.elem_type
-        for output in _within(content, 7, 12)  # graph.output
-        for name in _within(output, 1)
-    ]
-
-
-def _within(message: Any, *path: int) -> list[Any]:
-    found = [message]
-    for wanted in path:
-        found = [field for each in found for number, field in read_fields(each) if number == wanted]
-    return found
 
 
 def _as_tensor(value: Any, declared: int | None) -> Tensor:

@@ -22,11 +22,11 @@ import numpy as np
 
 from .backends import Backend, NoEvidenceError, Options, find_backend
 from .channel import Channel, describe_error, is_skip, wait_for
-from .exchange import declared_outputs, read_values, write_values
+from .exchange import read_values, write_values
 from .held_output import HeldOutput
 from .imports import import_from_checkout, loaded_origins, loaded_versions
 from .onnx_case import Case
-from .tensors import UnreadableError
+from .tensors import UnreadableError, declared_outputs, mapped
 
 RETIRING = ("error", "inconclusive")  # the runner asks no more of a worker after these outcomes
 
@@ -106,7 +106,7 @@ def _judge(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
     case = Case(request["path"])
     with case.model_file() as model:
         results = _run(backend, model, [inputs for _, inputs, _ in case.data_sets])
-    return case.judge(results, request["rtol"], request["atol"])
+    return case.judge(results, request["rtol"], request["atol"], request["criteria"])
 
 
 def _evaluate(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def _evaluate(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught, np.errstate(over="ignore", under="ignore"):
         warnings.simplefilter("always", RuntimeWarning)
         [values] = _run(backend, model, [read_values(request["inputs"])])
-    declared = declared_outputs(model)
+    declared = declared_outputs(mapped(model))
     if len(values) != len(declared):
         return {"outcome": "shape", "reason": f"The model has {len(declared)} outputs, but gave {len(values)}."}
     try:

@@ -11,13 +11,14 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO, Any, NoReturn
 
 from .channel import MARK, SKIP_STATUS, encode
-from .summary import figures_line, output_line, summarize
+from .summary import figures_line, output_line, summarize, worst_output
 from .verdict.conclusion import BASES, FINISHED, conclude
 
 HARNESS = Path(__file__).resolve().parent
@@ -27,7 +28,11 @@ MOST_OUTPUTS = 20
 
 def main(kind: str, path: str, seconds: str, backend: str = "") -> None:
     """Exits with 0 only if the reproducer did, and nothing that was measured failed."""
-    with NamedTemporaryFile() as record:
+    with NamedTemporaryFile() as record, TemporaryDirectory(dir=Path(path).parent) as folder:
+        if kind == "onnx":  # a large model needs its external data beside it
+            with zipfile.ZipFile(path) as bundle:
+                bundle.extractall(folder)
+            path = folder
         start = {"command": _start_command, "script": _start_script, "onnx": _start_model}[kind]
         status = _wait(start(path, record, backend), float(seconds))
         lines = Path(record.name).read_bytes().splitlines(keepends=True)
@@ -89,9 +94,9 @@ def _start_script(path: str, record: IO[bytes], _: str) -> subprocess.Popen[byte
 
 def _start_model(path: str, record: IO[bytes], backend: str) -> subprocess.Popen[bytes]:
     tolerance = {name: float(os.environ[f"ALLCLOSE_{name.upper()}"]) for name in ("rtol", "atol")}
-    requests = encode({"fork": True, "options": {}}) + encode(
-        {"path": path, "seed": int(os.environ["ALLCLOSE_SEED"]), **tolerance}
-    )
+    options, criteria = (json.loads(os.environ.get(f"ALLCLOSE_{name}") or "{}") for name in ("OPTIONS", "CRITERIA"))
+    case = {"path": path, "seed": int(os.environ["ALLCLOSE_SEED"]), "criteria": criteria, **tolerance}
+    requests = encode({"fork": True, "options": options}) + encode(case)
     return _start_harness(["onnx", backend, os.environ["ALLCLOSE_DEVICE"]], record, requests)
 
 
@@ -119,9 +124,9 @@ def _print_figures(outputs: list[dict[str, Any]]) -> bool:
     failed = [output for output in outputs if output["outcome"] != "pass"]
     for output in (failed or outputs)[:MOST_OUTPUTS]:
         print(f"    {output_line(output)}")
-    if any(output["figures"] for output in outputs):
-        outcome, figures = summarize(outputs)
-        print(f"{outcome if failed else 'Within tolerance'}: {figures_line(figures or {})}")
+    if worst := worst_output(outputs):
+        figures = {"elementwise": worst.get("elementwise", True), **worst["figures"]}
+        print(f"{summarize(outputs)[0] if failed else 'Within tolerance'}: {figures_line(figures)}")
     return bool(failed)
 
 

@@ -67,7 +67,6 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     raw: memoryview
     strings: tuple[bytes, ...] = ()
-    encoded: memoryview = memoryview(b"")  # the whole TensorProto, for backends that have onnx
 
     def array(self) -> Any:
         """A read-only array. Types that numpy lacks are widened, which is exact."""
@@ -95,7 +94,7 @@ def _read_tensor(data: memoryview) -> Tensor:
     for number, field in read_fields(data):
         fields.setdefault(number, []).append(field)
     raw = fields[9][0] if fields[9] else memoryview(b"")
-    return Tensor(fields[2][0], tuple(fields[1]), raw, tuple(map(bytes, fields[6])), data)
+    return Tensor(fields[2][0], tuple(fields[1]), raw, tuple(map(bytes, fields[6])))
 
 
 def mapped(path: Path) -> memoryview:

@@ -30,7 +30,7 @@ def test_a_fault_among_122_nodes_is_cut_down_to_two_and_told_everywhere(reposito
 
     cases = project_status(tracked.project)["issues"][0]["cases"]
     [reduced], [dropped] = (case["experiments"] for case in cases)
-    assert (reduced["revision"], reduced["label"], reduced["nodes"]) == (bad, "unexplained", 122)
+    assert (reduced["revision"], reduced["label"], reduced["nodes"]) == (bad, "faulty-node", 122)
     assert (reduced["first_diverging"], reduced["minimal_nodes"]) == (
         {"index": 66, "operator": "Sub", "name": "v66"},
         2,

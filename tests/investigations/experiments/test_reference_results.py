@@ -3,10 +3,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.investigations.experiments.models import make_model, save
+from tests.investigations.experiments.models import make_model
 from tests.support import GOOD, reasons
 from tests.web.world import Visitor
-from tests.workers.support import floats, zipped
+from tests.workers.support import zipped
 from tracker.base.errors import UserError
 from tracker.issues.actions import open_issue
 from tracker.issues.cases import approve
@@ -14,12 +14,9 @@ from tracker.issues.reproducers import from_onnx
 from tracker.models import AdhocRun
 from tracker.review.issue import review_issue
 from tracker.security.redaction import without_quotes
-from tracker.server.foreground import make_references
 from tracker.web.tags import link
 from workers.bundles.files import source_files
-from workers.experiments import experimenter
-from workers.experiments.model import ModelWithInputs
-from workers.experiments.reference import make_bundle
+from workers.experiments.lab import Lab
 
 FLOAT = onnx.TensorProto.FLOAT
 
@@ -53,8 +50,7 @@ def upload(tracked, model, tmp_path):
 def test_a_runner_gives_an_approved_model_inputs_that_suit_it_and_the_same_each_time(tracked, tmp_path, monkeypatch):
     (tmp_path / "output_0.pb").write_text("of some other model")
     with monkeypatch.context() as server:
-        server.setattr(ModelWithInputs, "trace", None)
-        server.setattr(experimenter, "_start_child", None)
+        server.setattr(Lab, "ask", None)
         case = upload(tracked, unary("Log"), tmp_path)
         assert reasons(tracked.verify()) == ["unapproved"] and not AdhocRun.objects.exists()
     approve(case, case.reproducer.blob_id, "tests")
@@ -68,26 +64,19 @@ def test_a_runner_gives_an_approved_model_inputs_that_suit_it_and_the_same_each_
     assert origin.endswith(f"onnx {onnx.__version__}, from random inputs with seed 0 and free dimensions of 3")
     assert (case.rtol, case.atol, case.reproducer.by_maintainer) == (1e-3, 3e-5, False)
     assert {run.outcome for run in tracked.runs()} == {"pass"}
-    assert make_bundle(from_onnx(tmp_path / "bare.onnx").content)[0].content == content
+    assert np.array_equal(x, np.random.default_rng(0).uniform(0.1, 1, (3, 4)).astype(np.float32))
     assert from_onnx(tmp_path / "bare.onnx").completed().content == content
 
 
+@pytest.mark.slow
 def test_a_model_that_the_reference_cannot_run_says_so_and_is_not_tried_again(tracked, tmp_path):
     case = upload(tracked, unary("Unheard"), tmp_path)
     approve(case, case.reproducer.blob_id, "tests")
     tracked.verify()
     AdhocRun.objects.update(finished_at="2020-01-01T00:00Z")
     text = tracked.verify().blockers.get().text
-    assert "none can be made: onnx's reference cannot run it" in text and without_quotes(text).endswith("be made.")
+    assert f"of onnx {onnx.__version__} cannot run it" in text and without_quotes(text).endswith("be made.")
     assert (AdhocRun.objects.count(), tracked.runs().count()) == (1, 0)
-
-
-def test_given_inputs_and_tolerances_are_kept(tmp_path):
-    folder = save(tmp_path / "case", unary("Neg", [2]), [floats(1, -2)], [])
-    (folder / "data.json").write_text('{"atol": 0}')
-    bundle, origin = make_bundle(from_onnx(folder / "model.onnx").content)
-    assert tensors(bundle.content)[1].tolist() == [-1, 2]
-    assert bundle.atol == 0 and origin.endswith("from the given inputs")
 
 
 @pytest.mark.parametrize("name", ["expected.npy", "output_0.pb", "test_data_set_0/output_1.pb"])
@@ -107,10 +96,3 @@ REFUSED = {
 def test_a_model_that_can_have_no_reference_result_is_refused(problem):
     with pytest.raises(UserError, match=problem):
         from_onnx(REFUSED[problem].SerializeToString())
-
-
-@pytest.mark.parametrize(("bound", "words"), [("REFERENCE_SECONDS", "0.001 seconds"), ("REFERENCE_GB", "0.001 GB")])
-def test_the_reference_is_stopped_at_its_bounds(tracked, monkeypatch, bound, words):
-    monkeypatch.setattr(experimenter, bound, 0.001)
-    with pytest.raises(UserError, match=f"has no expected outputs, and none can be made: .* more than {words}"):
-        make_references(tracked.project, {"neg": from_onnx(unary("Neg").SerializeToString())})

@@ -7,6 +7,7 @@ import pytest
 from workers.execution.workspace import HARNESS
 
 CAUGHT = "import numpy as np\ntry: np.testing.assert_allclose([1, np.nan], [1, 2])\nexcept AssertionError: pass"
+EMPTY_ZIP = "PK\x05\x06" + 18 * "\0"
 PRINTS = "import colorsys, numpy as np\nprint(np.allclose(colorsys.rgb_to_hsv(0, 0, 0), [0, 0, 1]))"
 
 
@@ -20,7 +21,7 @@ PRINTS = "import colorsys, numpy as np\nprint(np.allclose(colorsys.rgb_to_hsv(0,
         ("script", "import wave", "60", 1, "not this revision's figures"),
         ("script", "print(1)", "60", 77, "The script checked nothing"),
         ("script", PRINTS, "60", 1, "max abs diff 1"),
-        ("onnx", "", "60", 1, "The absent backend did not load"),
+        ("onnx", EMPTY_ZIP, "60", 1, "The absent backend did not load"),
     ],
 )
 def test_how_a_repeated_run_ends_is_told(tmp_path, kind, code, seconds, status, words):
