@@ -139,7 +139,8 @@ def _record(experiment: Experiment, findings: Findings) -> None:
     content = base64.b64decode(minimal.bundle, validate=True) if minimal else b""
     experiment.save()
     if minimal and content:
-        new = NewReproducer(ReproducerKind.ONNX, content, tuple(minimal.operators), _origin_of_minimal(run))
+        origin, (rtol, atol) = _origin_of_minimal(run), _tolerance_in(content)
+        new = NewReproducer(ReproducerKind.ONNX, content, tuple(minimal.operators), origin, rtol, atol)
         if len(content) > LARGEST_IN_DATABASE:  # so that the batch's issues are not locked while it is copied
             transaction.on_commit(lambda: _keep_minimal(experiment, new), robust=True)
         else:
@@ -154,19 +155,18 @@ def _origin_of_minimal(run: Run) -> str:
     return clean(f"cut from {clean(run.case.name, 100)}, with values from {reference}", 300)
 
 
+def _tolerance_in(bundle: bytes) -> tuple[float | None, float | None]:
+    from workers.harness.onnx_case import SETTINGS  # imports numpy
+
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        settings = json.loads(archive.read(SETTINGS)) if SETTINGS in archive.namelist() else {}
+    return settings.get("rtol"), settings.get("atol")
+
+
 def _keep_minimal(experiment: Experiment, new: NewReproducer) -> None:
     new.put_files()
     with transaction.atomic():
         Experiment.objects.filter(pk=experiment.pk).update(minimal=new.store())
-
-
-def _tolerance_of_minimal(bundle: bytes, run: Run) -> tuple[float | None, float | None]:
-    """Its outputs are inner tensors of the original, to which that one's criteria do not apply."""
-    from workers.harness.onnx_case import SETTINGS  # imports numpy
-
-    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        own = json.loads(archive.read(SETTINGS)) if SETTINGS in archive.namelist() else {}
-    return own.get("rtol", run.rtol), own.get("atol", run.atol)
 
 
 @transaction.atomic
@@ -182,7 +182,9 @@ def track_minimal(experiment: Experiment, actor: str) -> Case:
     by_maintainer = run.reproducer is not None and run.reproducer.by_maintainer
     minimal = NewReproducer(ReproducerKind.ONNX, experiment.minimal.blob.read(), never_by_maintainer=not by_maintainer)
     known_bad = run.revision if run.revision.position is not None else None
-    options = CaseOptions(*_tolerance_of_minimal(minimal.content, run), original.timeout, known_bad=known_bad)
+    # Its outputs are inner tensors of the original, to which that one's criteria do not apply.
+    tolerance = run if experiment.minimal.rtol is None else experiment.minimal
+    options = CaseOptions(tolerance.rtol, tolerance.atol, original.timeout, known_bad=known_bad)
     issue, [case] = add_cases(original.issue.project, None, {name: minimal}, options, actor)
     log_change(issue, actor, f"Cut from {original} of issue {original.issue.number}")
     with editing(original.issue) as current:

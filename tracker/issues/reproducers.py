@@ -69,6 +69,8 @@ class NewReproducer:
             "operators": clean(f" {' '.join(self.operators)} ") if self.operators else "",
             "origin": self.origin,
             "against": self.against,
+            "rtol": self.rtol,
+            "atol": self.atol,
             "needs_reference": self.needs_reference,
             "by_maintainer": by_maintainer and not self.never_by_maintainer,
         }
