@@ -1,8 +1,8 @@
 """The `allclose` command, with one module for each family of commands.
 
 A command imports the rest of Allclose in its own body, after it has opened the database. Models cannot be imported
-before Django has started, and starting it would make `--help` five times slower. `runner`, `parse`, `compare` and
-`upload --server` never start it.
+before Django has started, and starting it would make `--help` five times slower. `diff`, `runner`, `parse`, `compare`
+and `upload --server` never start it.
 """
 
 import os
@@ -20,6 +20,7 @@ from tracker.cli import (
     backlog,
     builds,
     cases,
+    diff,
     files,
     github,
     investigations,
@@ -49,6 +50,7 @@ cases.case_app.command("approve")(approvals.approve_case)
 backlog.backlog_app.command("approve")(approvals.approve_backlog)
 # In the order in which `--help` lists them.
 for commands in (
+    diff.app,
     serving.app,
     verifying.app,
     investigations.app,

@@ -1,0 +1,15 @@
+import numpy as np
+import pytest
+
+from tests.cli.diff.support import WIDTH, network
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, tmp_path_factory, monkeypatch):
+    """The current folder, with a good model and its inputs."""
+    (folder := tmp_path / "private folder").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    network("good.onnx")
+    np.savez("inputs.npz", x=np.random.default_rng(1).standard_normal((8, WIDTH), np.float32))
+    return folder

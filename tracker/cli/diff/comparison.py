@@ -1,0 +1,206 @@
+"""Runs both sides, judges the outputs, and studies the layers."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tracker.base.criteria import check_names
+from tracker.base.errors import UserError
+from tracker.base.model_setup import parse_inputs
+from tracker.cli.diff import reduced
+from tracker.cli.diff.request import Request
+from workers import bundles
+from workers.confinement.launcher import kernel_confinement
+from workers.experiments.local import open_sides
+from workers.experiments.reference import CannotCompleteError, check_completable, default_atol, why_unusable
+from workers.experiments.runtimes import package_of
+from workers.harness import judging
+from workers.harness.channel import describe_error
+from workers.harness.criteria import limits_of
+from workers.layers import study
+from workers.protocol import ONNX_RTOL, Criteria, Findings, Minimal, Outcome, OutputTolerance
+from workers.shared.errors import InconclusiveError
+from workers.shared.sides import RunError, Side, Tensors
+
+Fields = dict[str, Any]
+Judge = Callable[..., Fields]
+Progress = Callable[[str], None]
+
+
+@dataclass
+class Comparison:
+    request: Request
+    subject: Side
+    reference: Side
+    inputs: str  # in words
+    criteria: Criteria  # with the default tolerance of each output that needs its own
+    result: Fields  # of the protocol's Result
+    findings: Findings = field(default_factory=Findings)
+    report: Path | None = None  # once it is written
+
+    @property
+    def package(self) -> str:
+        """The runtime's, on PyPI, if it is known."""
+        return package_of(self.request.environment.backend)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.result["outcome"])
+
+    @property
+    def outputs(self) -> list[Fields]:
+        return list(self.result.get("outputs", []))
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome == Outcome.PASS
+
+
+def compare(request: Request, progress: Progress) -> Comparison:
+    """A model that fails in any way gives a Comparison. Whatever else prevents a verdict raises UserError."""
+    try:
+        return _compare(request, progress)
+    except (bundles.BundleError, InconclusiveError) as error:
+        raise UserError(request.shareable(str(error))) from error
+
+
+def _compare(request: Request, progress: Progress) -> Comparison:
+    model = _read_model(request.model)
+    other = _read_model(request.reference_model) if request.reference_model else model
+    bundles.check_reference(model, other)
+    inputs, inputs_in_words = _read_inputs(request, model, other)
+    check_names(request.criteria, list(inputs), [output.name for output in model.graph.output])
+    _check_setup(request)
+    progress("Starting the runtimes")
+    with open_sides(
+        request.environment,
+        request.against,
+        request.model,
+        request.reference_model,
+        _cache_folder(),
+        progress,
+        request.timeout,
+    ) as (subject, reference, scratch):
+        _check_sides_differ(request, subject, reference)
+        progress(f"Running the reference: {request.reference_model or request.model} on {reference.description}")
+        expected = bundles.fit_outputs(model, _run_reference(request, reference, bundles.fit_inputs(other, inputs)))
+        if problem := judging.misfit(request.criteria.model_dump(), inputs, expected):
+            raise UserError(problem)
+        rtol, atol, criteria = _limits(request, model, expected)
+        judge = _judge_for(model, inputs, rtol, atol, criteria)
+        progress(f"Running {request.model} on {subject.description}")
+        try:
+            result = judge(subject.evaluate(subject.model, inputs), expected)
+        except RunError as error:
+            result = {"outcome": error.outcome, "reason": request.shareable(str(error)), "log": error.log}
+        comparison = Comparison(request, subject, reference, inputs_in_words, criteria, result)
+        if comparison.outcome == Outcome.INCONCLUSIVE:
+            raise UserError(f"There is no verdict. {result['reason']}")
+        if request.layers and comparison.outcome not in (Outcome.TIMEOUT, Outcome.UNSUPPORTED):
+            _study(comparison, inputs, partial(judge, diagnose=False), scratch, progress)
+    return comparison
+
+
+def _read_model(path: Path) -> onnx.ModelProto:
+    if path.is_dir():
+        inside = f", such as {path / bundles.MODEL}" if (path / bundles.MODEL).is_file() else ""
+        raise UserError(f"{path} is a folder. Name a model's file{inside}.")
+    model = bundles.read_graph(path)
+    try:
+        check_completable(model, has_inputs=True)
+    except CannotCompleteError as error:
+        raise UserError(f"{path} cannot be compared with anything: {error}.") from error
+    return model
+
+
+def _read_inputs(request: Request, model: onnx.ModelProto, other: onnx.ModelProto) -> tuple[Tensors, str]:
+    if not request.inputs:
+        inputs = bundles.generate_inputs(model, request.shapes)
+        return inputs, bundles.inputs_in_words(inputs)
+    if request.shapes:
+        raise UserError("--shape is for random inputs, so it does not go with --inputs.")
+    return bundles.read_inputs(model, parse_inputs(request.inputs), other), ", ".join(request.inputs)
+
+
+def _check_setup(request: Request) -> None:
+    if not request.environment.sandbox and (problem := kernel_confinement().problem):
+        raise UserError(
+            f"This machine cannot confine programs ({problem}). "
+            "If you trust the model, add `--sandbox none` to run it with all of your rights."
+        )
+
+
+def _check_sides_differ(request: Request, subject: Side, reference: Side) -> None:
+    """A model always agrees with itself, and that pass would show nothing."""
+    if subject.description.lower() == reference.description.lower() and subject.model.samefile(reference.model):
+        raise UserError(f"Both sides would run {request.model} on {subject.description}. Choose another reference.")
+
+
+def _cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "allclose").expanduser()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot make {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder.") from error
+    return folder
+
+
+def _run_reference(request: Request, reference: Side, inputs: Tensors) -> Tensors:
+    model = request.reference_model or request.model
+    try:
+        outputs = reference.evaluate(reference.model, inputs)
+    except RunError as error:
+        if request.against.kind == "reference":
+            remedy = " Try another, such as --against unoptimized."
+        else:
+            remedy = "" if request.inputs else " The inputs were random; give real ones with --inputs."
+        reason = request.shareable(str(error)).rstrip(". ")
+        raise UserError(f"The reference ({reference.description}) cannot run {model}: {reason}.{remedy}") from error
+    if problem := why_unusable(outputs):
+        raise UserError(f"The reference ({reference.description}) is of no use for {model}: {problem}.")
+    return outputs
+
+
+def _limits(request: Request, model: onnx.ModelProto, expected: Tensors) -> tuple[float, float, Criteria]:
+    """Without --atol, each output gets one that suits its size, since outputs differ in scale."""
+    rtol, criteria = ONNX_RTOL if request.rtol is None else request.rtol, request.criteria.model_copy(deep=True)
+    if request.atol is not None:
+        return rtol, request.atol, criteria
+    common, given = default_atol(model, [expected]), request.criteria.model_dump()
+    for name, value in expected.items():
+        own, atol = criteria.outputs.get(name, OutputTolerance()), default_atol(model, [{name: value}])
+        if atol > common and own.atol is None and limits_of(name, rtol, common, given).elementwise:
+            criteria.outputs[name] = own.model_copy(update={"atol": atol})
+    return rtol, common, criteria
+
+
+def _judge_for(model: onnx.ModelProto, inputs: Tensors, rtol: float, atol: float, criteria: Criteria) -> Judge:
+    declared = {output.name: output.type.tensor_type.elem_type for output in model.graph.output}
+    return partial(
+        judging.judge, inputs=inputs, rtol=rtol, atol=atol, criteria=criteria.model_dump(), declared=declared
+    )
+
+
+def _study(comparison: Comparison, inputs: Tensors, judge: Judge, scratch: Path, progress: Progress) -> None:
+    """Whatever goes wrong here, the verdict on the outputs stands."""
+    request = comparison.request
+    try:
+        studied = study(comparison.subject, comparison.reference, inputs, judge, scratch, progress)
+        comparison.findings = Findings.model_validate(studied.findings)
+        if request.reduce and comparison.findings.first_diverging:
+            progress("Reducing the model")
+            if minimal := studied.reduce(draft := scratch / "reduced"):
+                comparison.findings.minimal = Minimal(**minimal)
+    except Exception as error:
+        cause = str(error) if isinstance(error, RunError | InconclusiveError) else describe_error(error)["reason"]
+        comparison.findings.obstacle = f"it broke off ({cause.rstrip('.')[:300]})"
+    comparison.findings.obstacle = request.shareable(comparison.findings.obstacle)
+    if request.reduce and comparison.findings.minimal:
+        reduced.complete(draft, comparison)
+        shutil.copytree(draft, reduced.check_folder(request.reduce), dirs_exist_ok=True)

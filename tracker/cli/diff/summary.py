@@ -1,0 +1,275 @@
+"""Puts a comparison into words, for the terminal and the report alike, and into JSON."""
+
+import math
+import os
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+from tracker.base.criteria import written_outputs
+from tracker.base.text import clean, count
+from tracker.cli.console import plain
+from tracker.policy.causes import label_for, replaces, sentence_for
+from workers.harness.summary import (
+    COSINE,
+    NON_FINITE,
+    ROUNDING,
+    SNR,
+    UNEXPLAINED,
+    figure_text,
+    gravest_output,
+    unmet_text,
+    worst_output,
+)
+from workers.protocol import Figures, Findings, Outcome
+
+if TYPE_CHECKING:
+    from tracker.cli.diff.comparison import Comparison, Fields
+
+VERDICTS = {
+    Outcome.PASS: "agrees with its reference",
+    Outcome.MISMATCH: "differs from its reference",
+    Outcome.SHAPE: "gives another shape or type than its reference",
+    Outcome.CRASH: "crashes the runtime, though the reference runs",
+    Outcome.TIMEOUT: "does not finish in time, though the reference does",
+    Outcome.ERROR: "fails to run, though the reference runs",
+    Outcome.UNSUPPORTED: "is not supported by the runtime, so nothing was compared",
+}
+MOST_OUTPUTS = 4  # on the terminal
+LONGEST_NAME, LONGEST_REASON = 200, 600
+SPARE_DECIBELS = 6  # a suggested limit allows twice the noise that was seen
+LABEL_WIDTH = 11
+COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str
+
+
+class Step(NamedTuple):
+    purpose: str
+    commands: list[str]
+
+
+def headline(comparison: "Comparison") -> str:
+    is_rounding = diagnosis_of(comparison)["diagnosis"] == ROUNDING
+    return f"{comparison.request.model} {VERDICTS[comparison.outcome]}{', by rounding alone' * is_rounding}."
+
+
+def tone(comparison: "Comparison") -> str:
+    return "good" if comparison.passes else "warn" if comparison.outcome == Outcome.UNSUPPORTED else "bad"
+
+
+def setup(comparison: "Comparison") -> list[Fact]:
+    request = comparison.request
+    return [
+        Fact("Model", f"{request.model} on {request.shareable(comparison.subject.description)}"),
+        Fact(
+            "Reference",
+            f"{request.reference_model or request.model} on {request.shareable(comparison.reference.description)}",
+        ),
+        Fact("Inputs", comparison.inputs),
+    ]
+
+
+def worst_first(comparison: "Comparison") -> list["Fields"]:
+    outputs = comparison.outputs
+    worst = next((each for each in outputs if each["outcome"] == Outcome.SHAPE), None) or worst_output(outputs)
+    return sorted(outputs, key=lambda output: (output is not worst, output["outcome"] == Outcome.PASS))
+
+
+def why(output: "Fields") -> str:
+    """What an output was held to, and how it fared."""
+    if output.get("expected_dtype"):
+        return f"it is {output['dtype']}, not {output['expected_dtype']}"
+    if output["outcome"] == Outcome.SHAPE:
+        return f"its shape is {output['actual_shape'] or 'none'}, not {output['expected_shape'] or 'none'}"
+    if output["outcome"] != Outcome.PASS:
+        return unmet_text(output)
+    if output["dtype"].startswith(("int", "uint", "bool", "string")):
+        return "equal"
+    limits = [f"within rtol {output['rtol']:.3g} and atol {output['atol']:.3g}"] * output.get("elementwise", True)
+    for name, label in (("min_cosine", "cosine"), ("min_snr", "SNR")):
+        limits += [] if output.get(name) is None else [f"{label} at least {figure_text(name, output[name])}"]
+    return ", ".join(limits)
+
+
+def measures(output: "Fields") -> str:
+    figures, labels = output["figures"] or {}, {"max_abs_diff": "max diff", COSINE: "cosine", SNR: "SNR"}
+    parts = [f"{labels[name]} {figure_text(name, figures[name])}" for name in labels if figures.get(name) is not None]
+    if figures.get("max_abs_diff") == 0 and not figures["mismatched"]:
+        parts = ["no difference at all"]
+    if output.get("masked"):
+        parts.append(f"without {count(output['masked'], 'element')} of padding")
+    return ", ".join(parts)
+
+
+def diagnosis_of(comparison: "Comparison") -> dict[str, str | None]:
+    """As for a run: a cause that the layers show says more than the look of the tensors, which stays as the symptom."""
+    seen = (gravest_output(comparison.outputs) or {}).get("diagnosis", {})
+    symptom, cause = seen.get("label"), label_for(comparison.findings)
+    if not comparison.passes and replaces(cause, comparison.outcome, symptom):
+        return {"diagnosis": cause, "diagnosis_text": sentence_for(comparison.findings), "symptom": symptom}
+    return {"diagnosis": symptom, "diagnosis_text": seen.get("evidence"), "symptom": symptom}
+
+
+def causes(comparison: "Comparison") -> list[Fact]:
+    findings, facts = comparison.findings, []
+    seen = (gravest_output(comparison.outputs) or {}).get("diagnosis")
+    if not comparison.outputs:
+        facts.append(Fact("Reason", clean(comparison.result["reason"], LONGEST_REASON)))
+    if layer := findings.first_bad:
+        facts.append(Fact("First bad", _place(layer.op_type, layer.node, layer.index, findings.nodes)))
+        facts += [Fact("", layer.note)] if layer.note else []
+        facts += [Fact("", "The outputs pass on these inputs, but may not on others.")] * comparison.passes
+    elif node := findings.first_diverging:
+        facts.append(Fact("First bad", _place(node.operator, node.name, node.index, findings.nodes)))
+    elif findings.rounding:
+        compared = count(len(findings.layers), "layer")
+        facts.append(Fact("Layers", f"No node is to blame: rounding explains the own error of each of {compared}."))
+    elif findings.layers and not findings.obstacle:
+        facts.append(Fact("Layers", f"None of {count(len(findings.layers), 'layer')} could be blamed."))
+    if findings.obstacle:
+        facts.append(Fact("Layers", f"The study is not complete: {findings.obstacle}. The verdict stands."))
+    if findings.optimizer and not comparison.passes:
+        facts.append(Fact("Optimiser", "It passes with graph optimisations off."))
+    if seen and _adds_to(seen["label"], findings):
+        facts.append(Fact("Symptom", f"{seen['label'].capitalize()}. {seen['evidence']}"))
+    return facts
+
+
+def _adds_to(symptom: str, findings: Findings) -> bool:
+    """Whether the look of the outputs is worth telling. The layers have the last word on what is rounding."""
+    if findings.rounding:
+        return symptom == NON_FINITE
+    return not (findings.first_diverging and symptom in (ROUNDING, UNEXPLAINED))
+
+
+def reduction(comparison: "Comparison") -> list[Fact]:
+    folder, minimal = comparison.request.reduce, comparison.findings.minimal
+    if not folder:
+        return []
+    if minimal:
+        nodes = f"{count(minimal.nodes, 'node')} ({_name(', '.join(minimal.operators))})"
+        return [Fact("Reduced", f"{folder}: a model of {nodes} that still fails, ready for a bug report")]
+    reason = "nothing fails" if comparison.passes else "no smaller model fails in the same way"
+    return [Fact("Reduced", f"Nothing was written, since {reason}.")]
+
+
+def next_steps(comparison: "Comparison") -> list[Step]:
+    request, steps = comparison.request, []
+    snr = min((output["figures"][SNR] or math.inf for output in comparison.outputs if output["figures"]), default=0)
+    if diagnosis_of(comparison)["diagnosis"] == ROUNDING and SPARE_DECIBELS < snr < math.inf:
+        kept = {flag: request.case_flags[flag] for flag in ("--against", "--inputs", "--shape", "--mask")}
+        flags = {**kept, **request.environment_flags, "--min-snr": math.floor(snr - SPARE_DECIBELS)}
+        steps.append(Step("To accept this much noise", [request.command("diff", request.model, flags=flags)]))
+    elif comparison.findings.first_diverging and not (comparison.passes or request.reduce):
+        steps.append(Step("To cut the model down for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
+    return [*steps, Step("To track it from release to release", _tracking(comparison))]
+
+
+def repeat_command(comparison: "Comparison") -> str:
+    request = comparison.request
+    return request.command("diff", request.model, flags={**request.case_flags, **request.environment_flags})
+
+
+def _tracking(comparison: "Comparison") -> list[str]:
+    request = comparison.request
+    project, source = "models", {"--pypi": comparison.package} if comparison.package else {"--git": "URL"}
+    flags = {**request.case_flags, "--tolerance": written_outputs(comparison.criteria)}
+    return [
+        request.command("project", "add", project, flags=source | dict(request.environment_flags)),
+        request.command("case", "add", project, "--issue", "1", "--onnx", request.model, flags=flags),
+    ]
+
+
+def _place(operator: str, name: str, index: int, nodes: int | None) -> str:
+    return f"{_name(operator)} {_name(name)} (node {index + 1:,}{f' of {nodes:,}' if nodes else ''})"
+
+
+def _name(text: str) -> str:
+    return clean(text, LONGEST_NAME)
+
+
+def as_json(comparison: "Comparison") -> dict[str, Any]:
+    """First come the keys of `allclose compare`, for the worst output."""
+    request, findings = comparison.request, comparison.findings
+    ordered, first_bad = worst_first(comparison), findings.first_diverging
+    worst = ordered[0] if ordered else {}
+    sides = {
+        "subject": (request.model, comparison.subject),
+        "reference": (request.reference_model or request.model, comparison.reference),
+    }
+    return {
+        **_flat(worst),
+        "outcome": comparison.outcome,
+        **diagnosis_of(comparison),
+        "reason": None if comparison.passes else why(worst) if worst else comparison.result["reason"],
+        "first_bad": first_bad and {"node": first_bad.name, "op_type": first_bad.operator},
+        "rounding": findings.rounding,
+        "optimizer": findings.optimizer,
+        "obstacle": findings.obstacle or None,
+        "reduced": findings.minimal
+        and {"folder": str(request.reduce), **findings.minimal.model_dump(exclude={"bundle"})},
+        "report": comparison.report and str(comparison.report),
+        **{
+            role: {"model": str(model), "runtime": request.shareable(side.description), "versions": side.versions}
+            for role, (model, side) in sides.items()
+        },
+        "inputs": comparison.inputs,
+        "outputs": [_flat(output) for output in ordered],
+        "layers": [layer.model_dump() for layer in findings.layers],
+    }
+
+
+def _flat(output: "Fields") -> dict[str, Any]:
+    diagnosis = output.get("diagnosis", {})
+    always = dict.fromkeys(("name", "outcome", "dtype", "actual_shape", "expected_shape", "rtol", "atol"))
+    return {
+        **always,
+        "worst": [],
+        **{key: value for key, value in output.items() if key not in ("figures", "picture")},
+        **Figures(**output.get("figures") or {}).model_dump(),
+        "diagnosis": diagnosis.get("label"),
+        "diagnosis_text": diagnosis.get("evidence"),
+    }
+
+
+def show(comparison: "Comparison") -> None:
+    verdict = typer.style(f"{comparison.outcome.upper()}:", COLOURS[tone(comparison)], bold=True)
+    _print(f"{verdict} {plain(headline(comparison))}")
+    written = [*reduction(comparison), *([Fact("Report", str(comparison.report))] if comparison.report else [])]
+    _print()
+    for fact in (*setup(comparison), *outputs(comparison), *causes(comparison), *written):
+        _print_fact(fact)
+    for step in next_steps(comparison):
+        _print(f"\n{step.purpose}:")
+        for command in step.commands:
+            _print(f"  {plain(command)}")
+
+
+def outputs(comparison: "Comparison") -> list[Fact]:
+    ordered, facts = worst_first(comparison), []
+    for output in ordered[:MOST_OUTPUTS]:
+        facts.append(Fact("Output", f"{_name(output['name'])}: {why(output)}"))
+        facts += [Fact("", text)] if (text := measures(output)) else []
+    if rest := ordered[MOST_OUTPUTS:]:
+        failed = sum(output["outcome"] != Outcome.PASS for output in rest)
+        facts.append(Fact("", f"and {count(len(rest), 'more output')}, with {count(failed, 'failure')}"))
+    return facts
+
+
+def _print_fact(fact: Fact) -> None:
+    """Wrapped only for a person, so that a script finds each fact on one line."""
+    indent = " " * (2 + LABEL_WIDTH)
+    width = max(shutil.get_terminal_size().columns - len(indent), 20) if sys.stdout.isatty() else sys.maxsize
+    lines = textwrap.wrap(plain(fact.text), width, break_long_words=False, break_on_hyphens=False)
+    _print(typer.style(f"  {fact.label:{LABEL_WIDTH}}", dim=True) + f"\n{indent}".join(lines))
+
+
+def _print(text: str = "") -> None:
+    typer.echo(text, color=False if os.environ.get("NO_COLOR") else None)
