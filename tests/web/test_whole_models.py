@@ -131,10 +131,11 @@ def test_any_similarity_fits_on_its_axis(scale_of, rising):
 def test_the_blamed_layer_leads_and_a_harmless_one_comes_last():
     blamed = layer(3, 0.01, bad=True, node=MARKUP)
     layers = [layer(0, 0.0, error=0.0), layer(1, 1.0, note="clipped"), layer(2), blamed, layer(4, NAN, bad=True)]
-    layers += [layer(5, 1e-3), layer(6, None, error=None)]
+    layers += [layer(5, 1e-3, error=1e-38), layer(6, None, error=None)]
     assert [each.index for each in worst_layers(layers, blamed)] == [3, 4, 5, 2, 1]
     figure = valid(depth_figure(layers, blamed))
     assert all(is_within(figure["layout"]["yaxis"], y) for trace in figure["data"] for y in trace["y"])
+    assert figure["layout"]["yaxis"]["ticktext"] == ["0", "1e-4", "0.001", "0.01", "0.1", "1", "off scale"]
     assert figure["layout"]["shapes"][0]["x0"] == 4
     assert "<script" not in json.dumps(figure)
 

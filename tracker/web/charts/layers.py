@@ -13,6 +13,7 @@ from workers.protocol import Layer
 
 HEIGHT = 330
 MOST_TICKS = 7
+NEGLIGIBLE, NEGLIGIBLE_IN_FLOAT64, ENORMOUS = 1e-10, 1e-18, 1e4  # errors, as shares of the values
 MOST_ROWS = 10
 LONGEST_NAME = 70  # in the plot, which cannot wrap one
 NONE = "\N{EN DASH}"
@@ -46,9 +47,8 @@ def depth_figure(layers: Sequence[Layer], first_bad: Layer | None) -> Json:
     """Both errors are RMS, as shares of the reference's. A layer that is exact lies on the row for zero."""
     measured = [layer for layer in layers if layer.error is not None or layer.own_error is not None]
     inexact = [layer for layer in measured if layer.error or layer.own_error]
-    errors = [each for layer in measured for each in (layer.error, layer.own_error) if each is not None]
-    limits = [layer.explained for layer in inexact if layer.explained]
-    scale = log_scale([*errors, *limits], "" if all(map(math.isfinite, errors)) else "NaN, ∞", MOST_TICKS)
+    errors = [_drawn(layer, measure) for layer in inexact for measure in ("error", "own_error", "explained")]
+    scale = log_scale(errors, "" if all(map(math.isfinite, errors)) else "off scale", MOST_TICKS)
     excused = [layer for layer in measured if _is_excused(layer)]
     judged = [layer for layer in measured if not _is_excused(layer)]
     size = 4 if len(measured) > 150 else 7
@@ -90,6 +90,13 @@ def _size(error: float | None) -> float:
     return math.inf if error != error else error or 0.0
 
 
+def _drawn(layer: Layer, measure: str) -> float:
+    """A masked score can be off by 1e-38 or 1e38 of its size. An axis that reached so far would flatten the rest."""
+    error = _size(getattr(layer, measure))
+    least = NEGLIGIBLE_IN_FLOAT64 if layer.dtype in ("float64", "complex128") else NEGLIGIBLE
+    return 0.0 if error < least else math.inf if error > ENORMOUS else error
+
+
 def _trace(name: str, layers: Sequence[Layer], measure: str, scale: Scale) -> Json:
     layers = [layer for layer in layers if getattr(layer, measure) is not None]
     return {
@@ -97,7 +104,7 @@ def _trace(name: str, layers: Sequence[Layer], measure: str, scale: Scale) -> Js
         "mode": "markers",
         "name": name,
         "x": [layer.index + 1 for layer in layers],
-        "y": [scale.place(getattr(layer, measure)) for layer in layers],
+        "y": [scale.place(_drawn(layer, measure)) for layer in layers],
         **({"hoverinfo": "skip"} if measure == "explained" else {"hoverinfo": "text", "text": [*map(_hover, layers)]}),
     }
 
