@@ -337,6 +337,7 @@ class Layer(Message):
 class Minimal(Message):
     nodes: int
     operators: list[str]
+    reference: str = ""  # what gave its values, in words; another than the case's own if that would not do
     bundle: str = ""  # in base64; empty if it is too large to send
 
 

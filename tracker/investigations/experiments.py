@@ -139,7 +139,9 @@ def _record(experiment: Experiment, findings: Findings) -> None:
     content = base64.b64decode(minimal.bundle, validate=True) if minimal else b""
     experiment.save()
     if minimal and content:
-        origin, (rtol, atol) = _origin_of_minimal(run), _tolerance_in(content)
+        reference = minimal.reference or "onnx's reference evaluator"  # an older runner has no other
+        origin = clean(f"cut from {clean(run.case.name, 100)}, with values from {reference}", 300)
+        rtol, atol = _tolerance_in(content)
         new = NewReproducer(ReproducerKind.ONNX, content, tuple(minimal.operators), origin, rtol, atol)
         if len(content) > LARGEST_IN_DATABASE:  # so that the batch's issues are not locked while it is copied
             transaction.on_commit(lambda: _keep_minimal(experiment, new), robust=True)
@@ -147,12 +149,6 @@ def _record(experiment: Experiment, findings: Findings) -> None:
             _keep_minimal(experiment, new)
     refresh_dry_run(experiment.case.issue)
     Issue.objects.filter(pk=experiment.case.issue_id).mark_for_review()  # its summary says whether it is rounding
-
-
-def _origin_of_minimal(run: Run) -> str:
-    against = run.reproducer and run.reproducer.against_text
-    reference = f"its reference, {against}" if against else "onnx's reference evaluator"
-    return clean(f"cut from {clean(run.case.name, 100)}, with values from {reference}", 300)
 
 
 def _tolerance_in(bundle: bytes) -> tuple[float | None, float | None]:

@@ -84,7 +84,8 @@ class Failure:
         studied = study(self._subject, reference, self._inputs, self._judge, self._scratch)
         yield {name: value for name, value in studied.findings.items() if name != "optimizer"}  # the runner's is surer
         if len(studied.kept) < len(everything) and (minimal := studied.reduce(folder := self._scratch / uuid4().hex)):
-            yield {"minimal": minimal | {"bundle": _packed(folder)}}
+            running = "" if reference.model == self._subject.model else ", running the reference model"
+            yield {"minimal": minimal | {"bundle": _packed(folder), "reference": reference.description + running}}
         if not studied.findings["rounding"]:
             model, folder = studied.subject.graph.model, studied.subject.folder
             yield from self._attributes(reference, model, folder, studied.kept or everything)
