@@ -52,8 +52,8 @@ def test_a_fault_fails_and_its_node_is_named():
         (["good.onnx", "--against", "best"], "Cannot compare with 'best'"),
         (["lost.onnx", *GIVEN], "lost.onnx"),
         (["good.onnx", "--against", "lost.onnx"], "lost.onnx"),
-        (["inputs.npz", *GIVEN], "inputs.npz"),
-        ([".", *GIVEN], "is a folder"),
+        (["inputs.npz", *GIVEN], "inputs.npz is a zip archive"),
+        ([".", *GIVEN], "Cannot read model.onnx"),
         (["good.onnx", "--against", "unoptimized", "--inputs", "other.npz"], "has no input named pixels"),
         (["good.onnx", "--against", "unoptimized", "--inputs", "x.npy"], "holds float64, but the input x is float32"),
         (["good.onnx", "--against", "unoptimized", "--shape", "x=2x3"], "has [batch, 32]"),
@@ -62,7 +62,7 @@ def test_a_fault_fails_and_its_node_is_named():
         (["good.onnx", *GIVEN, "--tolerance", "z=atol:1"], "the model's outputs are: y"),
         (["good.onnx", *GIVEN, "--secret", "KEY=short"], "at least 6 characters"),
         (["good.onnx", *GIVEN, "--report", "inputs.npz"], "is not one of these reports"),
-        (["good.onnx", *GIVEN, "--report", "no/such.html"], "Cannot write the report"),
+        (["good.onnx", *GIVEN, "--report", "good.onnx/report.html"], "Cannot write the report"),
         (["good.onnx", *GIVEN, "--reduce", "."], "is not an empty folder"),
         (["good.onnx", *GIVEN, "--reduce", "good.onnx/bug"], "Cannot write to"),
         (["good.onnx", *GIVEN, "--reduce", "bug", "--no-layers"], "leave out --no-layers"),
@@ -132,7 +132,9 @@ def test_the_reduced_folder_fails_by_itself_and_can_be_tracked(allclose, reposit
     healed = Path("new/bug/healed.py")
     healed.write_text(Path("new/bug/repro.py").read_text().replace("ORT_ENABLE_ALL", "ORT_DISABLE_ALL"))
     assert "as expected" in subprocess.check_output([sys.executable, "-I", healed], text=True)
-    repository.commit({"file": ""})
+    again = diff("new/bug", "--against", "unoptimized", "--no-layers", "--report", "", "--json").json
+    assert (again["outcome"], again["inputs"], again["report"]) == ("mismatch", "the first data set in new/bug", None)
+    repository.commit()
     allclose("project", "add", "models", "--git", repository.path)
     allclose("case", "add", "models", "--issue", 1, "--onnx", "new/bug")
     assert "1 mismatch" in allclose("verify", "models", "--revision", "main")
@@ -148,7 +150,7 @@ def test_a_crash_is_a_verdict_with_its_node():
 @pytest.mark.slow
 def test_what_prevents_a_verdict_is_named(folder):
     assert "The reference (moody on CPU) cannot run neg.onnx" in diff(*moody(1), "--against", "backend:moody").refusal
-    assert "absent" in diff("good.onnx", "--backend", "absent", "--against", "backend:onnxruntime").refusal
+    assert "with --python" in diff("good.onnx", "--backend", "absent", "--against", "backend:onnxruntime").refusal
     assert "Both sides would run good.onnx" in diff("good.onnx", "--against", "backend:onnxruntime").refusal
     assert not list(folder.glob("*.html"))
 

@@ -15,8 +15,8 @@ def test_the_report_draws_its_charts_by_itself_and_shows_names_as_text(page, tmp
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(report.as_uri())
-    page.locator("#depth .point").first.wait_for()
-    page.locator("#values .point").first.wait_for()
+    page.locator("#depth .point").last.wait_for()
+    page.locator("#values .point").last.wait_for()
     assert wrong in page.inner_text("#verdict") and wrong in page.inner_text("table.layers")
     assert f"allclose diff {bad} --against {good}" in page.inner_text("#commands")
     assert "onnxruntime" in page.inner_text("#versions")

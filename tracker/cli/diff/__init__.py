@@ -14,6 +14,7 @@ from tracker.cli import environment_options as env
 from tracker.cli import model_options
 from tracker.cli.console import AsJson, plain, print_json
 
+TIMEOUT = 3600
 FAILS = 3  # the exit status under --exit-code
 
 app = typer.Typer()
@@ -21,7 +22,7 @@ app = typer.Typer()
 
 @app.command()
 def diff(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file, or a folder of ONNX test data.")],
     against: model_options.Against = None,
     inputs: model_options.Inputs = None,
     shapes: model_options.Shapes = None,
@@ -40,7 +41,7 @@ def diff(
     secrets: env.Secrets = None,
     paths: env.Paths = None,
     sandbox: env.Sandbox = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="For one run of a model.")] = 3600,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For one run; by default an hour.")] = None,
     layers: Annotated[bool, typer.Option(help="Compare layer by layer, and not only the outputs.")] = True,
     reduce: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the smallest model that still fails to this new folder.")
@@ -68,6 +69,8 @@ def diff(
         raise typer.BadParameter(f"say what to compare with. Give {CHOICES}.", param_hint="--against")
     if reduce and not layers:
         raise typer.BadParameter("it needs the layers, so leave out --no-layers.", param_hint="--reduce")
+    if timeout is not None and not 0 < timeout <= 100 * TIMEOUT:
+        raise typer.BadParameter("it must be more than 0, and at most 100 hours.", param_hint="--timeout")
     settings = env.environment_settings(
         backend=backend,
         device=device,
@@ -88,7 +91,7 @@ def diff(
         atol=atol,
         criteria=parse_criteria(rtol, atol, min_cosine, min_snr, tolerances, mask),
         environment=environment_of(settings),
-        timeout=timeout,
+        timeout=timeout or TIMEOUT,
         layers=layers,
         reduce=reduce and check_folder(reduce),
         report=choose_path(report, model),
@@ -102,6 +105,7 @@ def diff(
             "--min-snr": min_snr,
             "--tolerance": tolerances,
             "--mask": mask,
+            "--timeout": timeout,
         },
         environment_flags={
             "--backend": backend,

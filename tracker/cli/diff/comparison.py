@@ -1,7 +1,6 @@
 """Runs both sides, judges the outputs, and studies the layers."""
 
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,8 +14,10 @@ from tracker.base.errors import UserError
 from tracker.base.model_setup import parse_inputs
 from tracker.cli.diff import reduced
 from tracker.cli.diff.request import Request
+from tracker.cli.environment_options import BACKENDS
 from workers import bundles
 from workers.confinement.launcher import kernel_confinement
+from workers.execution.onnx_cases import NotInstalledError
 from workers.experiments.local import open_sides
 from workers.experiments.reference import CannotCompleteError, check_completable, default_atol, why_unusable
 from workers.experiments.runtimes import package_of
@@ -31,6 +32,8 @@ from workers.shared.sides import RunError, Side, Tensors
 Fields = dict[str, Any]
 Judge = Callable[..., Fields]
 Progress = Callable[[str], None]
+
+ZIP = b"PK\x03\x04"
 
 
 @dataclass
@@ -66,6 +69,9 @@ def compare(request: Request, progress: Progress) -> Comparison:
     """A model that fails in any way gives a Comparison. Whatever else prevents a verdict raises UserError."""
     try:
         return _compare(request, progress)
+    except NotInstalledError as error:
+        remedy = f"Name an interpreter that has it with --python, or add it with --with. The built-in backends are {BACKENDS}."
+        raise UserError(f"{request.shareable(str(error)).rstrip('.')}. {remedy}") from error
     except (bundles.BundleError, InconclusiveError) as error:
         raise UserError(request.shareable(str(error))) from error
 
@@ -108,9 +114,12 @@ def _compare(request: Request, progress: Progress) -> Comparison:
 
 
 def _read_model(path: Path) -> onnx.ModelProto:
-    if path.is_dir():
-        inside = f", such as {path / bundles.MODEL}" if (path / bundles.MODEL).is_file() else ""
-        raise UserError(f"{path} is a folder. Name a model's file{inside}.")
+    try:
+        with path.open("rb") as file:
+            if file.read(len(ZIP)) == ZIP:
+                raise UserError(f"{path} is a zip archive, such as PyTorch or numpy writes, and not an ONNX model.")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     model = bundles.read_graph(path)
     try:
         check_completable(model, has_inputs=True)
@@ -120,12 +129,15 @@ def _read_model(path: Path) -> onnx.ModelProto:
 
 
 def _read_inputs(request: Request, model: onnx.ModelProto, other: onnx.ModelProto) -> tuple[Tensors, str]:
-    if not request.inputs:
-        inputs = bundles.generate_inputs(model, request.shapes)
-        return inputs, bundles.inputs_in_words(inputs)
-    if request.shapes:
+    if request.inputs and request.shapes:
         raise UserError("--shape is for random inputs, so it does not go with --inputs.")
-    return bundles.read_inputs(model, parse_inputs(request.inputs), other), ", ".join(request.inputs)
+    if request.inputs:
+        return bundles.read_inputs(model, parse_inputs(request.inputs), other), ", ".join(request.inputs)
+    is_case = request.source != request.model and not request.shapes
+    if is_case and (data_sets := bundles.read_unfinished(request.source).data_sets):
+        return data_sets[0], f"the first data set in {request.source}"
+    inputs = bundles.generate_inputs(model, request.shapes)
+    return inputs, bundles.inputs_in_words(inputs)
 
 
 def _check_setup(request: Request) -> None:
@@ -159,7 +171,7 @@ def _run_reference(request: Request, reference: Side, inputs: Tensors) -> Tensor
         if request.against.kind == "reference":
             remedy = " Try another, such as --against unoptimized."
         else:
-            remedy = "" if request.inputs else " The inputs were random; give real ones with --inputs."
+            remedy = "" if request.inputs else " If the inputs are at fault, give real ones with --inputs."
         reason = request.shareable(str(error)).rstrip(". ")
         raise UserError(f"The reference ({reference.description}) cannot run {model}: {reason}.{remedy}") from error
     if problem := why_unusable(outputs):
@@ -192,15 +204,14 @@ def _study(comparison: Comparison, inputs: Tensors, judge: Judge, scratch: Path,
     request = comparison.request
     try:
         studied = study(comparison.subject, comparison.reference, inputs, judge, scratch, progress)
-        comparison.findings = Findings.model_validate(studied.findings)
-        if request.reduce and comparison.findings.first_diverging:
+        findings = comparison.findings = Findings.model_validate(studied.findings)
+        findings.obstacle = request.shareable(findings.obstacle)
+        if request.reduce and findings.first_diverging:
             progress("Reducing the model")
             if minimal := studied.reduce(draft := scratch / "reduced"):
-                comparison.findings.minimal = Minimal(**minimal)
+                findings.minimal = Minimal(**minimal)
+                reduced.deliver(draft, request.reduce, comparison)
     except Exception as error:
-        cause = str(error) if isinstance(error, RunError | InconclusiveError) else describe_error(error)["reason"]
-        comparison.findings.obstacle = f"it broke off ({cause.rstrip('.')[:300]})"
-    comparison.findings.obstacle = request.shareable(comparison.findings.obstacle)
-    if request.reduce and comparison.findings.minimal:
-        reduced.complete(draft, comparison)
-        shutil.copytree(draft, reduced.check_folder(request.reduce), dirs_exist_ok=True)
+        is_worded = isinstance(error, RunError | InconclusiveError | UserError)
+        cause = request.shareable(str(error) if is_worded else describe_error(error)["reason"])
+        comparison.findings.obstacle, comparison.findings.minimal = f"it broke off ({cause.rstrip('.')[:300]})", None

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,9 @@ from tracker.base.errors import UserError
 from tracker.base.text import count
 from tracker.cli.console import plain
 from tracker.cli.diff import summary
+from tracker.cli.diff.request import can_create
 from workers.harness.onnx_case import MODEL, REFERENCE_MODEL, SETTINGS
+from workers.machine.cache import remove
 
 if TYPE_CHECKING:
     from tracker.cli.diff.comparison import Comparison
@@ -52,20 +55,25 @@ def check_folder(folder: Path) -> Path:
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise UserError(f"{folder} exists, and is not an empty folder. Give --reduce a new one.")
-        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+    if not can_create(folder):
         raise UserError(f"Cannot write to {folder}. Give --reduce another folder.")
     return folder
 
 
-def complete(draft: Path, comparison: "Comparison") -> None:
-    """Adds to a folder in ONNX's test-data layout."""
-    script = _script(draft, comparison)
-    if script:
+def deliver(draft: Path, folder: Path, comparison: "Comparison") -> None:
+    """Adds to a draft in ONNX's test-data layout, and copies all of it or none."""
+    if script := _script(draft, comparison):
         (draft / SCRIPT).write_text(script, "utf-8")
     (draft / README).write_text(_readme(draft, comparison, has_script=bool(script)), "utf-8")
+    check_folder(folder)
+    try:
+        shutil.copytree(draft, folder, dirs_exist_ok=True)
+    except BaseException:
+        for each in draft.iterdir():
+            remove(folder / each.name)
+        raise
 
 
 def _script(draft: Path, comparison: "Comparison") -> str:
@@ -83,7 +91,7 @@ def _script(draft: Path, comparison: "Comparison") -> str:
 def _readme(draft: Path, comparison: "Comparison", has_script: bool) -> str:
     """What came from the model is in an indented block, where Markdown takes it as text."""
     request, minimal = comparison.request, comparison.findings.minimal
-    facts = [*summary.setup(comparison), *summary.outputs(comparison), *summary.causes(comparison)]
+    facts = [*summary.setup(comparison), summary.machine(), *summary.outputs(comparison), *summary.causes(comparison)]
     files = {
         MODEL: f"{count(minimal.nodes if minimal else 0, 'node')}, cut out of the model",
         "test_data_set_0": "the values that they get in the whole model, and the reference's outputs for them",

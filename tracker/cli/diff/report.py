@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tracker.base.errors import UserError
 from tracker.base.text import to_json
 from tracker.cli.diff import summary
+from tracker.cli.diff.request import can_create
 from tracker.web.charts.diagnosis import pictures_of
 from tracker.web.charts.layers import NONE, depth_figure, table_of
 from workers.harness.summary import COSINE, SNR, figure_text
@@ -28,15 +29,15 @@ FIGURES = ("max_abs_diff", "rms_error", COSINE, SNR, "tolerance_used")
 
 
 def choose_path(given: str | None, model: Path) -> Path | None:
-    """Refuses a path at once, so that no comparison is made in vain."""
+    """Refuses a path that was given at once, so that no comparison is made in vain."""
     if given == "":
         return None
     if given is None:
-        names = (f"{model.stem[:100]}-diff{f'-{number}' if number > 1 else ''}.html" for number in count(1))
-        path = next(filter(_is_free, map(Path, names)))
-    elif not _is_free(path := Path(given)):
+        names = (f"{model.stem[:100] or 'model'}-diff{f'-{number}' if number > 1 else ''}.html" for number in count(1))
+        return next(filter(_is_free, map(Path, names)))
+    if not _is_free(path := Path(given)):
         raise UserError(f"{path} exists, and is not one of these reports. Give --report another file.")
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+    if not can_create(path.parent):
         raise UserError(f"Cannot write the report {path} in that folder. Give --report another file, or '' for none.")
     return path
 
@@ -55,6 +56,7 @@ def _is_free(path: Path) -> bool:
 
 def write_report(comparison: "Comparison", path: Path) -> None:
     """All of it or none. Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".allclose-{os.getpid()}.html")
     try:
         with draft.open("x", encoding="utf-8", errors="replace") as file:
@@ -78,7 +80,7 @@ def _render(comparison: "Comparison") -> str:
         "outcome": comparison.outcome,
         "tone": summary.tone(comparison),
         "headline": summary.headline(comparison),
-        "setup": summary.setup(comparison),
+        "setup": [*summary.setup(comparison), summary.machine()],
         "causes": [*summary.causes(comparison), *summary.reduction(comparison)],
         "outputs": [_output(output) for output in summary.worst_first(comparison)],
         "pictures": pictures,

@@ -23,7 +23,7 @@ ABSOLUTE_PATH = re.compile(r"""(?<![\w./~])(?:/[^\s/'"`:,;()]+){2,}""")
 
 @dataclass(frozen=True)
 class Request:
-    model: Path
+    source: Path  # a model, or a folder in ONNX's test-data layout
     against: Against
     reference_model: Path | None
     inputs: list[str]
@@ -38,6 +38,10 @@ class Request:
     report: Path | None
     case_flags: Flags  # those that `case add` takes too
     environment_flags: Flags  # those of `env add`
+
+    @cached_property
+    def model(self) -> Path:
+        return self.source / "model.onnx" if self.source.is_dir() else self.source
 
     def command(self, *start: str | Path, flags: Flags) -> str:
         words = ["allclose", *map(str, start), *_words(flags)]
@@ -75,6 +79,12 @@ class Request:
             if len(key) >= SHORTEST_SECRET
         ]
         return secrets_mask(environment), Mask(keys)
+
+
+def can_create(path: Path) -> bool:
+    """Whether files can be made in this folder, which may have to be made first."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)  # noqa: PTH112
 
 
 def environment_of(settings: dict[str, Any]) -> Environment:

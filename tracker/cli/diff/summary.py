@@ -24,6 +24,7 @@ from workers.harness.summary import (
     unmet_text,
     worst_output,
 )
+from workers.machine.hardware import machine_fingerprint
 from workers.protocol import Figures, Findings, Outcome
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ VERDICTS = {
 MOST_OUTPUTS = 4  # on the terminal
 LONGEST_NAME, LONGEST_REASON = 200, 600
 SPARE_DECIBELS = 6  # a suggested limit allows twice the noise that was seen
+LOUD_DECIBELS = 30  # noise of 3% of the signal
 LABEL_WIDTH = 11
 COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 
@@ -74,6 +76,14 @@ def setup(comparison: "Comparison") -> list[Fact]:
         ),
         Fact("Inputs", comparison.inputs),
     ]
+
+
+def machine() -> Fact:
+    """Without its name."""
+    facts = machine_fingerprint()
+    return Fact(
+        "Machine", ", ".join(facts[name] for name in ("cpu", "gpu", "driver", "rocm", "system") if name in facts)
+    )
 
 
 def worst_first(comparison: "Comparison") -> list["Fields"]:
@@ -131,6 +141,9 @@ def causes(comparison: "Comparison") -> list[Fact]:
     elif findings.rounding:
         compared = count(len(findings.layers), "layer")
         facts.append(Fact("Layers", f"No node is to blame: rounding explains the own error of each of {compared}."))
+        if (snr := _least_snr(comparison)) < LOUD_DECIBELS and not comparison.passes:
+            share = f"{10 ** (-snr / 20):.0%}"
+            facts.append(Fact("", f"Yet it adds up to {share} of the signal, so the types may be too narrow here."))
     elif findings.layers and not findings.obstacle:
         facts.append(Fact("Layers", f"None of {count(len(findings.layers), 'layer')} could be blamed."))
     if findings.obstacle:
@@ -156,25 +169,31 @@ def reduction(comparison: "Comparison") -> list[Fact]:
     if minimal:
         nodes = f"{count(minimal.nodes, 'node')} ({_name(', '.join(minimal.operators))})"
         return [Fact("Reduced", f"{folder}: a model of {nodes} that still fails, ready for a bug report")]
-    reason = "nothing fails" if comparison.passes else "no smaller model fails in the same way"
+    reason = "nothing fails" if comparison.passes else "no part of the model was found that fails alone"
+    reason = "the study is not complete" if comparison.findings.obstacle else reason
     return [Fact("Reduced", f"Nothing was written, since {reason}.")]
 
 
 def next_steps(comparison: "Comparison") -> list[Step]:
     request, steps = comparison.request, []
-    snr = min((output["figures"][SNR] or math.inf for output in comparison.outputs if output["figures"]), default=0)
+    snr = _least_snr(comparison)
     if diagnosis_of(comparison)["diagnosis"] == ROUNDING and SPARE_DECIBELS < snr < math.inf:
         kept = {flag: request.case_flags[flag] for flag in ("--against", "--inputs", "--shape", "--mask")}
         flags = {**kept, **request.environment_flags, "--min-snr": math.floor(snr - SPARE_DECIBELS)}
-        steps.append(Step("To accept this much noise", [request.command("diff", request.model, flags=flags)]))
+        steps.append(Step("To accept this much noise", [request.command("diff", request.source, flags=flags)]))
     elif comparison.findings.first_diverging and not (comparison.passes or request.reduce):
         steps.append(Step("To cut the model down for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
     return [*steps, Step("To track it from release to release", _tracking(comparison))]
 
 
+def _least_snr(comparison: "Comparison") -> float:
+    snrs = ((output["figures"] or {}).get(SNR) for output in comparison.outputs)
+    return min((snr for snr in snrs if snr is not None), default=math.inf)
+
+
 def repeat_command(comparison: "Comparison") -> str:
     request = comparison.request
-    return request.command("diff", request.model, flags={**request.case_flags, **request.environment_flags})
+    return request.command("diff", request.source, flags={**request.case_flags, **request.environment_flags})
 
 
 def _tracking(comparison: "Comparison") -> list[str]:
@@ -183,7 +202,7 @@ def _tracking(comparison: "Comparison") -> list[str]:
     flags = {**request.case_flags, "--tolerance": written_outputs(comparison.criteria)}
     return [
         request.command("project", "add", project, flags=source | dict(request.environment_flags)),
-        request.command("case", "add", project, "--issue", "1", "--onnx", request.model, flags=flags),
+        request.command("case", "add", project, "--issue", "1", "--onnx", request.source, flags=flags),
     ]
 
 
