@@ -70,8 +70,10 @@ def compare(request: Request, progress: Progress) -> Comparison:
     try:
         return _compare(request, progress)
     except NotInstalledError as error:
-        remedy = f"Name an interpreter that has it with --python, or add it with --with. The built-in backends are {BACKENDS}."
-        raise UserError(f"{request.shareable(str(error)).rstrip('.')}. {remedy}") from error
+        raise UserError(
+            f"{request.shareable(str(error)).rstrip('.')}. Name an interpreter that has it with --python, "
+            f"or add its package with --with. A backend is {BACKENDS} or a module."
+        ) from error
     except (bundles.BundleError, InconclusiveError) as error:
         raise UserError(request.shareable(str(error))) from error
 
@@ -124,7 +126,7 @@ def _read_model(path: Path) -> onnx.ModelProto:
     try:
         check_completable(model, has_inputs=True)
     except CannotCompleteError as error:
-        raise UserError(f"{path} cannot be compared with anything: {error}.") from error
+        raise UserError(f"{path} cannot be compared: {error}. Make those numbers an input of the model.") from error
     return model
 
 
