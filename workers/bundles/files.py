@@ -1,6 +1,7 @@
 """The files of a case, in a folder, a zip or an upload. They are read in pieces, and nothing outside them is read."""
 
 import io
+import math
 import os
 import posixpath
 import stat
@@ -19,6 +20,7 @@ MIB = 2**20
 MAX_FILES = 10_000
 MAX_IN_MEMORY = 128 * MIB  # of all the tensors that cannot be read in pieces
 MAX_PARSED = 64 * MIB  # at a time, since protobuf makes several copies
+ALWAYS_UNPACKED, MOST_GROWTH = 256 * MIB, 20  # real weights hardly compress
 DATA_SET = "test_data_set_"
 TENSOR_SUFFIXES = (".pb", ".npy", ".npz")
 BESIDE_A_MODEL = (f"{DATA_SET}*", *(f"{role}*{suffix}" for role in ("input", "output") for suffix in TENSOR_SUFFIXES))
@@ -105,6 +107,7 @@ class Files:
     unlisted: Callable[[str], File | None] = lambda name: None  # finds external data in a folder that is not listed
     limit: int = MAX_BYTES
     room: int = MAX_IN_MEMORY  # what is left to `spend`
+    growth: float = math.inf  # what is left to `unpack`
 
     def error(self, problem: str) -> BundleError:
         return _refusal(self.label, problem)
@@ -141,6 +144,12 @@ class Files:
         if self.room < 0:
             most = f"at most {MAX_IN_MEMORY // MIB} MiB of them may be other than large arrays of raw bytes in C order"
             raise self.error(f"its tensors are too large ({most})")
+
+    def unpack(self, size: int) -> None:
+        """Counts what comes out of zips, so that a stranger's small attachment cannot fill the store."""
+        self.growth -= size
+        if self.growth < 0:
+            raise self.error(f"it is too large when unpacked (over {MOST_GROWTH} times its size); send it uncompressed")
 
     def check_size(self, files: Iterable[File]) -> None:
         sizes = [file.size for file in files]
@@ -189,6 +198,7 @@ def memory_files(label: str, contents: Mapping[str, bytes]) -> Files:
 def _uploaded_files(uploads: Uploads, limit: int) -> Files:
     files = Files("The upload", {name: as_file(content) for name, content in uploads.items()}, limit=limit)
     files.check_size(files.names.values())
+    files.growth = ALWAYS_UNPACKED + MOST_GROWTH * sum(file.size for file in files.names.values())
     if len(uploads) == 1 and (file := next(iter(files.names.values()))).starts_with(b"PK"):
         return archive_files(file, limit)
     models = _without_references([name for name in uploads if name.endswith(".onnx")])
@@ -259,7 +269,7 @@ def _folder_files(path: Path, limit: int) -> Files:
 
 def archive_files(file: File, limit: int = MAX_BYTES) -> Files:
     """The case may lie at the top of the zip, or in a folder."""
-    files = Files("The archive", {}, limit=limit)
+    files = Files("The archive", {}, limit=limit, growth=ALWAYS_UNPACKED + MOST_GROWTH * file.size)
     files.check_size([file])
     try:
         archive = open_archive(file)
@@ -274,6 +284,7 @@ def archive_files(file: File, limit: int = MAX_BYTES) -> Files:
         if not entry.filename.endswith(("/", "\\")) and not name.startswith("__MACOSX/"):
             files.names[name] = File(entry.file_size, partial(archive.open, entry))  # which reads no more than that
     files.check_size(files.names.values())
+    files.unpack(sum(member.size for member in files.names.values()))
     models = [name for name in files.names if name.endswith(".onnx") or posixpath.basename(name) == MANIFEST]
     roots = set(map(_folder_of, _without_references(models)))
     if len(roots) > 1:

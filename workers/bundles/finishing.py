@@ -46,7 +46,7 @@ def read_unfinished(case: Source) -> Unfinished:
 
     fed = [pair_inputs(files, data_set, model.graph) for data_set in folders_with_inputs(files)]
     data_sets = [{value.name: read(name, value) for name, value in pairs} for pairs in fed]
-    return Unfinished(model, data_sets, read_tolerances(files), read_notes(files).get("inputs", "the given inputs"))
+    return Unfinished(model, data_sets, read_tolerances(files), read_notes(files).inputs or "the given inputs")
 
 
 def finish(

@@ -56,7 +56,9 @@ def _tensors_in(files: Files, file: str) -> list[LooseTensor]:
     if file.endswith(".pb"):
         return [LooseTensor(file, posixpath.basename(file).removesuffix(".pb"))]
     with _naming_the_case(files):
-        return [LooseTensor(file, array.name, array) for array in arrays_in(file, files.names[file])]
+        arrays = arrays_in(file, files.names[file])
+    files.unpack(sum(array.content.size for array in arrays) - files.names[file].size)
+    return [LooseTensor(file, array.name, array) for array in arrays]
 
 
 @contextmanager

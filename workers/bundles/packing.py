@@ -5,12 +5,10 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from pydantic import ValidationError
 
 from workers.bundles.data_sets import INPUT, pack_data_sets, pack_inputs
 from workers.bundles.files import (
@@ -36,7 +34,24 @@ from workers.protocol import Against
 from workers.shared.manifest import MAX_BYTES
 
 LARGEST_BUNDLE = 8 * MIB  # of members; the largest are taken out until the rest fit
-NOTES = ("against", "inputs")  # what a manifest says about how the expected outputs are made
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a manifest says about how the expected outputs are made. A plain case has none, which keeps its digest."""
+
+    against: Against | None = None
+    inputs: str = ""  # how they were generated, in words
+
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"inputs": self.inputs} if self.inputs else {}
+        if self.against:
+            chosen = self.against.model_dump(exclude_defaults=True, exclude={"source"})
+            fields["against"] = {"kind": self.against.kind} | chosen
+        return fields
+
+
+NO_NOTES = Notes()
 
 
 @dataclass(frozen=True)
@@ -84,30 +99,35 @@ def pack_case(
         raise BundleError("Give either the inputs, or the shapes to generate them for.")
     files = source_files(source, limit, alone=bool(inputs or shapes))
     notes, model = read_notes(files), read_model(files)
-    if against or reference:
-        against = against or Against(kind="model")
-        notes["against"] = against.model_dump(exclude_defaults=True, exclude={"source"}) | {"kind": against.kind}
-    other = _reference_model(files, model, notes, reference)
-    others = {REFERENCE + name: file for name, file in other.members.items()} if other else {}
-    files.check_size([*model.members.values(), *others.values()])
+    against = against or (None if reference is None else Against(kind="model"))
+    carried = Against(kind="model", name=REFERENCE_MODEL) if REFERENCE_MODEL in files.names else None
+    notes = replace(notes, against=against or notes.against or carried)
+    other = None
+    if notes.against and notes.against.kind == "model":
+        other = _reference_model(files, reference)
+        check_reference(model.proto, other.proto)
+        model = replace(model, members=model.members | {REFERENCE + name: file for name, file in other.members.items()})
+        files.check_size(model.members.values())
+
     data = files.only(name for name in files.names if name not in model.members and not name.startswith(REFERENCE))
-    if against and (inputs or shapes):
-        data = data.only(data.names.keys() & {SETTINGS})
-    data = arrange_loose_tensors(data, model.proto.graph)
-    if against:
-        data = data.only(name for name in data.names if INPUT.fullmatch(name) or name == SETTINGS)
-    if inputs or shapes:
-        if _has_outputs(data):
-            raise files.error("it has expected outputs for inputs of its own; name its model's file, or a reference")
-        data = data.only(data.names.keys() & {SETTINGS})
-        notes.pop("inputs", None)
-        data.names |= _data_set(data, model.proto, other.proto if other else None, inputs, shapes, notes)
-    return pack_files(data, replace(model, members=model.members | others), notes)
+    if not (inputs or shapes):
+        data = arrange_loose_tensors(data, model.proto.graph)
+        kept = (name for name in data.names if not against or INPUT.fullmatch(name) or name == SETTINGS)
+        return pack_files(data.only(kept), model, notes)
+    if not against and _has_outputs(arrange_loose_tensors(data, model.proto.graph)):
+        raise files.error("it has expected outputs for inputs of its own; name its model's file, or a reference")
+    data, other_proto = data.only(data.names.keys() & {SETTINGS}), other.proto if other else None
+    if shapes:
+        tensors, origin = _generated_inputs(model.proto, other_proto, shapes)
+    else:
+        tensors, origin = _given_inputs(data, model.proto, other_proto, inputs), ""
+    data.names |= {f"{DATA_SET}0/input_{number}.pb": tensor for number, tensor in enumerate(tensors)}
+    return pack_files(data, model, replace(notes, inputs=origin))
 
 
-def pack_files(files: Files, model: Model, notes: Mapping[str, Any], largest: float = LARGEST_BUNDLE) -> OnnxBundle:
+def pack_files(files: Files, model: Model, notes: Notes = NO_NOTES, largest: float = LARGEST_BUNDLE) -> OnnxBundle:
     """Packs a model with tensors that are already in ONNX's test-data layout."""
-    manifest, finished = dict(notes), _has_outputs(files)
+    manifest, finished = notes.fields(), _has_outputs(files)
     if finished:
         manifest["data_sets"], tensors = pack_data_sets(files, model.proto.graph)
     else:
@@ -129,68 +149,58 @@ def pack_files(files: Files, model: Model, notes: Mapping[str, Any], largest: fl
         files=large,
         finished=finished,
         has_inputs=any(map(INPUT.fullmatch, tensors)),
-        against=Against(**notes["against"]) if "against" in notes else None,
+        against=notes.against,
         model=model.proto,
     )
 
 
-def read_notes(files: Files) -> dict[str, Any]:
+def read_notes(files: Files) -> Notes:
     """Those of a case that was packed before. All else in its manifest is made anew from its files."""
     if MANIFEST not in files.names:
-        return {}
+        return NO_NOTES
     try:
         manifest = json.loads(files.read(MANIFEST))
-        notes = {key: manifest[key] for key in NOTES if key in manifest}
-        named = list(manifest.get("files", []))
-        if Against(**notes.get("against", {})).source or not isinstance(notes.get("inputs", ""), str):
+        against = Against(**manifest["against"]) if "against" in manifest else None
+        notes, named = Notes(against, manifest.get("inputs", "")), list(manifest.get("files", []))
+        texts = [notes.inputs, *((against.name, against.device) if against else ())]
+        if (against and against.source) or not all(text.isprintable() and len(text) < 1000 for text in texts):
             raise ValueError
-    except (ValueError, TypeError, AttributeError, RecursionError, ValidationError):
-        raise files.error(f"{MANIFEST} is not as Allclose wrote it") from None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise files.error(f"{MANIFEST} is not as Allclose wrote it; leave it out") from None
     if missing := [name for name in named if str(name) not in files.names]:
         raise files.error(f"it lacks {missing[0]}, which its {MANIFEST} names")
     return notes
 
 
-def _reference_model(files: Files, model: Model, notes: dict[str, Any], source: Source | None) -> Model | None:
-    if REFERENCE_MODEL in files.names:
-        notes.setdefault("against", {"name": REFERENCE_MODEL, "kind": "model"})
-    if notes.get("against", {}).get("kind") != "model":
-        return None
+def _reference_model(files: Files, source: Source | None) -> Model:
     if source is not None:
-        other = read_model(source_files(source, files.limit, alone=True))
-    elif REFERENCE_MODEL in files.names:
-        other = read_model(replace(files.within(REFERENCE), label="The reference model"))
-    else:
+        return read_model(source_files(source, files.limit, alone=True))
+    if REFERENCE_MODEL not in files.names:
         raise files.error(f"it is to be compared with another model, and has no {REFERENCE_MODEL}")
-    check_reference(model.proto, other.proto)
-    return other
+    return read_model(replace(files.within(REFERENCE), label="The reference model"))
 
 
-def _data_set(
-    files: Files,
-    model: onnx.ModelProto,
-    reference: onnx.ModelProto | None,
-    inputs: InputFiles,
-    shapes: Shapes | None,
-    notes: dict[str, Any],
-) -> dict[str, File]:
-    """The files of the inputs that a person named, or that are generated for the shapes."""
-    declared, tensors = {value.name: value for value in model.graph.input}, []
-    if shapes:
-        arrays = generate_inputs(model, shapes)
-        notes["inputs"] = inputs_in_words(arrays)
-        for value in reference.graph.input if reference else []:
-            if value.name in arrays:
-                given = (f"The generated {value.name}", arrays[value.name].shape, value)
-                check_shapes([given], "the reference model's")
-        tensors = [array_file(name, arrays.pop(name)) for name in list(arrays)]
-    for name, array in match_inputs(model, inputs, reference).items() if inputs else []:
-        if dtype_of(declared[name]) in (None, array.native_type):
+def _given_inputs(
+    files: Files, model: onnx.ModelProto, reference: onnx.ModelProto | None, inputs: InputFiles
+) -> list[File]:
+    types, tensors = {value.name: dtype_of(value) for value in model.graph.input}, []
+    for name, array in match_inputs(model, inputs, reference).items():
+        if types[name] is None or types[name] == array.native_type:
             tensors.append(array.as_tensor(files, name))
         else:  # it has the reference model's type
             files.spend(array.content.size)
             tensors.append(array_file(name, fit_inputs(model, {name: array.load()})[name]))
-    return {f"{DATA_SET}0/input_{number}.pb": tensor for number, tensor in enumerate(tensors)}
+    return tensors
+
+
+def _generated_inputs(
+    model: onnx.ModelProto, reference: onnx.ModelProto | None, shapes: Shapes
+) -> tuple[list[File], str]:
+    """Also says in words how they were made."""
+    arrays = generate_inputs(model, shapes)
+    fed = [value for value in reference.graph.input if value.name in arrays] if reference else []
+    check_shapes(((f"The generated {v.name}", arrays[v.name].shape, v) for v in fed), "the reference model's")
+    return [array_file(name, array) for name, array in arrays.items()], inputs_in_words(arrays)
 
 
 def _has_outputs(files: Files) -> bool:

@@ -72,6 +72,7 @@ DAMAGE = {
     "outside the folder": lambda case: move_weights_out(case, "../weights.bin"),
     "too large": lambda case: os.truncate(case / "model.onnx", MAX_BYTES + 1),
     "not a JSON object": lambda case: (case / "data.json").write_text("[1]"),
+    "not as Allclose wrote it": lambda case: (case / "allclose.json").write_text(r'{"against": {"name": "\u0000"}}'),
     "zero or more": lambda case: (case / "data.json").write_text('{"atol": NaN}'),
 }
 

@@ -147,12 +147,23 @@ def test_external_data_cannot_take_the_place_of_a_case_s_own_file(tmp_path):
 def test_a_case_past_the_limit_is_refused_by_its_sizes_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "_hashed", None)
     model = save(embedding(8), tmp_path / "bert.onnx", "w.bin")
-    bomb = zipped(files_of(tmp_path))
     with pytest.raises(BundleError, match="too large"):
-        pack_case(bomb, limit=32_000)
+        pack_case(zipped(files_of(tmp_path)), limit=32_000)
     os.truncate(tmp_path / "w.bin", MAX_BYTES * 3 // 4)
     with pytest.raises(BundleError, match=r"too large \(48 GiB; at most 32 GiB\)"):
         pack_case(model, reference=model)
+
+
+def test_a_small_upload_cannot_unpack_to_a_large_case(tmp_path, monkeypatch):
+    monkeypatch.setattr("workers.bundles.files.ALWAYS_UNPACKED", 0)
+    model = {"model.onnx": model_of("g (float[n] x) => (float[n] y) { y = Neg(x) }").SerializeToString()}
+    np.savez_compressed(tmp_path / "inputs.npz", x=np.zeros(10**6, np.float32))
+    with_arrays = model | files_of(tmp_path)
+    with zipfile.ZipFile(deflated := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model.onnx", bytes(10**6))
+    for bomb in (with_arrays, zipped(with_arrays), deflated.getvalue()):
+        with pytest.raises(BundleError, match="too large when unpacked"):
+            pack_case(bomb)
 
 
 def test_a_zip_that_would_have_to_be_held_in_memory_is_refused():
