@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from functools import partial
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from onnx import helper
 from workers.bundles.files import LFS_POINTER, BundleError, File, Files, open_archive
 from workers.bundles.protos import array_file, tensor_file
 
-UNREADABLE = (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile, zlib.error, RuntimeError)
+BAD_HEADER = (ValueError, TypeError, SyntaxError, TokenError)  # which numpy parses as Python
+UNREADABLE = (*BAD_HEADER, EOFError, OSError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,6 @@ class Files:
     label: str  # what messages call them
     names: dict[str, File]
     unlisted: Callable[[str], File | None] = lambda name: None  # finds external data in a folder that is not listed
-    limit: int = MAX_BYTES
     room: int = MAX_IN_MEMORY  # what is left to `spend`
     growth: float = math.inf  # what is left to `unpack`
 
@@ -155,8 +154,8 @@ class Files:
         sizes = [file.size for file in files]
         if len(sizes) > MAX_FILES:
             raise self.error(f"it is too large (at most {MAX_FILES:,} files)")
-        if sum(sizes) > self.limit:
-            raise self.error(f"it is too large ({size_in_words(sum(sizes))}; at most {size_in_words(self.limit)})")
+        if sum(sizes) > MAX_BYTES:
+            raise self.error(f"it is too large ({size_in_words(sum(sizes))}; at most {size_in_words(MAX_BYTES)})")
 
 
 def size_in_words(size: int) -> str:
@@ -168,39 +167,35 @@ def model_among(names: Iterable[str]) -> str | None:
     return models[0] if len(models) == 1 else MODEL if MODEL in models else None
 
 
-def source_files(source: Source, limit: int = MAX_BYTES, alone: bool = False) -> Files:
+def source_files(source: Source, alone: bool = False) -> Files:
     """The files of a folder, a zip, a bare model, or files that were uploaded together.
 
     A model.onnx with tensors beside it stands for its folder, unless it is to be taken `alone`.
     """
     try:
         if not isinstance(source, Path | bytes):
-            return _uploaded_files(source, limit)
+            return _uploaded_files(source)
         if isinstance(source, Path) and not source.is_file():
-            return _folder_files(source, limit)
+            return _folder_files(source)
         file = as_file(source)
         if file.starts_with(b"PK"):
-            return archive_files(file, limit)
+            return archive_files(file)
         if isinstance(source, bytes):
-            return Files("The file", {MODEL: file}, limit=limit)
+            return Files("The file", {MODEL: file})
         if not alone and source.name == MODEL and any(any(source.parent.glob(each)) for each in BESIDE_A_MODEL):
-            return _folder_files(source.parent, limit)
+            return _folder_files(source.parent)
         name = source.name if source.suffix == ".onnx" else MODEL
-        return Files(str(source), {name: file}, _Folder(source.parent, source, str(source)).find, limit)
+        return Files(str(source), {name: file}, _Folder(source.parent, source, str(source)).find)
     except OSError as error:
         raise BundleError(f"{error.filename} cannot be read ({error.strerror}).") from None
 
 
-def memory_files(label: str, contents: Mapping[str, bytes]) -> Files:
-    return Files(label, {name: as_file(content) for name, content in contents.items()})
-
-
-def _uploaded_files(uploads: Uploads, limit: int) -> Files:
-    files = Files("The upload", {name: as_file(content) for name, content in uploads.items()}, limit=limit)
+def _uploaded_files(uploads: Uploads) -> Files:
+    files = Files("The upload", {name: as_file(content) for name, content in uploads.items()})
     files.check_size(files.names.values())
     files.growth = ALWAYS_UNPACKED + MOST_GROWTH * sum(file.size for file in files.names.values())
     if len(uploads) == 1 and (file := next(iter(files.names.values()))).starts_with(b"PK"):
-        return archive_files(file, limit)
+        return archive_files(file)
     models = _without_references([name for name in uploads if name.endswith(".onnx")])
     if len(models) != 1:
         raise files.error(f"it has several models ({', '.join(models[:5])})" if models else "it has no .onnx file")
@@ -251,7 +246,7 @@ class _Folder:
             return File(0, refuse)
 
 
-def _folder_files(path: Path, limit: int) -> Files:
+def _folder_files(path: Path) -> Files:
     label = str(path)
     if not path.is_dir():
         raise _refusal(label, "there is no such folder or model")
@@ -264,12 +259,12 @@ def _folder_files(path: Path, limit: int) -> Files:
         if len(names) > MAX_FILES:
             raise _refusal(label, f"it is too large (at most {MAX_FILES:,} files)")
     folder = _Folder(path, path / (model_among(names) or MODEL), label)
-    return Files(label, {name: folder.listed(name) for name in names}, folder.find, limit)
+    return Files(label, {name: folder.listed(name) for name in names}, folder.find)
 
 
-def archive_files(file: File, limit: int = MAX_BYTES) -> Files:
+def archive_files(file: File) -> Files:
     """The case may lie at the top of the zip, or in a folder."""
-    files = Files("The archive", {}, limit=limit, growth=ALWAYS_UNPACKED + MOST_GROWTH * file.size)
+    files = Files("The archive", {}, growth=ALWAYS_UNPACKED + MOST_GROWTH * file.size)
     files.check_size([file])
     try:
         archive = open_archive(file)

@@ -31,8 +31,8 @@ from workers.bundles.protos import Model, array_file, read_model
 from workers.bundles.signatures import check_reference, check_shapes, dtype_of, fit_inputs
 from workers.harness.onnx_case import MANIFEST, REFERENCE, REFERENCE_MODEL, SETTINGS
 from workers.protocol import Against
-from workers.shared.manifest import MAX_BYTES
 
+PIECE = 2**18  # with larger ones, a zip is read at half the speed
 LARGEST_BUNDLE = 8 * MIB  # of members; the largest are taken out until the rest fit
 
 
@@ -89,7 +89,6 @@ def pack_case(
     shapes: Shapes | None = None,
     against: Against | None = None,
     reference: Source | None = None,
-    limit: int = MAX_BYTES,
 ) -> OnnxBundle:
     """Packs a folder, a zip, a model or uploaded files. The bundle is unfinished if they have no expected outputs.
 
@@ -97,7 +96,7 @@ def pack_case(
     """
     if inputs and shapes:
         raise BundleError("Give either the inputs, or the shapes to generate them for.")
-    files = source_files(source, limit, alone=bool(inputs or shapes))
+    files = source_files(source, alone=bool(inputs or shapes))
     notes, model = read_notes(files), read_model(files)
     against = against or (None if reference is None else Against(kind="model"))
     carried = Against(kind="model", name=REFERENCE_MODEL) if REFERENCE_MODEL in files.names else None
@@ -174,7 +173,7 @@ def read_notes(files: Files) -> Notes:
 
 def _reference_model(files: Files, source: Source | None) -> Model:
     if source is not None:
-        return read_model(source_files(source, files.limit, alone=True))
+        return read_model(source_files(source, alone=True))
     if REFERENCE_MODEL not in files.names:
         raise files.error(f"it is to be compared with another model, and has no {REFERENCE_MODEL}")
     return read_model(replace(files.within(REFERENCE), label="The reference model"))
@@ -223,7 +222,7 @@ def _hashed(files: Files, name: str, file: File) -> LargeFile:
         return file
     digest, size = hashlib.sha256(), 0
     with files.reading(name), file.open() as stream:
-        while piece := stream.read(MIB):
+        while piece := stream.read(PIECE):
             digest.update(piece)
             size += len(piece)
     if size != file.size:

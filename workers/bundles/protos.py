@@ -98,6 +98,8 @@ def _parse_model(files: Files, name: str, location: str = "") -> onnx.ModelProto
         proto = _parse(files, name, onnx.ModelProto, "model")
     if not (proto.ir_version and proto.graph.output and proto.opset_import):
         raise files.error(f"{name} is not a whole ONNX model")
+    if any(isinstance(value.name, bytes) for value in (*proto.graph.input, *proto.graph.output)):
+        raise files.error(f"{name} has an input or an output whose name is not UTF-8")
     model: onnx.ModelProto = proto
     return model
 
@@ -222,6 +224,8 @@ def _external_data(files: Files, tensor: onnx.TensorProto, folder: str) -> tuple
     if given.startswith("/") or ".." in given.split("/") or "\0" in given:
         raise files.error(f"the external data {given} lies outside the folder")
     location = posixpath.normpath(posixpath.join(folder, given))
+    if given and "/." in f"/{location}":  # a stranger's model, saved in a home folder, could name .ssh/id_rsa
+        raise files.error(f"the external data {location} is a hidden file, or lies in a hidden folder")
     file = files.find(location)
     if file is None:
         raise files.error(f"the external data {location} is missing")

@@ -148,7 +148,7 @@ def _packed(folder: Path) -> str:
             > LARGEST_MINIMAL_BYTES
         ):
             return ""
-        return base64.b64encode(pack_files(files, model, {}, largest=math.inf).content).decode()
+        return base64.b64encode(pack_files(files, model, largest=math.inf).content).decode()
     except BundleError:
         return ""
 

@@ -126,6 +126,8 @@ DAMAGE = {
     "bert.onnx is not an ONNX model, or is cut short": lambda model, data: os.truncate(model, 100),
     "w.bin lies outside the folder": lambda model, data: relocate(model, str(data)),
     "../case/w.bin lies outside the folder": lambda model, data: relocate(model, "../case/w.bin"),
+    ".ssh/key is a hidden file": lambda model, data: relocate(model, "./.ssh/key"),
+    "name is not UTF-8": lambda model, data: model.write_bytes(model.read_bytes().replace(b"mask", b"m\xffsk")),
     "too large for an ONNX file": lambda model, data: os.truncate(model, 3 * 2**30),
 }
 
@@ -147,8 +149,11 @@ def test_external_data_cannot_take_the_place_of_a_case_s_own_file(tmp_path):
 def test_a_case_past_the_limit_is_refused_by_its_sizes_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "_hashed", None)
     model = save(embedding(8), tmp_path / "bert.onnx", "w.bin")
-    with pytest.raises(BundleError, match="too large"):
-        pack_case(zipped(files_of(tmp_path)), limit=32_000)
+    with zipfile.ZipFile(bomb := io.BytesIO(), "w") as archive:
+        archive.write(model, "model.onnx")
+        archive.getinfo("model.onnx").file_size = MAX_BYTES + 2**30
+    with pytest.raises(BundleError, match=r"too large \(33 GiB"):
+        pack_case(bomb.getvalue())
     os.truncate(tmp_path / "w.bin", MAX_BYTES * 3 // 4)
     with pytest.raises(BundleError, match=r"too large \(48 GiB; at most 32 GiB\)"):
         pack_case(model, reference=model)

@@ -104,11 +104,13 @@ def test_files_that_cannot_be_inputs_are_named(here):
     (here / "text.npy").write_text("1, 2, 3")
     np.save("input_ids.npy", TOKENS)
     (here / "short.npy").write_bytes((here / "input_ids.npy").read_bytes()[:-1])
+    (here / "header.npy").write_bytes((here / "input_ids.npy").read_bytes().replace(b"}", b" ", 1))
     np.save("pickled.npy", {"input_ids": TOKENS})
     problems = {
         "There is no file gone.npz": [here / "gone.npz"],
         "text.npy is not a whole file": [here / "text.npy"],
         "short.npy is not a whole file": [here / "short.npy"],
+        "header.npy is not a whole file": [here / "header.npy"],
         "pickled objects are never loaded": [here / "pickled.npy"],
         "input_ids is given twice": [both, here / "input_ids.npy"],
         "both.npz holds 2 arrays": [("input_ids", both)],
