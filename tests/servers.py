@@ -207,7 +207,7 @@ class S3(Server):
     def command(self):
         return [
             *(self.program, "server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-volume.max=100"),
-            "-master.electionTimeout=500ms",  # or the first write waits a quarter of a minute for a leader
+            *("-master.raftHashicorp", "-master.electionTimeout=1s"),  # or the first write waits 15 s for a leader
             *("-s3", f"-s3.port={self.port}", "-s3.config=s3.json", "-s3.port.iceberg=0"),
             *(f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")),
             *(f"-{name}={port}" for name, port in self.ports.items()),
