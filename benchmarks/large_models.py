@@ -100,10 +100,11 @@ def measure(trial: Trial, case: Path, digest: str) -> None:
         downloaded.open("wb") as file,
     ):
         file.writelines(response.raise_for_status().iter_raw())
+    trial.output("project", "delete", "p", "--confirm", "p")  # so that the store lacks what is uploaded
+    trial.output("project", "add", "p", "--git", trial.root / "repository")
+    trial.output("case", "add", "p", "--issue", 1, "--name", "lookup", "--command", "true")
     with trial.serving("serve: upload", token) as api, downloaded.open("rb") as file:
-        before = api.get("cases/1").json()["reproducer"]
-        after = api.post("cases/1/reproducer?kind=onnx", files={"file": file}).raise_for_status().json()["reproducer"]
-        assert after == before
+        api.post("cases/2/reproducer?kind=onnx", files={"file": file}).raise_for_status()
     downloaded.unlink()
     trial.command("backup", "backup", trial.root / "backup.zip")
     assert f"store/{digest[:2]}/{digest}" in zipfile.ZipFile(trial.root / "backup.zip").namelist()

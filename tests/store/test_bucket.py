@@ -52,7 +52,8 @@ def test_a_file_is_read_whole_or_in_pieces_and_a_lost_one_is_named(project, s3, 
     key = f"team/{store.name_of(weights.digest)}"
     assert keys(s3) == [key]
     blob = Blob.objects.get(pk=weights.digest)
-    assert (blob.read(), blob.piece(5, 2**21), blob.piece(blob.size, 9)) == (content, content[5:][: 2**21], b"")
+    assert (blob.read(), list(blob.piece(blob.size, 9))) == (content, [])
+    assert b"".join(blob.piece(5, 2**21)) == content[5:][: 2**21]
     s3.connect().put_object(Key=key, Body=content[::-1])
     assert f"{blob.digest} is damaged" in next(check_store(read_all=False)).text
     store.delete(blob.digest)

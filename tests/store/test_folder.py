@@ -45,7 +45,7 @@ def test_the_drafts_of_a_killed_process_go(db, settings):
 
 
 def test_a_damaged_file_is_never_read_to_its_end(db):
-    blob = put(large(1, 3 * store.CHUNK_BYTES))
+    blob = put(large(1, 3 * LARGEST_IN_DATABASE))
     damage(path_of(blob))
     read = []
     with pytest.raises(store.LostError, match=f"{blob.digest} is damaged"):

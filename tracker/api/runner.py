@@ -12,7 +12,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
 from django.urls import path
 from ninja import NinjaAPI
 from ninja.security import HttpBearer
@@ -72,11 +72,16 @@ def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> Http
 
 
 @api.post(protocol.PIECE_ROUTE)
-def piece(request: RunnerRequest, query: protocol.PieceQuery) -> HttpResponse:
+def piece(request: RunnerRequest, query: protocol.PieceQuery) -> HttpResponseBase:
     if (blob := _blobs_for(request.auth).filter(pk=query.digest).first()) is None:
         return HttpResponse(status=410)
-    content = blob.piece(min(query.start, blob.size), protocol.PIECE_BYTES)
-    return HttpResponse(content, content_type="application/octet-stream")
+    start = min(query.start, blob.size)
+    blob.check_present()
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Content-Length": min(blob.size - start, protocol.PIECE_BYTES),
+    }
+    return StreamingHttpResponse(blob.piece(start, protocol.PIECE_BYTES), headers=headers)
 
 
 def _as_many_as_fit(blobs: QuerySet[Blob]) -> list[str]:

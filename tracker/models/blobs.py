@@ -4,6 +4,7 @@ A row comes before its file and goes after it, so the store holds nothing that t
 """
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -41,10 +42,12 @@ class Blob(models.Model):
         if self.content is None and (size := store.size_of(self.digest)) != self.size:
             raise store.LostError(self.digest, "missing" if size is None else "damaged")
 
-    def piece(self, start: int, length: int) -> bytes:
+    def piece(self, start: int, length: int) -> Iterator[bytes]:
         with store.explained("read"), self.open_anywhere() as file:
             file.seek(start)
-            return file.read(length)
+            while length and (chunk := file.read(min(length, store.CHUNK_BYTES))):
+                length -= len(chunk)
+                yield chunk
 
 
 def put(content: bytes | store.Content) -> Blob:

@@ -15,7 +15,7 @@ from django.core.files.storage import default_storage
 
 from tracker.base.errors import UserError
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**18
 
 
 class StoreError(UserError):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from django.core.files import File
@@ -19,13 +20,15 @@ CLIENT = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
+TRANSFER = TransferConfig(max_concurrency=3)
+TRANSFER.max_in_memory_upload_chunks = 3  # of 8 MiB
 
 
 class Bucket(S3Storage):  # type: ignore[misc]
     """Fails with OSError, as a folder does. It also streams, where django-storages reads a whole file into memory."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(client_config=CLIENT, **options)
+        super().__init__(client_config=CLIENT, transfer_config=TRANSFER, **options)
         os.register_at_fork(after_in_child=self._forget_connections)
 
     def size(self, name: str) -> int:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from threading import Event
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -61,17 +62,18 @@ class Api:
     def reproducers(self, digests: list[str], cancelled: Event) -> bytes:
         return self._post(protocol.REPRODUCERS_ROUTE, ReproducerQuery(digests=digests), cancelled).content
 
-    def piece(self, digest: str, start: int, cancelled: Event) -> bytes:
+    def piece(self, digest: str, start: int, cancelled: Event) -> bytearray:
         """Nothing, if the tracker has no such file."""
-        response = self._post(protocol.PIECE_ROUTE, PieceQuery(digest=digest, start=start), cancelled)
-        return response.content if response.is_success else b""
+        content = bytearray()
+        self._post(protocol.PIECE_ROUTE, PieceQuery(digest=digest, start=start), cancelled, into=content)
+        return content
 
     def report(self, lease: str, progress: Progress, cancelled: Event) -> bool:
         """Whether the lease still holds. Once cancelled, it makes one try only."""
         response = self._post(protocol.PROGRESS_ROUTE.format(lease=quote(lease, safe="")), progress, cancelled)
         return response.status_code != HTTPStatus.GONE
 
-    def send_reference(self, lease: str, job: int, bundle: Path | bytes, origin: str, cancelled: Event) -> None:
+    def send_reference(self, lease: str, job: int, bundle: Path, origin: str, cancelled: Event) -> None:
         route = protocol.REFERENCE_ROUTE.format(lease=quote(lease, safe=""), job=job)
         self._post(f"{route}?origin={quote(origin)}", bundle, cancelled)
 
@@ -79,19 +81,19 @@ class Api:
         self._client.close()
 
     def _post(
-        self, route: str, message: Message | Path | bytes, cancelled: Event, patience: float = PATIENCE_SECONDS
+        self,
+        route: str,
+        message: Message | Path,
+        cancelled: Event,
+        patience: float = PATIENCE_SECONDS,
+        into: bytearray | None = None,
     ) -> httpx.Response:
         """Tries for `patience` seconds. The first 500 brings the deadline forward, which tenacity has no rule for."""
-        content = message.model_dump_json() if isinstance(message, Message) else message
         deadline, pause = time.monotonic() + patience, 0.05
         while True:
             try:
                 timeout = 3 if cancelled.is_set() else 10 if not patience else httpx.USE_CLIENT_DEFAULT
-                if isinstance(content, Path):
-                    with content.open("rb") as file:  # the tracker answers once it has stored it
-                        response = self._client.post(route, content=file, timeout=httpx.Timeout(patience, connect=5))
-                else:
-                    response = self._client.post(route, content=content, timeout=timeout)
+                response = self._send(route, message, timeout, into)
             except httpx.TransportError as error:
                 problem = f"The tracker at {self._client.base_url.netloc.decode()} is out of reach: {error}"
                 self.last_outage = time.monotonic()
@@ -113,6 +115,18 @@ class Api:
             if cancelled.wait(pause):
                 raise CancelledError
             pause = min(2 * pause, 2.0)
+
+    def _send(self, route: str, message: Message | Path, timeout: Any, into: bytearray | None) -> httpx.Response:
+        """A large answer goes `into` a buffer, since a response keeps its own until the garbage collector comes."""
+        if isinstance(message, Path):
+            with message.open("rb") as file:  # the tracker answers once it has stored it
+                return self._client.post(route, content=file, timeout=httpx.Timeout(PATIENCE_SECONDS, connect=5))
+        with self._client.stream("POST", route, content=message.model_dump_json(), timeout=timeout) as response:
+            if into is not None and response.is_success:
+                into[:] = b"".join(response.iter_bytes())
+            else:
+                response.read()
+            return response
 
 
 def _refusal(response: httpx.Response) -> str:
