@@ -3,6 +3,7 @@
 import json
 import zipfile
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from workers.protocol import ReproducerKind
@@ -17,6 +18,7 @@ def stored_files(script: Path) -> dict[str, Path]:
     return {path: script.with_name(FILE_PREFIX + digest) for path, digest in header.files.items()}
 
 
+@lru_cache(maxsize=10_000)  # a reproducer's path is named for its content
 def files_of(reproducer: Path, kind: ReproducerKind) -> dict[Path, str]:
     """The digest of each, by where the runner keeps it."""
     files: dict[str, str] = {}

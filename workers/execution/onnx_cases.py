@@ -12,12 +12,13 @@ from workers.confinement.logs import Log, last_line
 from workers.confinement.processes import Child
 from workers.confinement.refusals import last_lines
 from workers.execution import Fields
+from workers.execution.attachments import files_of
 from workers.execution.results import read_exit
 from workers.execution.workspace import START_SECONDS, Workspace
 from workers.machine.cache import remove
-from workers.protocol import ONNX_ATOL, ONNX_RTOL, OPTION_PREFIX, Environment, Job, Outcome
+from workers.protocol import ONNX_ATOL, ONNX_RTOL, OPTION_PREFIX, Environment, Job, Outcome, ReproducerKind
 from workers.shared.errors import InconclusiveError
-from workers.shared.manifest import large_files, lay_out
+from workers.shared.manifest import lay_out
 
 DYING = (Outcome.CRASH, Outcome.ERROR)
 DAMAGING = (*DYING, Outcome.TIMEOUT)
@@ -69,7 +70,8 @@ class ModelRunner:
         self.backend: Fields = {}  # what it says of itself
         self._workspace, self._reads, self._writes = workspace, reads, writes
         shared = [(job, path) for job, path in to_come if not job.fresh]
-        self._next = {job.id: following for (job, _), following in pairwise(shared)}
+        self._next = {job.id: following for (job, _), following in pairwise(shared) if not _is_large(following[1])}
+        self._laid_out: Path | None = None  # kept for the next job, which often repeats it, as it takes long to make
         self._harness: Child | None = None
         self._visible_folder = workspace.reproducers / uuid4().hex  # holds only the worker's model, and its next
         self._worker_runs: int | None = None  # None while there is no worker
@@ -81,11 +83,10 @@ class ModelRunner:
 
         def attempt() -> Fields:
             harness, log = self._ready_harness(), self._workspace.new_log(job)
-            request, following = self._request(job, path, optimize), self._next.get(job.id)
-            fields = self._ask(harness, request | {"then": following and self._request(*following)}, job.timeout, log)
-            if request["path"] != str(path):
-                remove(Path(request["path"]))
-            return fields
+            following = self._next.get(job.id)
+            with self._shown(job, path) as shown:
+                then = following and _request(following[0], self._link(*following))
+                return self._ask(harness, _request(job, shown, optimize) | {"then": then}, job.timeout, log)
 
         return self._settle(attempt, job.fresh) | {"fresh": job.fresh}
 
@@ -102,7 +103,7 @@ class ModelRunner:
         if self._harness:
             self._harness.close()
         remove(self._visible_folder)
-        self._harness = self._worker_runs = None
+        self._harness = self._worker_runs = self._laid_out = None
 
     def _loaded(self) -> Fields:
         options = {OPTION_PREFIX + name: value for name, value in self._workspace.environment.options.items()}
@@ -147,15 +148,29 @@ class ModelRunner:
             self.retire_worker()
         return fields
 
-    def _request(self, job: Job, path: Path, optimize: bool = True) -> Fields:
-        """Shows the model to the harness. Two jobs may have the same one, so it goes by the job."""
-        shown = str(path) if path.is_dir() else f"{self._visible_folder}/{job.id}-{path.name}"
-        if not os.path.lexists(shown):
-            if large_files(path):
-                lay_out(path, Path(shown))
-            else:
-                os.link(path, shown, follow_symlinks=False)
-        return {"path": shown, "seed": job.seed, "optimize": optimize, **what_to_meet(job)}
+    @contextmanager
+    def _shown(self, job: Job, path: Path) -> Iterator[str]:
+        """Where the harness finds the case."""
+        if self._laid_out and self._laid_out.name != path.name:
+            remove(self._laid_out)
+            self._laid_out = None
+        if path.is_dir():
+            yield str(path)
+        elif _is_large(path):
+            if not self._laid_out:
+                self._laid_out = self._visible_folder / path.name
+                lay_out(path, self._laid_out)
+            yield str(self._laid_out)
+        else:
+            yield (link := self._link(job, path))
+            Path(link).unlink(missing_ok=True)
+
+    def _link(self, job: Job, path: Path) -> str:
+        """Two jobs may have the same bundle, so it goes by the job."""
+        link = f"{self._visible_folder}/{job.id}-{path.name}"
+        with suppress(FileExistsError):
+            os.link(path, link, follow_symlinks=False)
+        return link
 
     def _ready_harness(self) -> Child:
         if self._unavailable:
@@ -191,3 +206,11 @@ class ModelRunner:
                     self._worker_runs = None
                     return
             self.close()
+
+
+def _request(job: Job, path: str, optimize: bool = True) -> Fields:
+    return {"path": path, "seed": job.seed, "optimize": optimize, **what_to_meet(job)}
+
+
+def _is_large(bundle: Path) -> bool:
+    return bool(files_of(bundle, ReproducerKind.ONNX))

@@ -8,14 +8,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 
-import onnx
-from onnx.external_data_helper import ExternalDataInfo, _get_all_tensors, uses_external_data
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from workers.builds.installed import NO_SOURCE
 from workers.builds.recipe import BuildRequest
+from workers.bundles import read_graph
 from workers.confinement.launcher import Launcher
 from workers.experiments.evaluating import make_side
 from workers.experiments.runtimes import Runtime, Runtimes, package_of
+from workers.layers.storage import tensors_of
 from workers.machine.cache import Cache
 from workers.machine.interpreters import find_interpreter
 from workers.machine.limits import Limits, cache_budget
@@ -37,7 +38,7 @@ def open_sides(
 ) -> Iterator[tuple[Side, Side, Path]]:
     """Gives the subject, the reference, and the one folder in which both can read other models than their own.
 
-    What has to be installed is kept in `home`. `timeout` is for each run. Raises InconclusiveError.
+    What has to be installed is kept in `home`. `timeout` is for each run. Raises InconclusiveError and BundleError.
     """
     cancelled, home = Event(), home.resolve()
     if against.kind == "revision":
@@ -72,8 +73,6 @@ def _release(environment: Environment, version: str) -> Source:
 
 
 def _files_of(model: Path) -> list[Path]:
-    """The model and its external data. The rest of its folder stays hidden, as does all that is outside it."""
-    tensors = filter(uses_external_data, _get_all_tensors(onnx.load(model, load_external_data=False)))
-    locations = {Path(ExternalDataInfo(tensor).location) for tensor in tensors}
-    inside = (model.parent / each for each in locations if not each.is_absolute() and ".." not in each.parts)
-    return [model, *filter(Path.is_file, inside)]
+    """The model and its external data. The rest of its folder stays hidden. `read_graph` refuses a path out of it."""
+    tensors = filter(uses_external_data, tensors_of(read_graph(model)))
+    return list({model, *(model.parent / ExternalDataInfo(tensor).location for tensor in tensors)})

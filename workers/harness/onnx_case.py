@@ -49,11 +49,19 @@ class Case:
         if self._folder:
             yield self._folder / MODEL
             return
+        names = [
+            name for name in self._members if not (name in (MANIFEST, SETTINGS) or name.startswith("test_data_set_"))
+        ]
+        if names == [MODEL]:  # a folder would add a third to the time of a small case
+            with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+                file.write(self.model)
+                file.flush()
+                yield Path(file.name)
+            return
         with tempfile.TemporaryDirectory() as folder:
-            for name, content in self._members.items():
-                if name not in (MANIFEST, SETTINGS) and not name.startswith("test_data_set_"):
-                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(folder, name).write_bytes(content)
+            for name in names:
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(self._members[name])
             yield Path(folder, MODEL)
 
     def judge(
