@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from workers.bundles import read_graph
 from workers.harness.channel import Channel
 from workers.harness.exchange import read_values, write_values
 from workers.harness.inputs import to_arrays
@@ -19,17 +20,17 @@ from workers.shared.sides import RunError, Side, Tensors
 Fields = dict[str, Any]
 Ask = Callable[[str, str, bool], Fields]  # as `Runtime.evaluate`, with its time-out chosen
 
-_CHANNEL_IN_USE = Lock()
+_RUNNERS_TURN = Lock()  # a program has one channel, and two of its sides may be one runtime with one file of outputs
 
 
 class Evaluator:
     """Passes tensors to a runtime and back, through files."""
 
-    def __init__(self, ask: Ask, scratch: Path, is_onnx_evaluator: bool) -> None:
+    def __init__(self, ask: Ask, scratch: Path, is_onnx_evaluator: bool, turn: Lock) -> None:
         self.warned = False  # whether numpy saw a division by zero or an invalid value in the last run
         self._ask, self._is_onnx_evaluator = ask, is_onnx_evaluator
         self._inputs = scratch / f"{uuid4().hex}.inputs"
-        self._turn = Lock()
+        self._turn = turn
 
     def __call__(self, model: Path, inputs: Tensors, optimize: bool = True) -> Tensors:
         with self._turn:
@@ -42,9 +43,9 @@ class Evaluator:
         return _as_declared(model, outputs) if self._is_onnx_evaluator else outputs
 
 
-def make_side(model: Path, about: Fields, ask: Ask, scratch: Path) -> Side:
-    """`about` is the runtime's own."""
-    evaluator = Evaluator(ask, scratch, about["is_onnx_evaluator"])
+def make_side(model: Path, about: Fields, ask: Ask, scratch: Path, turn: Lock) -> Side:
+    """`about` is the runtime's own, and `turn` is held while it is in use."""
+    evaluator = Evaluator(ask, scratch, about["is_onnx_evaluator"], turn)
     return Side(model, evaluator, about["description"], about["versions"], about["as_python"])
 
 
@@ -52,23 +53,22 @@ def ask_for_side(channel: Channel, name: str, model: Path, scratch: Path) -> Sid
     """In a program of a `lab`, from the runner. Raises RunError if the runtime does not start."""
 
     def ask(**request: Any) -> Fields:
-        with _CHANNEL_IN_USE:
-            channel.send(**request)
-            if (reply := channel.receive()) is None:
-                raise SystemExit
-            return reply
+        channel.send(**request)
+        if (reply := channel.receive()) is None:
+            raise SystemExit
+        return reply
 
     def run(model: str, inputs: str, optimize: bool) -> Fields:
         return ask(evaluate=name, model=model, inputs=inputs, optimize=optimize)
 
     if "outcome" in (about := ask(open=name)):
         raise RunError(Outcome(about["outcome"]), about["reason"])
-    return make_side(model, about, run, scratch)
+    return make_side(model, about, run, scratch, _RUNNERS_TURN)
 
 
 def _as_declared(path: Path, outputs: Tensors) -> Tensors:
     """onnx's evaluator lets numpy widen some results."""
-    model = onnx.load(path, load_external_data=False)
+    model = read_graph(path)
     if not all(output.type.WhichOneof("value") for output in model.graph.output):
         model = onnx.shape_inference.infer_shapes(model)
     for output in model.graph.output:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
+from threading import Event, Lock
 
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
@@ -57,7 +57,7 @@ def open_sides(
             return stack.enter_context(Runtimes(request, store, scratch, limits, reads))
 
         def side(model: Path, runtime: Runtime) -> Side:
-            return make_side(model, runtime.about, partial(runtime.evaluate, seconds=timeout), scratch)
+            return make_side(model, runtime.about, partial(runtime.evaluate, seconds=timeout), scratch, Lock())
 
         first, second = runtimes_for(launcher), runtimes_for(launcher)  # one each, so that they start at once
         threads = stack.enter_context(ThreadPoolExecutor())

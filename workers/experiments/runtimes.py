@@ -64,6 +64,7 @@ class Runtime:
 
     def evaluate(self, model: str, inputs: str, optimize: bool, seconds: float) -> Fields:
         """Takes the files of a model and of its inputs. Gives an outcome, with the file of outputs or else a reason."""
+        os.truncate(self.outputs, 0)
         request: Fields = {"model": model, "inputs": inputs, "outputs": str(self._written)}
         request |= {"optimize": optimize and self._optimize, "seed": self._seed}
         fields = self.models.evaluate(request, seconds)
@@ -164,7 +165,11 @@ class Runtimes(ExitStack):
         for request in places:
             with suppress(NotInstalledError):
                 return self._start(request, environment)
-        return self._in_own_interpreter(environment.backend, environment.device)
+        try:
+            return self._in_own_interpreter(environment.backend, environment.device)
+        except NotInstalledError as error:
+            known = f"The built-in backends are {', '.join(backend_names())}."
+            raise InconclusiveError(f"{str(error).rstrip('.')}. {known}", error.log) from None
 
     def _in_own_interpreter(self, backend: str, device: str) -> Runtime:
         request = BuildRequest(NO_SOURCE, bare_launcher(self._request.launcher), self._request.cache)
@@ -177,7 +182,8 @@ class Runtimes(ExitStack):
             workspace = self._workspace(_with_backend(request, environment.backend))
             workspace = replace(workspace, launcher=replace(workspace.launcher, environment=environment))
             is_commit = request.source.kind == "git" and request.source != NO_SOURCE
-            source = f"at {request.source.revision[:10]}" if is_commit else ""
+            is_its_own = environment.backend == self._environment.backend
+            source = f"at {request.source.revision[:10]}" if is_commit and is_its_own else ""
             runtime = Runtime(workspace, self._folder, self._reads, optimize, source)
             self._started[name] = self.enter_context(closing(runtime))
         self._started[name].start()  # which remembers a failure
