@@ -1,9 +1,12 @@
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from tests.workers.support import Bench, Repository, wait_until
+from workers.confinement import launcher
+from workers.protocol import Confinement
 
 
 @pytest.fixture
@@ -23,6 +26,14 @@ def shared_repository(tmp_path_factory):
     repository = Repository(tmp_path_factory.mktemp("shared") / "repository")
     repository.commit({"library.py": "ANSWER = 42\n", "data.txt": "original\n"})
     return repository
+
+
+@pytest.fixture(params=["namespaces", "landlock"])
+def method(request, monkeypatch):
+    if problem := launcher.obstacle_to(request.param):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+    monkeypatch.setattr(launcher, "kernel_confinement", lambda: Confinement(method=request.param))
+    return request.param
 
 
 @pytest.fixture(params=["memory", "redis"])

@@ -1,12 +1,13 @@
 """Both sides of a comparison on this machine, with no tracker and no project."""
 
+import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event, Lock
+from threading import Event, Lock, current_thread, main_thread
 
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
@@ -49,6 +50,7 @@ def open_sides(
     models = [model.absolute(), (reference_model or model).absolute()]
     reads = [file for each in set(models) for file in _files_of(each)]
     with ExitStack() as stack:
+        stack.enter_context(_set_by_ctrl_c(cancelled))
         store = stack.enter_context(cache.use("comparisons", cancelled)).folder
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=store)))
 
@@ -64,6 +66,24 @@ def open_sides(
         stack.callback(cancelled.set)
         starting = threads.submit(first.subject), threads.submit(second.reference, against)
         yield side(models[0], starting[0].result()), side(models[1], starting[1].result()), scratch
+
+
+@contextmanager
+def _set_by_ctrl_c(cancelled: Event) -> Iterator[None]:
+    """Or a caller that runs one side in a thread would wait for that run to end."""
+
+    def interrupt(*_: object) -> None:
+        cancelled.set()
+        raise KeyboardInterrupt
+
+    if current_thread() is not main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _release(environment: Environment, version: str) -> Source:

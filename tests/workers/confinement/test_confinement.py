@@ -16,7 +16,7 @@ from tests.workers.support import Bench, floats, write_case
 from workers.bundles import pack_onnx
 from workers.confinement import launcher
 from workers.machine.interpreters import Interpreter
-from workers.protocol import Confinement, Environment
+from workers.protocol import Environment
 from workers.shared.variables import secrets_mask
 
 SECRET = "made-up-9f3kq7x2-secret"
@@ -52,14 +52,6 @@ def prepare(model, device):
     return types.SimpleNamespace(run=lambda inputs: [-inputs[0]])
 """
 NOTHING = {"secrets": 0, "written": [], "unwritable": []}
-
-
-@pytest.fixture(params=["namespaces", "landlock"])
-def method(request, monkeypatch):
-    if problem := launcher.obstacle_to(request.param):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
-    monkeypatch.setattr(launcher, "kernel_confinement", lambda: Confinement(method=request.param))
-    return request.param
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@ import subprocess
 import pytest
 
 from tests.workers.support import floats, write_case
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case, pack_onnx
+from workers.protocol import Against
 
 BUBBLEWRAP = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all"
 
@@ -25,3 +26,14 @@ def test_bubblewrap_wraps_every_kind_of_reproducer(bench, tmp_path):
     assert [result.outcome for result in results] == ["pass", "pass", "error", "error", "crash"]
     assert results[1].assertions == 1
     assert not outside.exists()
+
+
+@pytest.mark.slow
+def test_a_reference_needs_to_write_only_in_the_checkout(bench, tmp_path):
+    if subprocess.run(f"{BUBBLEWRAP} true", shell=True, capture_output=True).returncode:
+        pytest.skip("bubblewrap is missing, or may not make namespaces here")
+    against = Against(kind="unoptimized")
+    bare = pack_case(write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)]), against=against)
+    job = bench.model_job(bare, reference=True, against=against)
+    [result] = bench.run(job, sandbox=f'{BUBBLEWRAP} --bind "$ALLCLOSE_CHECKOUT" "$ALLCLOSE_CHECKOUT"')
+    assert (result.outcome, list(bench.references)) == ("pass", [job.id])

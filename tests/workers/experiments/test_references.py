@@ -144,6 +144,40 @@ def test_a_reference_that_is_of_no_use_names_the_cause(bench, repository, tmp_pa
     assert (result.outcome, words in result.reason, bench.references) == ("unsupported", True, {}), result.reason
 
 
+# Its answer is how many files lie beside the case, once it has tried to put a link in the place of each.
+LINKING_BACKEND = """
+import contextlib, os, numpy as np
+
+class Runtime:
+    def __init__(self, device, options): pass
+
+    def load(self, model):
+        files = [file for file in model.parents[1].iterdir() if file.is_file()]
+        for file in files:
+            with contextlib.suppress(OSError):
+                file.unlink()
+                file.symlink_to(os.environ["TARGET"])
+        return lambda inputs: [np.float32([len(files)])]
+
+    load_unoptimized = load
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("method")
+def test_no_link_can_take_the_place_of_what_a_reference_hands_back(bench, repository, tmp_path):
+    (tmp_path / "private").write_text("made-up secret")
+    plugin(repository, "")
+    against, source = Against(kind="unoptimized"), repository.commit({"scaling.py": LINKING_BACKEND})
+    bare = with_inputs(tmp_path / "case", unary("Neg"), floats(1), against)
+    settings = {"allowed_paths": [], "variables": {"TARGET": str(tmp_path / "private")}}
+    bench.run(
+        job := bench.model_job(bare, reference=True, against=against), source=source, backend="scaling", **settings
+    )
+    assert expected(finished(bench, bare, job)) == 2
+    assert (tmp_path / "private").read_text() == "made-up secret"
+
+
 @pytest.mark.slow
 def test_a_reference_that_does_not_build_is_not_held_against_the_revision(bench, repository, tmp_path):
     against = Against(kind="revision", source=repository.commit({}, build="echo no compiler; false"))

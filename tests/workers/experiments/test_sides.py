@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -10,12 +12,12 @@ from onnx import helper, numpy_helper
 
 from tests.investigations.experiments.models import make_model
 from tests.workers.execution.test_onnx_cases import MOODY_BACKEND
-from tests.workers.support import floats
+from tests.workers.support import floats, wait_until
 from workers.experiments.local import open_sides
 from workers.harness.exchange import read_values, write_values
 from workers.harness.inputs import to_arrays
 from workers.protocol import Against, Environment
-from workers.shared.errors import InconclusiveError
+from workers.shared.errors import CancelledError, InconclusiveError
 from workers.shared.sides import RunError
 
 FLOATS = (onnx.TensorProto.FLOAT, None)
@@ -96,6 +98,17 @@ def test_a_side_outlives_crashes_and_time_outs(sides):
 
 
 @pytest.mark.slow
+def test_ctrl_c_ends_a_run_in_another_thread(sides):
+    with sides(Against(kind="backend", name="onnxruntime"), module=MOODY_BACKEND) as (subject, _, scratch):
+        with pytest.raises(KeyboardInterrupt), ThreadPoolExecutor() as threads:
+            sleeping = threads.submit(subject.evaluate, subject.model, {"x": floats(2)})
+            wait_until(lambda: any(scratch.glob("*.inputs")))
+            signal.raise_signal(signal.SIGINT)
+        assert isinstance(sleeping.exception(), CancelledError)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.slow
 def test_narrow_types_come_back_from_onnx_runtime_and_from_the_evaluator(sides, tmp_path):
     node = helper.make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.BFLOAT16)
     onnx.save(make_model([node], {"x": FLOATS}, {"y": (onnx.TensorProto.BFLOAT16, None)}), tmp_path / "cast.onnx")
@@ -128,7 +141,7 @@ def test_a_backend_that_the_chosen_interpreter_lacks_comes_from_our_own(sides, t
     ("against", "words"),
     [
         (Against(kind="unoptimized"), "The own backend cannot turn its optimisations off"),
-        (Against(kind="backend", name="absent"), "No module named 'absent'"),
+        (Against(kind="backend", name="absent"), "No module named 'absent'. The built-in backends are"),
         (Against(kind="backend", name="onnxruntime", device="rocm"), "no provider for rocm"),
         (Against(kind="revision", name="1.0"), "no known package on PyPI"),
     ],
