@@ -1,5 +1,6 @@
 """A model's main graph: what reads what, and how to cut some nodes out of it as a model of their own."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -132,6 +133,11 @@ class Graph:
 
 def name_of(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output)))
+
+
+def is_quantised(node: onnx.NodeProto) -> bool:
+    """As ONNX and ONNX Runtime name their operators: QLinearConv, QGemm, MatMulInteger, DynamicQuantizeMatMul."""
+    return bool(re.search(r"^Q[A-Z]|[Qq]uantize|Integer|NBits", node.op_type))
 
 
 def nodes_within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

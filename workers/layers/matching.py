@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from workers.layers.graph import CONVERSIONS
-from workers.layers.numbers import Array, float_type, is_float, rms, share
+from workers.layers.graph import CONVERSIONS, is_quantised
+from workers.layers.numbers import Array, float_type, is_float, rms, sample_of, share
 from workers.layers.running import Model
 
 COMMUTATIVE = {"Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Xor", "Equal"}
+CLIPS = {"Relu", "Clip"}
 NEAR = 0.01  # the share by which conversion may change a number; bfloat16 keeps eight bits
+NEAR_QUANTISED = 0.1
 RELATED = 0.5  # the distance beyond which two tensors have nothing to do with each other
 
 Shape = tuple[int, ...] | None
@@ -44,6 +46,7 @@ class Matcher:
         self._ours, self._theirs = subject.graph, reference.graph
         ends = (*self._ours.inputs, *self._ours.outputs)
         self.partners = {name: name for name in ends if name in reference.values}
+        self._is_quantised = any(map(is_quantised, (*self._ours.nodes, *self._theirs.nodes)))
         self._by_shape: dict[Shape, list[str]] = defaultdict(list)  # the reference's floats, from the last
         self._samples: dict[Shape, Array] = {}  # a row for each of those
         for name in reversed(self._theirs.tensors):
@@ -78,7 +81,7 @@ class Matcher:
         later: dict[str, float] = {}  # the distance of the next pair downstream
         for name in reversed(self._ours.tensors):
             after = (each for index in self._ours.readers.get(name, []) for each in self._ours.nodes[index].output)
-            later[name] = min((later[each] for each in after if each in later), default=RELATED)
+            later[name] = max((later[each] for each in after if each in later), default=RELATED)
             if name not in self.partners:
                 gap, partner = self._nearest(name)
                 if gap < min(RELATED, 10 * later[name] + 1e-6):
@@ -88,9 +91,8 @@ class Matcher:
 
     def is_unclipped(self, name: str) -> bool:
         """Quantisers drop a Relu or Clip, since QuantizeLinear clips too, and give its name to the tensor before it."""
-        readers = {self._ours.nodes[index].op_type for index in self._ours.readers.get(name, [])}
-        theirs = self._theirs.maker(self.partners[name]).op_type
-        return readers == {"QuantizeLinear"} and theirs in ("Relu", "Clip") and self._ours.maker(name).op_type != theirs
+        ours, theirs = self._ours.maker(name).op_type, self._theirs.maker(self.partners[name]).op_type
+        return theirs in CLIPS and ours != theirs and self._operators_after(name) == {"QuantizeLinear"}
 
     def _forwards(self, node: onnx.NodeProto) -> None:
         if all(name in self.partners for name in node.output):
@@ -104,7 +106,18 @@ class Matcher:
                 other = min(alike, key=lambda other: other.output[0] in taken)
                 self._pair(zip(node.output, other.output, strict=False))
         if (source := _unconverted(self._subject, node.output[0], once=True)) in self.partners:
-            self._pair([(node.output[0], self.partners[source])])
+            self._pair([(node.output[0], self._clipped(node, self.partners[source]))])
+
+    def _clipped(self, conversion: onnx.NodeProto, theirs: str) -> str:
+        """The reference's tensor, or the one after it if a quantiser has taken over the Relu or Clip between them."""
+        readers = [self._theirs.nodes[index] for index in self._theirs.readers.get(theirs, [])]
+        is_dropped = conversion.op_type == "DequantizeLinear" and not CLIPS & self._operators_after(
+            conversion.output[0]
+        )
+        return readers[0].output[0] if is_dropped and len(readers) == 1 and readers[0].op_type in CLIPS else theirs
+
+    def _operators_after(self, ours: str) -> set[str]:
+        return {self._ours.nodes[index].op_type for index in self._ours.readers.get(ours, [])}
 
     def _backwards(self, node: onnx.NodeProto) -> None:
         name = next((name for name in node.output if name in self.partners), None)
@@ -171,7 +184,10 @@ class Matcher:
             self._ours.maker(ours).op_type,
         )
         best = max(equals, key=lambda name: self._theirs.maker(name).op_type == operator)
-        return self._distance(ours, best), best
+        rivals = gaps[np.square(self._samples[shape] - self._reference.sample(best)).any(axis=1)]
+        # Quantisation's noise may be as large as what a node does, so there the nearest must be twice as near.
+        is_unsure = self._is_quantised and 4 * gaps.min() >= rivals.min(initial=math.inf)
+        return math.inf if is_unsure else self._distance(ours, best), best
 
 
 def _float_shape(model: Model, name: str) -> Shape:
@@ -195,19 +211,24 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {each.name: onnx.helper.get_attribute_value(each) for each in plain}
 
 
-def _stored(model: Model, name: str) -> Array | None:
-    """A sample of a weight. None for one that is quantised, which looks nothing like its original."""
-    while name not in model.graph.constants:
-        if (node := model.graph.maker(name)).op_type.endswith("Linear"):
-            return None
-        name = node.input[0]
-    return model.sample(name)
+def _stored(model: Model, name: str) -> tuple[Array, float]:
+    """A sample of a weight, and the share by which its conversion may have changed it."""
+    node = model.graph.maker(name)
+    if name in model.graph.constants:
+        return model.sample(name), NEAR
+    if node.op_type != "DequantizeLinear" or not all(each in model.graph.constants for each in node.input if each):
+        return _stored(model, node.input[0])
+    steps, scale, *zero = (model.constant(each).astype(np.float32) for each in node.input if each)
+    if scale.ndim > 1:  # in blocks
+        return np.zeros(0), 0
+    axis = next((each.i for each in node.attribute if each.name == "axis"), 1) % max(steps.ndim, 1)
+    shape = [-1 if each == axis else 1 for each in range(steps.ndim)]
+    return sample_of((steps - sum(zero, np.zeros(1)).reshape(shape)) * scale.reshape(shape)), NEAR_QUANTISED
 
 
-def _are_near(one: Array | None, other: Array | None) -> bool:
-    if one is None or other is None:
-        return one is other
-    return one.shape == other.shape and bool(np.allclose(one, other, rtol=NEAR, atol=1e-6))
+def _are_near(one: tuple[Array, float], other: tuple[Array, float]) -> bool:
+    (ours, theirs), shares = zip(one, other, strict=True)
+    return len(ours) == len(theirs) and rms(ours - theirs) <= max(shares) * rms(theirs) + 1e-6
 
 
 def _unconverted(model: Model, name: str, once: bool = False) -> str:

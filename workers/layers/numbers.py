@@ -10,6 +10,7 @@ import numpy as np
 Array = np.ndarray[Any, np.dtype[Any]]
 
 SAMPLE = 256  # elements by which tensors are told apart
+CLIPPED = 9000  # converters clip to 10,000 or more, and an attention mask then adds its scores
 
 
 class Distance(NamedTuple):
@@ -109,12 +110,13 @@ def is_whole(array: Array) -> bool:
 
 
 def sample_of(array: Array) -> Array:
-    """From the same places of any array of that size. Huge values are clipped, as converters clip them."""
+    """From the same places of any array of that size. Huge values, which converters clip, count as 0."""
     if array.dtype.kind in "OSU":
         return np.zeros(0)
     if array.size > SAMPLE:
         array = array.reshape(-1)[_places(array.size)]
-    return np.asarray(np.clip(np.nan_to_num(widened(array).real), -1e4, 1e4))
+    sample = widened(array).real
+    return np.where((abs(sample) < CLIPPED) | (float_type(array.dtype) is None), sample, 0)
 
 
 @cache

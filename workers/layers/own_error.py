@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from workers.layers import storage
+from workers.layers.graph import is_quantised
 from workers.layers.numbers import (
     Array,
     as_array,
@@ -29,7 +30,7 @@ from workers.layers.numbers import (
     widened,
 )
 from workers.layers.pairs import Pairs, Part
-from workers.layers.precision import Precision, Precisions, is_quantised
+from workers.layers.precision import Precision, Precisions
 from workers.layers.storage import Store
 from workers.shared.sides import RunError
 
@@ -104,8 +105,12 @@ class Examiner:
     ) -> dict[str, Movement]:
         pairs, reference = self._pairs, self._pairs.reference
         expected = {name: pairs.expected(name) for name in values}
-        names = [name for name in values if _are_comparable(values[name], expected[name]) and not errors[name].is_mask]
-        names = [name for name in names if pairs.partners[name] in reference.graph.producer]
+        names = [
+            name
+            for name in values
+            if _are_comparable(values[name], expected[name]) and pairs.partners[name] in reference.graph.producer
+            if not (errors[name].is_mask or errors[name].precision.is_exact)
+        ]
         other = pairs.counterpart(Part(tuple(names), given))
         moving: dict[str, Precision] = {}
         for name in sorted(names, key=lambda name: errors[name].precision.rounding):
@@ -171,7 +176,7 @@ def _are_comparable(one: Any, other: Any) -> bool:
 def _assess_exactly(
     actual: Array, expected: Array, precision: Precision, movement: Movement | None, is_rounded: bool
 ) -> OwnError:
-    """Integers must be equal, unless rounded inputs decide otherwise, or a quantiser rounds a few the other way."""
+    """Integers must be equal, unless they hang on the rounding of inputs, or a quantiser rounds a few the other way."""
     wrong = (actual != expected).reshape(-1)
     if not wrong.any():
         return OwnError(0, 0, precision)
@@ -182,7 +187,7 @@ def _assess_exactly(
         if is_rounded and wrong.mean() <= (ALL / ONE) ** 2:
             wrong &= apart > 1
     if movement:
-        wrong &= ~movement.reproduced
+        wrong &= movement.farthest == 0
     if not wrong.any():
         return OwnError(error, error, precision)
     evidence = f"{_count(wrong)} {'is' if wrong.sum() == 1 else 'are'} wrong, and must be exact."

@@ -54,10 +54,16 @@ class Pairs:
             return Part(outputs, self._their_feedable)
         return Part(outputs, frozenset(self.partners[name] for name in part.given))
 
+    def own_nodes(self, name: str) -> list[int]:
+        """Those of a layer, without any that is a layer itself."""
+        graph = self.subject.graph
+        outputs = ((index, graph.nodes[index].output) for index in graph.cone([name], self.partners))
+        return [index for index, made in outputs if name in made or self.partners.keys().isdisjoint(made)]
+
     def principal(self, name: str) -> int:
         """The node by which a layer goes: one that the reference lacks, if any, and then the one with most weights."""
         ours, theirs = self.subject.graph, self.reference.graph
-        nodes = ours.cone([name], self.partners)
+        nodes = self.own_nodes(name)
         if len(nodes) == 1:
             return nodes[0]
         others = [theirs.nodes[index] for index in theirs.cone([self.partners[name]], self._their_feedable)]

@@ -1,7 +1,6 @@
 """How exact a part of a model can be, given the types in which it stores and computes its numbers."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from workers.layers.graph import CONVERSIONS, nodes_within
+from workers.layers.graph import CONVERSIONS, is_quantised, nodes_within
 from workers.layers.numbers import FloatType, float_type, share, widened
 from workers.layers.pairs import Pairs, Part
 from workers.layers.running import Model
@@ -18,6 +17,8 @@ SINGLE = 2.0**-24  # float32's rounding; kernels keep their sums in that type, o
 TERMS = 1024  # roundings that a kernel's sums and polynomials may gather, unless its shapes show more
 COARSEST = 0.25  # a quantisation that leaves less than two steps of a tensor explains nothing
 QUANTISED = {"int8", "uint8", "int4", "uint4"}
+DECIDING = {"ArgMax", "ArgMin", "TopK", "Hardmax", "MaxPool", "Cast", "Round", "Floor", "Ceil", "Sign"}
+DECIDING |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 
 class Precision(NamedTuple):
@@ -26,6 +27,7 @@ class Precision(NamedTuple):
     name: str  # of the type that sets it
     is_quantised: bool = False
     clips: bool = False  # values beyond a calibrated range saturate
+    is_exact: bool = False  # it only compares or picks, and both sides have the same numbers, so even ties must agree
 
 
 class Precisions:
@@ -37,8 +39,8 @@ class Precisions:
         """That of the coarser side. Errors of separate roundings add up as their squares do."""
         subject, reference, other = self._pairs.subject, self._pairs.reference, self._pairs.counterpart(part)
         ours, theirs = self._pairs.nodes(part), reference.graph.cone(other.outputs, other.given)
-        types = [*self._types(subject, ours), *self._types(reference, theirs)]
-        coarsest = max(types, key=lambda each: each.rounding, default=FloatType("its type", 0, 0, 0))
+        types = set(self._types(subject, ours)), set(self._types(reference, theirs))
+        coarsest = max(types[0] | types[1], key=lambda each: each.rounding, default=FloatType("its type", 0, 0, 0))
         steps = max(_steps(subject, ours), _steps(reference, theirs))
         working = min(coarsest.rounding, SINGLE) * math.sqrt(max(TERMS, _terms(subject, ours)))
         rounding = math.hypot(coarsest.rounding, working) * math.sqrt(steps)
@@ -49,7 +51,8 @@ class Precisions:
             if noises:
                 clips = any("QuantizeLinear" in each for each in operators)
                 return Precision(math.hypot(rounding, *noises), coarsest.smallest, "quantisation", True, clips)
-        return Precision(rounding, coarsest.smallest, coarsest.name)
+        decides = len(ours) == 1 and subject.graph.nodes[ours[0]].op_type in DECIDING
+        return Precision(rounding, coarsest.smallest, coarsest.name, is_exact=decides and types[0] == types[1])
 
     def _types(self, model: Model, nodes: list[int]) -> Iterator[FloatType]:
         made = (name for index in nodes for name in model.graph.nodes[index].output)
@@ -104,11 +107,6 @@ def _terms(model: Model, nodes: list[int]) -> float:
 
 def _quantisers(model: Model, nodes: list[int]) -> list[onnx.NodeProto]:
     return [node for index in nodes if is_quantised(node := model.graph.nodes[index])]
-
-
-def is_quantised(node: onnx.NodeProto) -> bool:
-    """As ONNX and ONNX Runtime name their operators: QLinearConv, QGemm, MatMulInteger, DynamicQuantizeMatMul."""
-    return bool(re.search(r"^Q[A-Z]|[Qq]uantize|Integer|NBits", node.op_type))
 
 
 def _quantisation(model: Model, nodes: list[onnx.NodeProto]) -> Iterator[float]:

@@ -54,10 +54,8 @@ def write_case(pairs: Pairs, part: Part, wrong: dict[str, OwnError] | RunError, 
         for number, each in enumerate(declared):
             (data_set / f"{role}_{number}.pb").write_bytes(encode_value(each, values[each.name]))
     shutil.copytree(draft, folder, dirs_exist_ok=True)
-    return {
-        "nodes": len(model.graph.node),
-        "operators": sorted({node.op_type for node in nodes_within(model.graph.node)}),
-    }
+    nodes = nodes_within([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    return {"nodes": len(model.graph.node), "operators": sorted({node.op_type for node in nodes})}
 
 
 def _save(source: Model, model: onnx.ModelProto, path: Path) -> Path:

@@ -35,11 +35,12 @@ class Model:
         path.write_bytes(model.SerializeToString())
         return path
 
+    def run_whole(self, optimize: bool = True) -> Tensors:
+        return self.side.evaluate(self.side.model, {name: self.values[name] for name in self.graph.inputs}, optimize)
+
     def run(self, outputs: Sequence[str], given: Container[str], value: Value) -> Tensors:
         """Runs a cut, as `Graph.cut` makes it. Raises RunError."""
-        return self.evaluate(*self.graph.cut(outputs, given, value))
-
-    def evaluate(self, model: onnx.ModelProto, inputs: Tensors) -> Tensors:
+        model, inputs = self.graph.cut(outputs, given, value)
         path = self.save(model)
         try:
             return self.side.evaluate(path, inputs)

@@ -1,6 +1,7 @@
 """The study from start to end."""
 
 import math
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from workers.bundles import fit_inputs
+from workers.bundles.signatures import listed
 from workers.layers.graph import name_of
 from workers.layers.numbers import distance
 from workers.layers.own_error import Examiner, OwnError
@@ -31,15 +33,30 @@ GONE = "the failure goes away when the model is rebuilt with fixed shapes"
 
 
 def study(
-    subject: Side, reference: Side, inputs: Tensors, judge: Judge, scratch: Path, progress: Progress = lambda _: None
+    subject: Side,
+    reference: Side,
+    inputs: Tensors,
+    judge: Judge,
+    scratch: Path,
+    progress: Progress = lambda _: None,
+    outputs: tuple[Tensors | RunError, Tensors] | None = None,
 ) -> "Study":
-    """`judge` is the case's own test on outputs. `scratch` must last as long as the Study is used."""
+    """`judge` is the case's own test on outputs. `scratch` must last as long as the Study is used.
+
+    A caller that has run both whole models passes their `outputs`.
+    """
+    progress("Tracing both models")
     folder = Path(mkdtemp(prefix="layers-", dir=scratch))
-    ours = theirs = set_up(subject.model, folder / "subject"), folder / "subject"
+    first = second = set_up(subject.model, folder / "subject"), folder / "subject"
     if reference.model != subject.model:
-        theirs = set_up(reference.model, folder / "reference"), folder / "reference"
+        second = set_up(reference.model, folder / "reference"), folder / "reference"
+    ours, theirs = _model(subject, *first, inputs), _model(reference, *second, inputs)
+    thread = ThreadPoolExecutor(1)
+    tracing = thread.submit(_run_and_trace, theirs, outputs and outputs[1])
+    thread.shutdown(wait=False)  # so that an interrupt need not wait for it
+    actual, expected = _run_and_trace(ours, outputs and outputs[0]), tracing.result()
     with np.errstate(all="ignore"):
-        return Study(_model(subject, *ours, inputs), _model(reference, *theirs, inputs), judge, progress)
+        return Study(ours, theirs, actual, expected, judge, progress)
 
 
 def _model(side: Side, model: onnx.ModelProto, folder: Path, inputs: Tensors) -> Model:
@@ -50,16 +67,20 @@ def _model(side: Side, model: onnx.ModelProto, folder: Path, inputs: Tensors) ->
 
 
 class Study:
-    def __init__(self, subject: Model, reference: Model, judge: Judge, progress: Progress) -> None:
+    def __init__(
+        self,
+        subject: Model,
+        reference: Model,
+        actual: Tensors | RunError,
+        expected: Tensors | RunError,
+        judge: Judge,
+        progress: Progress,
+    ) -> None:
         self.subject = subject
         self.findings: Fields = {"nodes": len(subject.graph.nodes), "layers": [], "first_bad": None, "rounding": False}
         self.kept: list[int] = []  # the nodes of the smallest part that fails
         self._judge, self._progress = judge, progress
         self._failing: list[tuple[Part, dict[str, OwnError] | RunError]] = []  # the best for a reduced case first
-        progress("Tracing both models")
-        with ThreadPoolExecutor(1) as thread:
-            tracing = thread.submit(_run_and_trace, reference)
-            actual, expected = _run_and_trace(subject), tracing.result()
         if isinstance(expected, RunError):
             self.findings["obstacle"] = f"the reference cannot run the model ({_clause(expected)})"
             return
@@ -99,7 +120,9 @@ class Study:
         if is_failure and not is_decisive and self._search(actual, errors, examiner):
             return
         if blamed:
-            self.findings["first_bad"] = self._layers[blamed]
+            self.findings["first_bad"] = layer = self._layers[blamed]
+            if others := self._names(pairs.own_nodes(blamed), but=layer["index"]):
+                layer["note"] += f" The layer also holds {others}."
             self._settle_on(pairs.layer(blamed), {blamed: errors[blamed]}, self._layers[blamed]["index"])
             self._prefer_a_value_in_range(blamed, suspects, errors)
         elif problem := self._unstudied(errors):
@@ -147,10 +170,9 @@ class Study:
         if not wrong:
             return False
         name, error = list(wrong.items())[-1]
-        nodes = [self.subject.graph.nodes[index] for index in self._pairs.nodes(part)]
-        company = ", ".join(name_of(node) for node in nodes if name not in node.output)
-        together = f" That is only together with {company}, as when they are fused." if company else ""
         layer = self._layers[name]
+        others = self._names(self._pairs.nodes(part), but=layer["index"])
+        together = f" It goes wrong only together with {others}, as when they are fused." if others else ""
         layer.update(own_error=error.error, explained=error.explained, bad=True, note=error.evidence + together)
         self.findings["first_bad"] = layer
         self._settle_on(part, wrong, layer["index"])
@@ -169,18 +191,19 @@ class Study:
             later = (name for name in suspects if name in pairs.feedable and producer in pairs.nodes(pairs.layer(name)))
             self._failing[:0] = [(pairs.layer(name), {name: errors[name]}) for name in later][:1]
 
+    def _names(self, nodes: list[int], but: int) -> str:
+        return listed(name_of(self.subject.graph.nodes[index]) for index in nodes if index != but)
+
     def _unstudied(self, errors: dict[str, OwnError]) -> str:
         problem = self.subject.problem or self._pairs.reference.problem
         if problem or len(errors) < len(self._layers):
-            return f"some layers do not run alone ({problem.rstrip('.')[:200]})"
+            return f"some layers do not run alone ({_clause(problem)})"
         return ""
 
     def _passes_unoptimized(self, expected: Tensors) -> bool | None:
         """None if the runtime has no such switch."""
-        subject = self.subject
-        inputs = {name: subject.values[name] for name in subject.graph.inputs}
         try:
-            actual = subject.side.evaluate(subject.side.model, inputs, optimize=False)
+            actual = self.subject.run_whole(optimize=False)
         except RunError as error:
             return False if error.outcome in FAILURES else None
         return bool(self._judge(actual, expected)["outcome"] == Outcome.PASS)
@@ -210,15 +233,17 @@ def _note(own: OwnError | None) -> str:
     return own.evidence or ("Quantisation explains its own error." if own.precision.is_quantised and own.error else "")
 
 
-def _run_and_trace(model: Model) -> Tensors | RunError:
-    """The outputs of the model as it is, with nothing exposed."""
+def _run_and_trace(model: Model, outputs: Tensors | RunError | None) -> Tensors | RunError:
+    """Gives the outputs of the model as it is, with nothing exposed."""
     try:
-        outputs = model.side.evaluate(model.side.model, {name: model.values[name] for name in model.graph.inputs})
+        outputs = outputs or model.run_whole()
     except RunError as error:
         return error
-    model.trace()
+    if not isinstance(outputs, RunError):
+        model.trace()
     return outputs
 
 
-def _clause(error: RunError) -> str:
-    return str(error).rstrip(".")[:200]
+def _clause(error: RunError | str) -> str:
+    """Without the path of a model, which is only a scratch file."""
+    return re.sub(r" (from )?/\S+\.onnx", "", str(error)).rstrip(".")[:300]

@@ -194,6 +194,13 @@ def with_extra(model, name, op_type, *constants, **attributes):
     return model
 
 
+def round_every_node(model, _):
+    """As a `rewrite`. onnxruntime's CPU keeps float32 between nodes that it has no float16 kernel for, unless exposed."""
+    names = {name for node in model.graph.node for name in node.output} - {value.name for value in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return model
+
+
 def run(path, inputs, optimize=True, rewrite=None):
     """`rewrite` makes a faulty runtime: it changes each model before that runs."""
     options = ort.SessionOptions()
@@ -203,7 +210,8 @@ def run(path, inputs, optimize=True, rewrite=None):
     try:
         model = rewrite(onnx.load(path), optimize).SerializeToString() if rewrite else str(path)
         session = ort.InferenceSession(model, options)
-        return dict(zip([each.name for each in session.get_outputs()], session.run(None, inputs), strict=True))
+        names = [value.name for value in onnx.load(path, load_external_data=False).graph.output]
+        return dict(zip(names, session.run(names, inputs), strict=True))
     except Exception as error:
         raise RunError(Outcome.ERROR, str(error)) from error
 
@@ -217,7 +225,7 @@ class Trial:
         for each, path in zip([model, reference] if reference else [model], paths, strict=False):
             onnx.save(copy(each), path, location=f"{path.stem}.data", **saving)
         subject = Side(paths[0], lambda path, fed, optimize=True: run(path, fed, optimize, rewrite))
-        plain = Side(paths[1], lambda path, fed: run(path, fed, optimize=False))
+        plain = Side(paths[1], lambda path, fed, optimize=True: run(path, fed, optimize=False))
 
         def test(actual, expected):
             return judge(actual, expected, inputs, 1e-3, 1e-5, criteria, diagnose=False)
