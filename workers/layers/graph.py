@@ -14,6 +14,7 @@ from workers.shared.sides import Tensors
 CONVERSIONS = {"Cast", "CastLike", "Identity", "QuantizeLinear", "DequantizeLinear"}  # the same numbers, stored anew
 MAKE_NO_TENSOR = {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
 MAKE_NO_TENSOR |= {"SplitToSequence", "Optional", "ZipMap"}
+RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4  # before it, each must be an input too
 LARGEST_CONSTANT = 2**20  # bytes of a given value that are written into a cut
 
@@ -43,6 +44,7 @@ class Graph:
             elif node.op_type not in ("Shape", "Size") and not self.variable.isdisjoint(reads):
                 self.variable.update(node.output)
         self.tensors = [name for name in self.producer if self._is_worth_comparing(name)]
+        self.random = {name for name in self.tensors if any(n.op_type in RANDOM for n in self.within(self.maker(name)))}
 
     def maker(self, name: str) -> onnx.NodeProto:
         """An empty node for an input or an initializer."""
@@ -124,6 +126,10 @@ class Graph:
                 unused.remove(function)
                 waiting += nodes_within(function.node)
         return [function for function in self.model.functions if function not in unused]
+
+    def within(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        """The node, with all those of its subgraphs and functions."""
+        return nodes_within([node, *(inner for function in self.functions_of([node]) for inner in function.node)])
 
     def _is_worth_comparing(self, name: str) -> bool:
         if name in self.outputs:

@@ -23,6 +23,7 @@ class Part:
 class Pairs:
     def __init__(self, subject: Model, reference: Model) -> None:
         self.subject, self.reference = subject, reference
+        self.has_two_models = subject.graph.model is not reference.graph.model
         self.partners = match(subject, reference)
         self.feedable = frozenset(filter(self._fits, self.partners))
         self._their_feedable = frozenset(self.partners[name] for name in self.feedable)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from workers.layers.graph import CONVERSIONS, is_quantised, nodes_within
+from workers.layers.graph import CONVERSIONS, is_quantised
 from workers.layers.numbers import FloatType, float_type, share, widened
 from workers.layers.pairs import Pairs, Part
 from workers.layers.running import Model
@@ -76,8 +76,7 @@ def _steps(model: Model, nodes: list[int]) -> int:
     """How many results are rounded, one after another."""
     count = 0
     for node in (model.graph.nodes[index] for index in nodes):
-        bodies = [inner for function in model.graph.functions_of([node]) for inner in function.node]
-        inside = sum(each.op_type not in (*CONVERSIONS, "Constant") for each in nodes_within([node, *bodies]))
+        inside = sum(each.op_type not in (*CONVERSIONS, "Constant") for each in model.graph.within(node))
         count += inside * _turns(model, node)
     return max(count, 1)
 

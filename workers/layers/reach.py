@@ -11,6 +11,7 @@ from workers.layers.numbers import is_float
 from workers.layers.own_error import ONE
 from workers.layers.pairs import Pairs
 from workers.layers.precision import SINGLE, TERMS
+from workers.layers.running import Model
 from workers.layers.storage import Store
 from workers.protocol import Outcome
 from workers.shared.sides import RunError, Tensors
@@ -18,13 +19,15 @@ from workers.shared.sides import RunError, Tensors
 Judge = Callable[[Tensors, Tensors], dict[str, Any]]  # takes the actual and the expected outputs
 
 UNSEEN = ONE * SINGLE * math.sqrt(TERMS)  # an error at the outputs that any two runtimes may have
+GROSS = 0.1  # one that any fault may have caused
 
 
 class Reach(Enum):
-    """A harmless one's value says why."""
+    """The value is what a layer's note says of it."""
 
-    FAILS = "The error alone fails the comparison."
-    SHOWS = "The error reaches the outputs."
+    FAILS = ""  # the error alone fails the comparison
+    SHOWS = "It reaches the outputs, though alone it would not fail them."
+    IS_HIDDEN = "The runtime hides it in the whole model, as a fusion that overlooks the change would."
     FADES = "Harmless: the error does not reach the outputs."
     IS_ABSENT = "Harmless: the outputs are far better than this error would leave them, so the whole model lacks it."
 
@@ -50,24 +53,25 @@ def harm(result: dict[str, Any]) -> float:
 class Follower:
     def __init__(self, pairs: Pairs, judge: Judge, actual: Tensors, expected: Tensors) -> None:
         self._pairs, self._judge, self._actual = pairs, judge, actual
-        self._expected = self._in_subject_types(expected)
+        traced = _traced(pairs.reference, expected)
+        self._expected = traced if pairs.reference.graph.random else expected
         self._observed = harm(judge(actual, expected))
-        # A reference that is cut may round otherwise than the whole one.
-        values = pairs.reference.values
-        traced = expected | {name: values[name] for name in actual if name in values}
-        self._floor = max(UNSEEN, 4 * harm(judge(self._in_subject_types(traced), self._expected)))
+        self._exposed = harm(self._judged(_traced(pairs.subject, actual)))
+        self._floor = max(UNSEEN, 4 * harm(self._judged(traced)))  # a cut may round otherwise than the whole
 
     def reach(self, names: Collection[str], faulty: Store) -> Reach:
         """Of these tensors' unexplained errors together."""
         try:
-            result = self._judge(self._in_subject_types(self._outputs_with(names, faulty)), self._expected)
+            result = self._judged(self._outputs_with(names, faulty))
         except RunError:  # a shape or an index that the rest of the reference cannot take
             return Reach.SHOWS if self._observed > self._floor else Reach.IS_ABSENT
         effect = harm(result)
         if effect <= self._floor:
             return Reach.FADES
-        if effect > 10 * max(self._observed, self._floor) and self._observed < 0.1:
-            return Reach.IS_ABSENT
+        if self._observed < GROSS and effect > 10 * max(self._observed, self._floor):
+            # Another node undoes it, or it is an overflow that only a node on its own has.
+            is_in_the_model = self._pairs.has_two_models and effect < 10 * self._exposed < math.inf
+            return Reach.IS_HIDDEN if is_in_the_model else Reach.IS_ABSENT
         return Reach.FAILS if fails(result) and effect > min(self._observed, 1) / 1000 else Reach.SHOWS
 
     def _outputs_with(self, names: Collection[str], faulty: Store) -> Tensors:
@@ -76,17 +80,25 @@ class Follower:
         touched = set(changed)
         for node, reads in zip(graph.nodes, graph.reads, strict=True):
             if not touched.isdisjoint(reads):
-                touched.update(node.output)
+                touched.update(set(node.output) - graph.random)
         given = (reference.values.outlines.keys() - touched) | changed.keys()
         outputs = {name: changed.get(name, self._expected[name]) for name in self._actual}
         if rest := [name for name in outputs if name in touched and name not in changed]:
             outputs |= reference.run(rest, given, reference.values.but_for(changed))
         return outputs
 
-    def _in_subject_types(self, outputs: Tensors) -> Tensors:
-        """The case's test takes no others."""
+    def _judged(self, outputs: Tensors) -> dict[str, Any]:
+        """Both in the subject's types, since the case's test takes no others."""
 
         def cast(value: Any, like: Any) -> Any:
             return np.asarray(value, like.dtype) if is_float(value) and is_float(like) else value
 
-        return {name: cast(outputs[name], like) for name, like in self._actual.items()}
+        both = (
+            {name: cast(each[name], like) for name, like in self._actual.items()} for each in (outputs, self._expected)
+        )
+        return self._judge(*both)
+
+
+def _traced(model: Model, outputs: Tensors) -> Tensors:
+    """The outputs as they were with every tensor exposed."""
+    return outputs | {name: model.values[name] for name in outputs if name in model.values}

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from workers.bundles.protos import encode_value
 from workers.harness.judging import judge
 from workers.harness.onnx_case import MODEL, REFERENCE_MODEL, SETTINGS
-from workers.layers.graph import nodes_within, rename_reads
+from workers.layers.graph import rename_reads
 from workers.layers.numbers import as_array, differences, is_float, widened
 from workers.layers.own_error import ALL, ONE, OwnError
 from workers.layers.pairs import Pairs, Part
@@ -38,7 +38,7 @@ def write_case(pairs: Pairs, part: Part, wrong: dict[str, OwnError] | RunError, 
         output.CopyFrom(subject.graph.declare(output.name, pairs.feed(output.name)))
     path = _save(subject, model, draft / MODEL)
     try:
-        if subject.side.model != pairs.reference.side.model:
+        if pairs.has_two_models:
             other = _save(pairs.reference, _counterpart(pairs, part, model, inputs), draft / REFERENCE_MODEL)
             pairs.reference.side.evaluate(other, inputs)
     except RunError:
@@ -54,8 +54,8 @@ def write_case(pairs: Pairs, part: Part, wrong: dict[str, OwnError] | RunError, 
         for number, each in enumerate(declared):
             (data_set / f"{role}_{number}.pb").write_bytes(encode_value(each, values[each.name]))
     shutil.copytree(draft, folder, dirs_exist_ok=True)
-    nodes = nodes_within([*model.graph.node, *(node for function in model.functions for node in function.node)])
-    return {"nodes": len(model.graph.node), "operators": sorted({node.op_type for node in nodes})}
+    operators = {inner.op_type for node in model.graph.node for inner in subject.graph.within(node)}
+    return {"nodes": len(model.graph.node), "operators": sorted(operators)}
 
 
 def _save(source: Model, model: onnx.ModelProto, path: Path) -> Path:

@@ -117,7 +117,7 @@ class Study:
         is_failure = fails(self._judge(actual, expected))
         if is_failure:
             self.findings["optimizer"] = self._passes_unoptimized(expected)
-        if is_failure and not is_decisive and self._search(actual, errors, examiner):
+        if is_failure and not (is_decisive or pairs.subject.graph.random) and self._search(actual, errors, examiner):
             return
         if blamed:
             self.findings["first_bad"] = layer = self._layers[blamed]
@@ -128,8 +128,7 @@ class Study:
         elif problem := self._unstudied(errors):
             self.findings["obstacle"] = problem
         else:
-            is_bad = any(layer["bad"] for layer in self._layers.values())
-            self.findings["rounding"] = not is_bad and "obstacle" not in self.findings
+            self.findings["rounding"] = "obstacle" not in self.findings
 
     def _blame(
         self, suspects: list[str], errors: dict[str, OwnError], examiner: Examiner, follower: Follower
@@ -138,22 +137,23 @@ class Study:
         if suspects:
             self._progress("Following the errors to the outputs")
         masks = [name for name in suspects if errors[name].is_mask]
+        reaches: dict[str, Reach] = {}
         if masks and follower.reach(masks, examiner.faulty) is Reach.FADES:
-            self._clear(masks, Reach.FADES)
-        for name in [name for name in suspects if self._layers[name]["bad"]][:MOST_FOLLOWED]:
-            reach = follower.reach([name], examiner.faulty)
-            if reach is Reach.FAILS:
-                # A layer also holds the nodes before it whose outputs could not be replaced by the reference's.
-                held = self._pairs.subject.graph.taken_by(self._pairs.nodes(self._pairs.layer(name)))
-                inner = (each for each in suspects if each in held and each not in self._pairs.feedable)
-                return next((each for each in inner if self._layers[each]["bad"]), name), True
-            if reach is not Reach.SHOWS:
-                self._clear([name], reach)
-        return next((name for name in suspects if self._layers[name]["bad"]), None), False
-
-    def _clear(self, names: list[str], reach: Reach) -> None:
-        for layer in map(self._layers.__getitem__, names):
-            layer.update(bad=False, note=f"{layer['note']} {reach.value}")
+            reaches = dict.fromkeys(masks, Reach.FADES)
+        for name in [name for name in suspects if name not in reaches][:MOST_FOLLOWED]:
+            reaches[name] = follower.reach([name], examiner.faulty)
+            if reaches[name] is Reach.FAILS:
+                break
+        for name, reach in reaches.items():
+            layer = self._layers[name]
+            layer.update(bad=reach not in (Reach.FADES, Reach.IS_ABSENT), note=f"{layer['note']} {reach.value}".strip())
+        bad = [name for name in suspects if self._layers[name]["bad"]]
+        if not bad:
+            return None, False
+        blamed = min(bad, key=lambda name: list(Reach).index(reaches.get(name, Reach.IS_HIDDEN)))
+        # A layer also holds the nodes before it whose outputs could not be replaced by the reference's.
+        held = set(self.subject.graph.taken_by(self._pairs.nodes(self._pairs.layer(blamed)))) - self._pairs.feedable
+        return next((name for name in bad if name in held), blamed), reaches.get(blamed) is Reach.FAILS
 
     def _search(self, actual: Tensors, errors: dict[str, OwnError], examiner: Examiner) -> bool:
         """Whether the outputs are worse than rounding leaves them, and a few nodes were found that do it together."""
@@ -191,10 +191,12 @@ class Study:
             later = (name for name in suspects if name in pairs.feedable and producer in pairs.nodes(pairs.layer(name)))
             self._failing[:0] = [(pairs.layer(name), {name: errors[name]}) for name in later][:1]
 
-    def _names(self, nodes: list[int], but: int) -> str:
+    def _names(self, nodes: list[int], but: int | None = None) -> str:
         return listed(name_of(self.subject.graph.nodes[index]) for index in nodes if index != but)
 
     def _unstudied(self, errors: dict[str, OwnError]) -> str:
+        if random := sorted(map(self.subject.graph.producer.__getitem__, self.subject.graph.random)):
+            return f"the model draws random numbers, in {self._names(random)}"
         problem = self.subject.problem or self._pairs.reference.problem
         if problem or len(errors) < len(self._layers):
             return f"some layers do not run alone ({_clause(problem)})"
@@ -223,7 +225,7 @@ class Study:
             "own_error": own and own.error,
             "explained": own and own.explained,
             "bad": bool(own and own.evidence),
-            "note": _note(own),
+            "note": "It draws random numbers." if name in self.subject.graph.random else _note(own),
         }
 
 

@@ -2,14 +2,17 @@
 
 import json
 import os
+from functools import partial
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from workers.bundles import pack_onnx
 from workers.harness.judging import judge
 from workers.layers import study
+from workers.layers.graph import Graph
 from workers.protocol import Findings, Outcome
 from workers.shared.sides import RunError, Side
 
@@ -194,11 +197,11 @@ def with_extra(model, name, op_type, *constants, **attributes):
     return model
 
 
-def round_every_node(model, _):
-    """As a `rewrite`. onnxruntime's CPU keeps float32 between nodes that it has no float16 kernel for, unless exposed."""
-    names = {name for node in model.graph.node for name in node.output} - {value.name for value in model.graph.output}
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return model
+def run_in_numpy(path, inputs, optimize=True):
+    """It rounds every node's output to float16, while onnxruntime's CPU keeps float32 between most nodes."""
+    evaluator = ReferenceEvaluator(Graph(onnx.load(path), inputs).model)  # which sorts the nodes
+    with np.errstate(all="ignore"):
+        return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
 
 
 def run(path, inputs, optimize=True, rewrite=None):
@@ -219,12 +222,12 @@ def run(path, inputs, optimize=True, rewrite=None):
 class Trial:
     """A study of a model against another, or against itself without optimisations."""
 
-    def __init__(self, folder, model, inputs, reference=None, rewrite=None, criteria=None, **saving):
+    def __init__(self, folder, model, inputs, reference=None, rewrite=None, criteria=None, runtime=None, **saving):
         self.folder, self.rewrite = folder, rewrite
         paths = [folder / "subject.onnx", folder / ("reference.onnx" if reference else "subject.onnx")]
         for each, path in zip([model, reference] if reference else [model], paths, strict=False):
             onnx.save(copy(each), path, location=f"{path.stem}.data", **saving)
-        subject = Side(paths[0], lambda path, fed, optimize=True: run(path, fed, optimize, rewrite))
+        subject = Side(paths[0], runtime or partial(run, rewrite=rewrite))
         plain = Side(paths[1], lambda path, fed, optimize=True: run(path, fed, optimize=False))
 
         def test(actual, expected):

@@ -10,7 +10,7 @@ from tests.workers.layers.support import (
     floats,
     in_float16,
     node_of,
-    round_every_node,
+    run_in_numpy,
     transformer,
     with_extra,
     with_node,
@@ -64,7 +64,7 @@ def test_float16_noise_is_rounding_and_a_clipped_mask_is_harmless(tmp_path):
         ("mask_fill", lambda model: with_weight(model, "mask_fill", 1, lambda _: -2)),
         ("masked1", lambda model: with_node(model, "masked1", "Identity", slice(1))),
         ("softmax1", lambda model: with_node(model, "softmax1", axis=1)),
-        ("first1_divide", lambda model: with_node(model, "first1_divide", inputs=slice(None, None, -1))),
+        ("scale1", lambda model: with_node(model, "scale1", inputs=slice(None, None, -1))),
         ("second0_mean", lambda model: with_node(model, "second0_mean", axes=[1])),
         ("v1_bias", lambda model: with_weight(model, "v1_bias", 1, lambda bias: bias + 0.01)),
         ("extra", lambda model: with_extra(model, "positions", "Add", np.array(1))),
@@ -101,10 +101,28 @@ def test_changes_that_undo_each_other_are_not_blamed(tmp_path):
     assert Trial(tmp_path, moved, inputs, model).blamed is None
 
 
+def test_a_change_that_the_optimiser_overlooks_is_still_named(tmp_path):
+    def overlook(model, _):
+        return with_node(model, "leaky", alpha=0.1) if model.graph.name == "model" else model
+
+    model, inputs = cnn()
+    first_bad = Trial(tmp_path, with_node(model, "leaky", alpha=0.5), inputs, model, overlook).findings.first_bad
+    assert (first_bad.node, "hides it in the whole model" in first_bad.note) == ("leaky", True)
+
+
+def test_random_numbers_are_not_blamed_and_hide_no_fault(tmp_path):
+    b = Builder(x=floats(8, 8))
+    y = b.Mul("x", 2.0, name="scale")
+    model, inputs = b.model(b.Add(y, b.RandomNormalLike(y, name="draw")))
+    findings = Trial(tmp_path, model, inputs).findings
+    assert (findings.first_bad, findings.obstacle) == (None, "the model draws random numbers, in draw")
+    assert Trial(tmp_path, with_weight(model, "scale", 1, lambda _: 2.1), inputs, model).blamed == "scale"
+
+
 def test_an_overflow_is_blamed(tmp_path):
     b = Builder(x=floats(4, 64) * 200)
     model, inputs = b.model(b.Sqrt(b.ReduceMean(b.Mul("x", "x", name="square"), axes=[1], name="mean")))
-    trial = Trial(tmp_path, in_float16(model), inputs, model, round_every_node)
+    trial = Trial(tmp_path, in_float16(model), inputs, model, runtime=run_in_numpy)
     assert trial.blamed == "square"
     assert "beyond the range of float16: it gives inf" in trial.findings.first_bad.note
     assert trial.reduced() == ["square"]
@@ -124,7 +142,7 @@ def test_an_overflow_is_blamed(tmp_path):
 def test_rounding_that_a_node_amplifies_is_not_blamed(tmp_path, build):
     b = Builder(x=floats(64, 64), y=floats(64, 64).T.copy())
     model, inputs = b.model(build(b))
-    trial = Trial(tmp_path, in_float16(model), inputs, model, round_every_node)
+    trial = Trial(tmp_path, in_float16(model), inputs, model, runtime=run_in_numpy)
     assert trial.findings.layers[-1].error > 0.005
     assert (trial.blamed, trial.findings.rounding) == (None, True)
     assert not any(layer.note for layer in trial.findings.layers)
@@ -169,8 +187,9 @@ def with_control_flow(scale=1.0, step=0.5, gain=2.0):
                 then_branch = yes () => (float[4, 8] r) {{ k = Constant<value_float = {scale}>() r = Mul(a, k) }},
                 else_branch = no () => (float[4, 8] r) {{ r = Neg(a) }}>
             turns = Constant<value_int = 3>()
-            [repeat] c = Loop(turns, go, b) <body = turn (int64 i, bool on, float[4, 8] v) => (bool more, float[4, 8] w) {{
-                more = Identity(on)  k = Constant<value_float = {step}>()  u = Mul(a, k)  w = Add(v, u) }}>
+            [repeat] c = Loop(turns, go, b) <
+                body = turn (int64 i, bool on, float[4, 8] v) => (bool more, float[4, 8] w) {{
+                    more = Identity(on)  k = Constant<value_float = {step}>()  u = Mul(a, k)  w = Add(v, u) }}>
             [call] d = own.Gain(c)
             parts = SplitToSequence(d)
             y = ConcatFromSequence<axis = 0>(parts)
