@@ -1,5 +1,6 @@
 """A model's main graph: what reads what, and how to cut some nodes out of it as a model of their own."""
 
+import math
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -16,7 +17,7 @@ MAKE_NO_TENSOR = {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "Sequen
 MAKE_NO_TENSOR |= {"SplitToSequence", "Optional", "ZipMap"}
 RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4  # before it, each must be an input too
-LARGEST_CONSTANT = 2**20  # bytes of a given value that are written into a cut
+LARGE = 2**20  # elements
 
 Value = Callable[[str], Any]
 
@@ -36,10 +37,11 @@ class Graph:
         for index in self.cone(self.outputs):
             for name in self.reads[index]:
                 self.readers.setdefault(name, []).append(index)
-        self.weights = set(self.constants)  # with their casts and dequantised copies
+        self.weights = set(self.constants)  # with their conversions, and what is made of large ones alone
         self.variable = set(self.inputs)  # what depends on the inputs' values, and not only on their shapes
         for node, reads in zip(self.nodes, self.reads, strict=True):
-            if node.op_type in CONVERSIONS and self.weights.issuperset(reads):
+            is_large = any(math.prod(self.constants[name].dims) > LARGE for name in reads if name in self.constants)
+            if (node.op_type in CONVERSIONS or is_large) and self.weights.issuperset(reads):
                 self.weights.update(node.output)
             elif node.op_type not in ("Shape", "Size") and not self.variable.isdisjoint(reads):
                 self.variable.update(node.output)
@@ -85,7 +87,7 @@ class Graph:
             elif name in given or name in self.inputs:
                 array, alias = value(name), renamed.get(name, name)
                 # Backends need shapes, axes and pads at compile time, and fuse only around constants.
-                if name not in self.variable and isinstance(array, np.ndarray) and array.nbytes <= LARGEST_CONSTANT:
+                if name not in self.variable and isinstance(array, np.ndarray) and array.size <= LARGE:
                     graph.initializer.append(numpy_helper.from_array(array, alias))
                 else:
                     graph.input.append(self.declare(name, array))

@@ -227,8 +227,8 @@ def _stored(model: Model, name: str) -> tuple[Array, float]:
 
 
 def _are_near(one: tuple[Array, float], other: tuple[Array, float]) -> bool:
-    (ours, theirs), shares = zip(one, other, strict=True)
-    return len(ours) == len(theirs) and rms(ours - theirs) <= max(shares) * rms(theirs) + 1e-6
+    ours, theirs, allowed = one[0], other[0], max(one[1], other[1])
+    return len(ours) == len(theirs) and rms(ours - theirs) <= allowed * rms(theirs) + 1e-6
 
 
 def _unconverted(model: Model, name: str, once: bool = False) -> str:

@@ -30,6 +30,8 @@ Progress = Callable[[str], None]
 
 MOST_FOLLOWED = 24  # errors that are followed to the outputs, each with one run of the reference
 GONE = "the failure goes away when the model is rebuilt with fixed shapes"
+UNSTEADY = "the reference gives other outputs once its tensors are exposed, so one of its own fusions is wrong"
+DIFFUSE = "the outputs are worse than rounding would leave them, but no few nodes are to blame"
 
 
 def study(
@@ -117,7 +119,11 @@ class Study:
         is_failure = fails(self._judge(actual, expected))
         if is_failure:
             self.findings["optimizer"] = self._passes_unoptimized(expected)
-        if is_failure and not (is_decisive or pairs.subject.graph.random) and self._search(actual, errors, examiner):
+        if (
+            is_failure
+            and not (is_decisive or pairs.subject.graph.random)
+            and self._search(actual, expected, errors, examiner)
+        ):
             return
         if blamed:
             self.findings["first_bad"] = layer = self._layers[blamed]
@@ -155,10 +161,13 @@ class Study:
         held = set(self.subject.graph.taken_by(self._pairs.nodes(self._pairs.layer(blamed)))) - self._pairs.feedable
         return next((name for name in bad if name in held), blamed), reaches.get(blamed) is Reach.FAILS
 
-    def _search(self, actual: Tensors, errors: dict[str, OwnError], examiner: Examiner) -> bool:
+    def _search(self, actual: Tensors, expected: Tensors, errors: dict[str, OwnError], examiner: Examiner) -> bool:
         """Whether the outputs are worse than rounding leaves them, and a few nodes were found that do it together."""
         self._progress("Checking how much rounding explains")
         noise = Noise(self._pairs, errors)
+        if noise.is_exceeded({name: expected[name] for name in actual}):
+            self.findings["obstacle"] = UNSTEADY
+            return False
         if not noise.is_exceeded(actual):
             return False
         self._progress("No layer fails alone: searching for nodes that fail together")
@@ -168,6 +177,7 @@ class Study:
             return False
         wrong = {name: error for name, error in examiner.examine(part).items() if error.evidence and not error.is_mask}
         if not wrong:
+            self.findings["obstacle"] = DIFFUSE
             return False
         name, error = list(wrong.items())[-1]
         layer = self._layers[name]

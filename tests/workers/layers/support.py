@@ -222,13 +222,24 @@ def run(path, inputs, optimize=True, rewrite=None):
 class Trial:
     """A study of a model against another, or against itself without optimisations."""
 
-    def __init__(self, folder, model, inputs, reference=None, rewrite=None, criteria=None, runtime=None, **saving):
+    def __init__(
+        self,
+        folder,
+        model,
+        inputs,
+        reference=None,
+        rewrite=None,
+        criteria=None,
+        runtime=None,
+        other_runtime=None,
+        **saving,
+    ):
         self.folder, self.rewrite = folder, rewrite
         paths = [folder / "subject.onnx", folder / ("reference.onnx" if reference else "subject.onnx")]
         for each, path in zip([model, reference] if reference else [model], paths, strict=False):
             onnx.save(copy(each), path, location=f"{path.stem}.data", **saving)
         subject = Side(paths[0], runtime or partial(run, rewrite=rewrite))
-        plain = Side(paths[1], lambda path, fed, optimize=True: run(path, fed, optimize=False))
+        plain = Side(paths[1], other_runtime or (lambda path, fed, optimize=True: run(path, fed, optimize=False)))
 
         def test(actual, expected):
             return judge(actual, expected, inputs, 1e-3, 1e-5, criteria, diagnose=False)

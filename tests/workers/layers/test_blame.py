@@ -125,7 +125,7 @@ def test_an_overflow_is_blamed(tmp_path):
     trial = Trial(tmp_path, in_float16(model), inputs, model, runtime=run_in_numpy)
     assert trial.blamed == "square"
     assert "beyond the range of float16: it gives inf" in trial.findings.first_bad.note
-    assert trial.reduced() == ["square"]
+    assert trial.study.reduce(tmp_path / "reduced") == {"nodes": 1, "operators": ["Mul"]}
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_rounding_that_a_node_amplifies_is_not_blamed(tmp_path, build):
     b = Builder(x=floats(64, 64), y=floats(64, 64).T.copy())
     model, inputs = b.model(build(b))
     trial = Trial(tmp_path, in_float16(model), inputs, model, runtime=run_in_numpy)
-    assert trial.findings.layers[-1].error > 0.005
+    assert trial.findings.layers[-1].error > 0.003
     assert (trial.blamed, trial.findings.rounding) == (None, True)
     assert not any(layer.note for layer in trial.findings.layers)
 

@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 
-from tests.workers.layers.support import Builder, Trial, cnn, floats, in_float16, with_node, with_weight
+from tests.workers.layers.support import Builder, Trial, cnn, floats, in_float16, run, with_node, with_weight
 from workers.layers import storage
 from workers.layers.search import first_diverging, shrink
 
@@ -41,6 +43,12 @@ def test_a_wrong_fusion_is_found_though_no_layer_fails_alone(tmp_path, minds_exp
     assert "only together with abs" in trial.findings.first_bad.note
     assert trial.findings.optimizer is not is_half  # float16 fails these tolerances anyway
     assert trial.outcome_of(tmp_path / "reduced/model.onnx") == "pass"
+
+
+def test_a_wrong_fusion_in_the_reference_is_not_called_rounding(tmp_path):
+    findings = Trial(tmp_path, *deep(), other_runtime=partial(run, rewrite=swapping_fusion(True))).findings
+    assert (findings.first_bad, findings.rounding) == (None, False)
+    assert findings.obstacle.startswith("the reference gives other outputs")
 
 
 def test_a_failure_that_needs_the_original_model_is_not_called_rounding(tmp_path):
