@@ -14,6 +14,7 @@ from workers.harness.summary import COSINE, SNR
 MOST_POINTS = 300
 STRETCHES = 60
 JUMP = 1.5  # between neighbours; a smaller step still shows, through the extremes of its stretch
+RISE = 1.25  # of the max diff, that is worth a label
 MEASURES = ("mismatch_percent", "max_abs_diff", "max_rel_diff", "tolerance_used")
 SIMILARITIES = (COSINE, SNR)  # of which more is better
 LOWEST_SNR = -6000  # the noise of any lower would overflow a float
@@ -58,10 +59,10 @@ class Series:
         }
 
     def jumps(self) -> list[tuple[Point, float]]:
-        """Where the max diff has grown by half or more since it was last measured, and to what."""
+        """Where the max diff has grown by a quarter or more since it was last measured, and to what."""
         sizes = zip(self.points, self.values["max_abs_diff"], strict=True)
         measured = [(point, size) for point, size in sizes if size is not None and math.isfinite(size)]
-        return [after for (_, before), after in pairwise(measured) if 0 < JUMP * before <= after[1]]
+        return [after for (_, before), after in pairwise(measured) if 0 < RISE * before <= after[1]]
 
     def trace(self, measure: str, scale: Scale, colour: str, words_for: Callable[[float | None], str]) -> Json:
         points, name = self.points, as_text(self.name)
