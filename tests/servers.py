@@ -190,6 +190,7 @@ class S3(Server):
     def __init__(self):
         self.program = find_program("weed")
         super().__init__()
+        self.options["env"] = {**os.environ, "TMPDIR": str(self.folder)}  # for its logs
         self.url = f"http://127.0.0.1:{self.port}"
         self.variables = {
             "ALLCLOSE_STORE": f"s3://{self.bucket}/team",
@@ -203,6 +204,11 @@ class S3(Server):
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         ports = ["master.port", "volume.port", "filer.port"]
         self.ports = {name: free_port() for name in (*ports, *(f"{port}.grpc" for port in (*ports, "s3.port")))}
+
+    def __exit__(self, *_):
+        super().__exit__()
+        for name, port in self.ports.items():  # no flag moves these
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
     def command(self):
         return [

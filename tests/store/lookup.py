@@ -1,4 +1,4 @@
-"""A case of any size that is quick to run: it looks up three rows in a table."""
+"""A case of any size that is quick to run: it looks up rows in a table."""
 
 import hashlib
 
@@ -22,8 +22,8 @@ def write_lookup(folder, megabytes=20, external=True):
     graph = helper.make_graph(
         [helper.make_node("Gather", ["table", "rows"], ["y"])],
         "lookup",
-        [helper.make_tensor_value_info("rows", TensorProto.INT64, [3])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [3, WIDTH])],
+        [helper.make_tensor_value_info("rows", TensorProto.INT64, [None])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, WIDTH])],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     table = model.graph.initializer.add(name="table", data_type=TensorProto.FLOAT, dims=[rows, WIDTH])

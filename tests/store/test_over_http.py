@@ -9,6 +9,8 @@ from contextlib import closing
 from urllib.parse import urlsplit
 
 import httpx
+import numpy as np
+import onnx
 import pytest
 from django.test import Client
 
@@ -140,3 +142,16 @@ def test_a_run_can_read_neither_the_store_nor_its_keys(allclose, repository, tmp
     allclose("verify", "p", "--revision", "main")
     [issue] = json.loads(allclose("status", "p", "--json"))["issues"]
     assert (file.exists(), [case["runs"][0]["outcome"] for case in issue["cases"]]) == (True, ["pass", "pass"])
+
+
+@pytest.mark.slow
+def test_large_expected_outputs_go_from_the_runner_to_the_store(allclose, repository, tmp_path):
+    table = write_lookup(tmp_path / "lookup")
+    np.savez(tmp_path / "inputs.npz", rows=np.arange(10_000))
+    repository.commit()
+    allclose("project", "add", "p", "--git", repository.path)
+    reference = ("--inputs", tmp_path / "inputs.npz", "--against", "unoptimized")
+    allclose("case", "add", "p", "--issue", 1, "--onnx", tmp_path / "lookup", *reference)
+    [outputs] = stored(allclose.home / "store") - {table}
+    expected = onnx.load_tensor(allclose.home / "store" / name_of(outputs))
+    assert expected.raw_data == (tmp_path / "lookup/table.bin").read_bytes()[: 10 * 10**6]

@@ -19,6 +19,7 @@ from tracker.conformance import Suite
 from tracker.issues import storing
 from tracker.issues.model_setup import ModelSetup
 from tracker.models import Attachment, Project, Reproducer
+from tracker.models.blobs import put
 from tracker.reports.code import adjust_if_broken
 from tracker.security.masking import without_secrets
 from tracker.store import Content, InMemory
@@ -62,7 +63,7 @@ class NewReproducer:
 
     @transaction.atomic(savepoint=False)
     def store(self, by_maintainer: bool = False) -> Reproducer:
-        digest = storing.keep(InMemory(self.content)).digest
+        digest = put(self.content).digest
         details = {
             "size": len(self.content),
             "command": self.content.decode() if self.kind is ReproducerKind.COMMAND else "",

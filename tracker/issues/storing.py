@@ -15,15 +15,10 @@ def put_large(contents: Iterable[Content]) -> None:
             put(content)
 
 
-def keep(content: Content) -> Blob:
-    """For a row that this transaction will point at it. No collector can take it until the transaction ends."""
-    return put(content)
-
-
 def attach(reproducer: Reproducer, files: Mapping[str, Content]) -> None:
     """By path. They are taken in order of digest, so that two people who add the same files cannot deadlock."""
     for file in sorted(files.values(), key=lambda file: file.digest):
-        keep(file)
+        put(file)
     if files and not reproducer.attachments.exists():
         Attachment.objects.bulk_create(
             Attachment(reproducer=reproducer, path=path, blob_id=file.digest, size=file.size)

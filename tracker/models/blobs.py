@@ -51,7 +51,10 @@ class Blob(models.Model):
 
 
 def put(content: bytes | store.Content) -> Blob:
-    """Copies a large file unless the store has it, so the first call for one belongs outside any transaction."""
+    """Copies a large file unless the store has it, so the first call for one belongs outside any transaction.
+
+    Call it again in the transaction that points a row at the file. No collector can take it until that ends.
+    """
     content = store.InMemory(content) if isinstance(content, bytes) else content
     blob = Blob(digest=content.digest, size=content.size)
     if blob.size <= LARGEST_IN_DATABASE:
