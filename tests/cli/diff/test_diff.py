@@ -99,12 +99,21 @@ def test_the_real_command_has_the_keys_of_compare_and_makes_no_home(folder, tmp_
 def test_float16_noise_is_rounding_and_the_suggested_limit_still_catches_a_fault():
     ended = diff(network("half.onnx", np.float16), *GIVEN, "--exit-code")
     assert ended.status == 3 and ended.output.startswith("MISMATCH: half.onnx differs from its reference, by rounding")
-    assert "No node is to blame" in ended.output
+    assert "None is to blame" in ended.output
     _, *accepting = commands(ended.output)[0]
     assert diff(*accepting, "--no-layers").output.startswith("PASS")
     network("half.onnx", np.float16, wrong=WRONG)
     answer = diff(*accepting, "--json").json
     assert (answer["outcome"], answer["first_bad"]["node"], answer["unmet"]) == ("mismatch", WRONG, ["snr_db"])
+
+
+@pytest.mark.slow
+def test_a_wrong_node_is_named_even_where_the_outputs_pass():
+    ended = diff(network("bad.onnx", wrong=WRONG), *GIVEN, "--min-cosine", 0.9)
+    assert ended.output.startswith(
+        "PASS: bad.onnx agrees with its reference on these inputs, but a node in it is wrong"
+    )
+    assert f"First bad  Softsign {WRONG}" in ended.output and "cosine at least 0.9" in ended.output
 
 
 @pytest.mark.slow
@@ -134,6 +143,7 @@ def test_the_reduced_folder_fails_by_itself_and_can_be_tracked(allclose, reposit
     assert "as expected" in subprocess.check_output([sys.executable, "-I", healed], text=True)
     again = diff("new/bug", "--against", "unoptimized", "--no-layers", "--report", "", "--json").json
     assert (again["outcome"], again["inputs"], again["report"]) == ("mismatch", "the first data set in new/bug", None)
+    assert again["atol"] == json.loads(Path("new/bug/data.json").read_text())["atol"]
     repository.commit()
     allclose("project", "add", "models", "--git", repository.path)
     allclose("case", "add", "models", "--issue", 1, "--onnx", "new/bug")
@@ -152,6 +162,8 @@ def test_what_prevents_a_verdict_is_named(folder):
     assert "The reference (moody on CPU) cannot run neg.onnx" in diff(*moody(1), "--against", "backend:moody").refusal
     assert "with --python" in diff("good.onnx", "--backend", "absent", "--against", "backend:onnxruntime").refusal
     assert "Both sides would run good.onnx" in diff("good.onnx", "--against", "backend:onnxruntime").refusal
+    empty = diff("good.onnx", "--against", "unoptimized", "--shape", "batch=0")
+    assert "every output is empty" in empty.refusal
     assert not list(folder.glob("*.html"))
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,12 @@ def _compare(request: Request, progress: Progress) -> Comparison:
     model = _read_model(request.model)
     other = _read_model(request.reference_model) if request.reference_model else model
     bundles.check_reference(model, other)
-    inputs, inputs_in_words = _read_inputs(request, model, other)
+    case = bundles.read_unfinished(request.source) if request.source != request.model else None
+    if case:
+        rtol = case.tolerances.get("rtol") if request.rtol is None else request.rtol
+        atol = case.tolerances.get("atol") if request.atol is None else request.atol
+        request = replace(request, rtol=rtol, atol=atol)
+    inputs, inputs_in_words = _read_inputs(request, model, other, case.data_sets if case else [])
     check_names(request.criteria, list(inputs), [output.name for output in model.graph.output])
     _check_setup(request)
     progress("Starting the runtimes")
@@ -106,10 +111,10 @@ def _compare(request: Request, progress: Progress) -> Comparison:
         try:
             result = judge(subject.evaluate(subject.model, inputs), expected)
         except RunError as error:
-            result = {"outcome": error.outcome, "reason": request.shareable(str(error)), "log": error.log}
+            reason, log = request.shareable(str(error)), request.shareable(error.log)
+            result = {"outcome": error.outcome, "reason": reason, "log": log}
         comparison = Comparison(request, subject, reference, inputs_in_words, criteria, result)
-        if comparison.outcome == Outcome.INCONCLUSIVE:
-            raise UserError(f"There is no verdict. {result['reason']}")
+        _check_has_verdict(comparison)
         if request.layers and comparison.outcome not in (Outcome.TIMEOUT, Outcome.UNSUPPORTED):
             _study(comparison, inputs, partial(judge, diagnose=False), scratch, progress)
     return comparison
@@ -130,14 +135,15 @@ def _read_model(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _read_inputs(request: Request, model: onnx.ModelProto, other: onnx.ModelProto) -> tuple[Tensors, str]:
+def _read_inputs(
+    request: Request, model: onnx.ModelProto, other: onnx.ModelProto, stored: list[Tensors]
+) -> tuple[Tensors, str]:
     if request.inputs and request.shapes:
         raise UserError("--shape is for random inputs, so it does not go with --inputs.")
     if request.inputs:
         return bundles.read_inputs(model, parse_inputs(request.inputs), other), ", ".join(request.inputs)
-    is_case = request.source != request.model and not request.shapes
-    if is_case and (data_sets := bundles.read_unfinished(request.source).data_sets):
-        return data_sets[0], f"the first data set in {request.source}"
+    if stored and not request.shapes:
+        return stored[0], f"the first data set in {request.source}"
     inputs = bundles.generate_inputs(model, request.shapes)
     return inputs, bundles.inputs_in_words(inputs)
 
@@ -154,6 +160,13 @@ def _check_sides_differ(request: Request, subject: Side, reference: Side) -> Non
     """A model always agrees with itself, and that pass would show nothing."""
     if subject.description.lower() == reference.description.lower() and subject.model.samefile(reference.model):
         raise UserError(f"Both sides would run {request.model} on {subject.description}. Choose another reference.")
+
+
+def _check_has_verdict(comparison: Comparison) -> None:
+    if comparison.outcome == Outcome.INCONCLUSIVE:
+        raise UserError(f"There is no verdict. {comparison.result['reason']}")
+    if comparison.passes and not any(output["figures"]["total"] for output in comparison.outputs):
+        raise UserError("There is no verdict, since every output is empty on both sides. Give other --inputs.")
 
 
 def _cache_folder() -> Path:

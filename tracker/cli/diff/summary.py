@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
@@ -20,7 +21,6 @@ from workers.harness.summary import (
     SNR,
     UNEXPLAINED,
     figure_text,
-    gravest_output,
     unmet_text,
     worst_output,
 )
@@ -58,12 +58,16 @@ class Step(NamedTuple):
 
 
 def headline(comparison: "Comparison") -> str:
-    is_rounding = diagnosis_of(comparison)["diagnosis"] == ROUNDING
-    return f"{comparison.request.model} {VERDICTS[comparison.outcome]}{', by rounding alone' * is_rounding}."
+    verdict = f"{comparison.request.model} {VERDICTS[comparison.outcome]}"
+    if comparison.passes and comparison.findings.first_bad:
+        return f"{verdict} on these inputs, but a node in it is wrong."
+    return f"{verdict}, by rounding alone." if diagnosis_of(comparison)["diagnosis"] == ROUNDING else f"{verdict}."
 
 
 def tone(comparison: "Comparison") -> str:
-    return "good" if comparison.passes else "warn" if comparison.outcome == Outcome.UNSUPPORTED else "bad"
+    if comparison.passes:
+        return "warn" if comparison.findings.first_bad else "good"
+    return "warn" if comparison.outcome == Outcome.UNSUPPORTED else "bad"
 
 
 def setup(comparison: "Comparison") -> list[Fact]:
@@ -120,7 +124,7 @@ def measures(output: "Fields") -> str:
 
 def diagnosis_of(comparison: "Comparison") -> dict[str, str | None]:
     """As for a run: a cause that the layers show says more than the look of the tensors, which stays as the symptom."""
-    seen = (gravest_output(comparison.outputs) or {}).get("diagnosis", {})
+    seen = comparison.result.get("diagnosis") or {}
     symptom, cause = seen.get("label"), label_for(comparison.findings)
     if not comparison.passes and replaces(cause, comparison.outcome, symptom):
         return {"diagnosis": cause, "diagnosis_text": sentence_for(comparison.findings), "symptom": symptom}
@@ -128,31 +132,35 @@ def diagnosis_of(comparison: "Comparison") -> dict[str, str | None]:
 
 
 def causes(comparison: "Comparison") -> list[Fact]:
-    findings, facts = comparison.findings, []
-    seen = (gravest_output(comparison.outputs) or {}).get("diagnosis")
+    findings, result, facts = comparison.findings, comparison.result, []
     if not comparison.outputs:
-        facts.append(Fact("Reason", clean(comparison.result["reason"], LONGEST_REASON)))
-    if layer := findings.first_bad:
-        facts.append(Fact("First bad", _place(layer.op_type, layer.node, layer.index, findings.nodes)))
-        facts += [Fact("", layer.note)] if layer.note else []
-        facts += [Fact("", "The outputs pass on these inputs, but may not on others.")] * comparison.passes
-    elif node := findings.first_diverging:
-        facts.append(Fact("First bad", _place(node.operator, node.name, node.index, findings.nodes)))
-    elif findings.rounding:
-        compared = count(len(findings.layers), "layer")
-        facts.append(Fact("Layers", f"No node is to blame: rounding explains the own error of each of {compared}."))
-        if (snr := _least_snr(comparison)) < LOUD_DECIBELS and not comparison.passes:
-            share = f"{10 ** (-snr / 20):.0%}"
-            facts.append(Fact("", f"Yet it adds up to {share} of the signal, so the types may be too narrow here."))
-    elif findings.layers and not findings.obstacle:
-        facts.append(Fact("Layers", f"None of {count(len(findings.layers), 'layer')} could be blamed."))
+        facts.append(Fact("Reason", clean(result["reason"], LONGEST_REASON)))
+    if comparison.outcome == Outcome.CRASH:  # its last words may be a failed assertion
+        facts += [Fact("Log", _name(line)) for line in result["log"].strip().splitlines()[-1:]]
+    facts += _layers(comparison)
     if findings.obstacle:
         facts.append(Fact("Layers", f"The study is not complete: {findings.obstacle}. The verdict stands."))
     if findings.optimizer and not comparison.passes:
         facts.append(Fact("Optimiser", "It passes with graph optimisations off."))
-    if seen and _adds_to(seen["label"], findings):
+    if (seen := result.get("diagnosis")) and _adds_to(seen["label"], findings):
         facts.append(Fact("Symptom", f"{seen['label'].capitalize()}. {seen['evidence']}"))
     return facts
+
+
+def _layers(comparison: "Comparison") -> Iterator[Fact]:
+    findings = comparison.findings
+    compared = f"{count(len(findings.layers), 'layer')} compared"
+    if node := findings.first_diverging:
+        place = f"node {node.index + 1:,} of {findings.nodes:,}"
+        yield Fact("First bad", f"{_name(node.operator)} {_name(node.name)} ({place})")
+        if findings.first_bad and findings.first_bad.note:
+            yield Fact("", clean(findings.first_bad.note, LONGEST_REASON))
+    elif findings.rounding:
+        yield Fact("Layers", f"{compared}. None is to blame: rounding explains each one's own error.")
+        if (snr := _least_snr(comparison)) < LOUD_DECIBELS and not comparison.passes:
+            yield Fact("", f"Yet it adds up to {10 ** (-snr / 20):.0%} of the signal, so the types may be too narrow.")
+    elif findings.layers and not findings.obstacle:
+        yield Fact("Layers", f"{compared}, and none could be blamed.")
 
 
 def _adds_to(symptom: str, findings: Findings) -> bool:
@@ -182,7 +190,7 @@ def next_steps(comparison: "Comparison") -> list[Step]:
         flags = {**kept, **request.environment_flags, "--min-snr": math.floor(snr - SPARE_DECIBELS)}
         steps.append(Step("To accept this much noise", [request.command("diff", request.source, flags=flags)]))
     elif comparison.findings.first_diverging and not (comparison.passes or request.reduce):
-        steps.append(Step("To cut the model down for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
+        steps.append(Step("To write a small case for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
     return [*steps, Step("To track it from release to release", _tracking(comparison))]
 
 
@@ -204,10 +212,6 @@ def _tracking(comparison: "Comparison") -> list[str]:
         request.command("project", "add", project, flags=source | dict(request.environment_flags)),
         request.command("case", "add", project, "--issue", "1", "--onnx", request.source, flags=flags),
     ]
-
-
-def _place(operator: str, name: str, index: int, nodes: int | None) -> str:
-    return f"{_name(operator)} {_name(name)} (node {index + 1:,}{f' of {nodes:,}' if nodes else ''})"
 
 
 def _name(text: str) -> str:
