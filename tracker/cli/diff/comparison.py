@@ -24,7 +24,7 @@ from workers.experiments.runtimes import package_of
 from workers.harness import judging
 from workers.harness.channel import describe_error
 from workers.harness.criteria import limits_of
-from workers.layers import study
+from workers.layers import Study, study
 from workers.protocol import ONNX_RTOL, Criteria, Findings, Minimal, Outcome, OutputTolerance
 from workers.shared.errors import InconclusiveError
 from workers.shared.sides import RunError, Side, Tensors
@@ -102,21 +102,23 @@ def _compare(request: Request, progress: Progress) -> Comparison:
     ) as (subject, reference, scratch):
         _check_sides_differ(request, subject, reference)
         progress(f"Running the reference: {request.reference_model or request.model} on {reference.description}")
-        expected = bundles.fit_outputs(model, _run_reference(request, reference, bundles.fit_inputs(other, inputs)))
+        right = _run_reference(request, reference, bundles.fit_inputs(other, inputs))
+        expected = bundles.fit_outputs(model, right)
         if problem := judging.misfit(request.criteria.model_dump(), inputs, expected):
             raise UserError(problem)
         rtol, atol, criteria = _limits(request, model, expected)
         judge = _judge_for(model, inputs, rtol, atol, criteria)
         progress(f"Running {request.model} on {subject.description}")
-        try:
-            result = judge(subject.evaluate(subject.model, inputs), expected)
-        except RunError as error:
-            reason, log = request.shareable(str(error)), request.shareable(error.log)
-            result = {"outcome": error.outcome, "reason": reason, "log": log}
+        actual = _run_subject(subject, inputs)
+        result = _failure(request, actual) if isinstance(actual, RunError) else judge(actual, expected)
+        _check_has_verdict(result)
+        if result["outcome"] in (Outcome.MISMATCH, Outcome.SHAPE) and (reason := _randomness(model, other)):
+            result = {"outcome": Outcome.INCONCLUSIVE, "reason": reason}  # though each layer can still be judged
         comparison = Comparison(request, subject, reference, inputs_in_words, criteria, result)
-        _check_has_verdict(comparison)
         if request.layers and comparison.outcome not in (Outcome.TIMEOUT, Outcome.UNSUPPORTED):
-            _study(comparison, inputs, partial(judge, diagnose=False), scratch, progress)
+            quietly = partial(judge, diagnose=False)
+            start = partial(study, subject, reference, inputs, quietly, scratch, progress, outputs=(actual, right))
+            _study(comparison, start, scratch, progress)
     return comparison
 
 
@@ -127,12 +129,17 @@ def _read_model(path: Path) -> onnx.ModelProto:
                 raise UserError(f"{path} is a zip archive, such as PyTorch or numpy writes, and not an ONNX model.")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    model = bundles.read_graph(path)
+    return bundles.read_graph(path)
+
+
+def _randomness(*models: onnx.ModelProto) -> str:
+    """Why two right runs may differ, as a sentence. Empty if they may not."""
     try:
-        check_completable(model, has_inputs=True)
+        for model in models:
+            check_completable(model, has_inputs=True)
     except CannotCompleteError as error:
-        raise UserError(f"{path} cannot be compared: {error}. Make those numbers an input of the model.") from error
-    return model
+        return f"{error}. For a verdict on the outputs, make those numbers an input of the model."
+    return ""
 
 
 def _read_inputs(
@@ -162,10 +169,10 @@ def _check_sides_differ(request: Request, subject: Side, reference: Side) -> Non
         raise UserError(f"Both sides would run {request.model} on {subject.description}. Choose another reference.")
 
 
-def _check_has_verdict(comparison: Comparison) -> None:
-    if comparison.outcome == Outcome.INCONCLUSIVE:
-        raise UserError(f"There is no verdict. {comparison.result['reason']}")
-    if comparison.passes and not any(output["figures"]["total"] for output in comparison.outputs):
+def _check_has_verdict(result: Fields) -> None:
+    if result["outcome"] == Outcome.INCONCLUSIVE:
+        raise UserError(f"There is no verdict. {result['reason']}")
+    if result["outcome"] == Outcome.PASS and not any(output["figures"]["total"] for output in result["outputs"]):
         raise UserError("There is no verdict, since every output is empty on both sides. Give other --inputs.")
 
 
@@ -194,6 +201,17 @@ def _run_reference(request: Request, reference: Side, inputs: Tensors) -> Tensor
     return outputs
 
 
+def _run_subject(subject: Side, inputs: Tensors) -> Tensors | RunError:
+    try:
+        return subject.evaluate(subject.model, inputs)
+    except RunError as error:
+        return error
+
+
+def _failure(request: Request, error: RunError) -> Fields:
+    return {"outcome": error.outcome, "reason": request.shareable(str(error)), "log": request.shareable(error.log)}
+
+
 def _limits(request: Request, model: onnx.ModelProto, expected: Tensors) -> tuple[float, float, Criteria]:
     """Without --atol, each output gets one that suits its size, since outputs differ in scale."""
     rtol, criteria = ONNX_RTOL if request.rtol is None else request.rtol, request.criteria.model_copy(deep=True)
@@ -214,11 +232,11 @@ def _judge_for(model: onnx.ModelProto, inputs: Tensors, rtol: float, atol: float
     )
 
 
-def _study(comparison: Comparison, inputs: Tensors, judge: Judge, scratch: Path, progress: Progress) -> None:
+def _study(comparison: Comparison, start: Callable[[], Study], scratch: Path, progress: Progress) -> None:
     """Whatever goes wrong here, the verdict on the outputs stands."""
     request = comparison.request
     try:
-        studied = study(comparison.subject, comparison.reference, inputs, judge, scratch, progress)
+        studied = start()
         findings = comparison.findings = Findings.model_validate(studied.findings)
         findings.obstacle = request.shareable(findings.obstacle)
         if request.reduce and findings.first_diverging:

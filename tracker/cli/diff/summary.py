@@ -25,7 +25,7 @@ from workers.harness.summary import (
     worst_output,
 )
 from workers.machine.hardware import machine_fingerprint
-from workers.protocol import Figures, Findings, Outcome
+from workers.protocol import FAILURES, Figures, Findings, Outcome
 
 if TYPE_CHECKING:
     from tracker.cli.diff.comparison import Comparison, Fields
@@ -38,6 +38,7 @@ VERDICTS = {
     Outcome.TIMEOUT: "does not finish in time, though the reference does",
     Outcome.ERROR: "fails to run, though the reference runs",
     Outcome.UNSUPPORTED: "is not supported by the runtime, so nothing was compared",
+    Outcome.INCONCLUSIVE: "draws random numbers, so its outputs cannot be compared",
 }
 MOST_OUTPUTS = 4  # on the terminal
 LONGEST_NAME, LONGEST_REASON = 200, 600
@@ -61,13 +62,15 @@ def headline(comparison: "Comparison") -> str:
     verdict = f"{comparison.request.model} {VERDICTS[comparison.outcome]}"
     if comparison.passes and comparison.findings.first_bad:
         return f"{verdict} on these inputs, but a node in it is wrong."
+    if comparison.outcome == Outcome.INCONCLUSIVE and comparison.findings.first_bad:
+        return f"{verdict}, but a node in it is wrong."
     return f"{verdict}, by rounding alone." if diagnosis_of(comparison)["diagnosis"] == ROUNDING else f"{verdict}."
 
 
 def tone(comparison: "Comparison") -> str:
     if comparison.passes:
         return "warn" if comparison.findings.first_bad else "good"
-    return "warn" if comparison.outcome == Outcome.UNSUPPORTED else "bad"
+    return "bad" if comparison.outcome in FAILURES else "warn"
 
 
 def setup(comparison: "Comparison") -> list[Fact]:
@@ -126,7 +129,7 @@ def diagnosis_of(comparison: "Comparison") -> dict[str, str | None]:
     """As for a run: a cause that the layers show says more than the look of the tensors, which stays as the symptom."""
     seen = comparison.result.get("diagnosis") or {}
     symptom, cause = seen.get("label"), label_for(comparison.findings)
-    if not comparison.passes and replaces(cause, comparison.outcome, symptom):
+    if comparison.outcome in FAILURES and replaces(cause, comparison.outcome, symptom):
         return {"diagnosis": cause, "diagnosis_text": sentence_for(comparison.findings), "symptom": symptom}
     return {"diagnosis": symptom, "diagnosis_text": seen.get("evidence"), "symptom": symptom}
 
@@ -139,8 +142,8 @@ def causes(comparison: "Comparison") -> list[Fact]:
         facts += [Fact("Log", _name(line)) for line in result["log"].strip().splitlines()[-1:]]
     facts += _layers(comparison)
     if findings.obstacle:
-        facts.append(Fact("Layers", f"The study is not complete: {findings.obstacle}. The verdict stands."))
-    if findings.optimizer and not comparison.passes:
+        facts.append(Fact("Note", f"The study of the layers is not complete: {findings.obstacle}."))
+    if findings.optimizer and comparison.outcome in FAILURES:
         facts.append(Fact("Optimiser", "It passes with graph optimisations off."))
     if (seen := result.get("diagnosis")) and _adds_to(seen["label"], findings):
         facts.append(Fact("Symptom", f"{seen['label'].capitalize()}. {seen['evidence']}"))
@@ -159,7 +162,7 @@ def _layers(comparison: "Comparison") -> Iterator[Fact]:
         yield Fact("Layers", f"{compared}. None is to blame: rounding explains each one's own error.")
         if (snr := _least_snr(comparison)) < LOUD_DECIBELS and not comparison.passes:
             yield Fact("", f"Yet it adds up to {10 ** (-snr / 20):.0%} of the signal, so the types may be too narrow.")
-    elif findings.layers and not findings.obstacle:
+    elif findings.layers:
         yield Fact("Layers", f"{compared}, and none could be blamed.")
 
 
@@ -191,7 +194,9 @@ def next_steps(comparison: "Comparison") -> list[Step]:
         steps.append(Step("To accept this much noise", [request.command("diff", request.source, flags=flags)]))
     elif comparison.findings.first_diverging and not (comparison.passes or request.reduce):
         steps.append(Step("To write a small case for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
-    return [*steps, Step("To track it from release to release", _tracking(comparison))]
+    if comparison.outcome != Outcome.INCONCLUSIVE:
+        steps.append(Step("To track it from release to release", _tracking(comparison)))
+    return steps
 
 
 def _least_snr(comparison: "Comparison") -> float:
