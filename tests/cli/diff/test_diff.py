@@ -117,6 +117,17 @@ def test_a_wrong_node_is_named_even_where_the_outputs_pass():
 
 
 @pytest.mark.slow
+def test_random_numbers_are_no_mismatch_and_hide_no_wrong_node():
+    def noisy(path, operator):
+        nodes = [helper.make_node("RandomNormalLike", ["x"], ["noise"]), helper.make_node("Add", ["x", "noise"], ["a"])]
+        return save(path, [*nodes, helper.make_node(operator, ["a"], ["y"], "last")], {"x": [64]}, {"y": [64]})
+
+    answer = diff(noisy("a.onnx", "Softsign"), "--against", noisy("b.onnx", "Tanh"), "--json").json
+    assert (answer["outcome"], answer["cosine"], answer["first_bad"]["node"]) == ("inconclusive", None, "last")
+    assert "RandomNormalLike" in answer["reason"]
+
+
+@pytest.mark.slow
 def test_each_output_is_held_to_a_tolerance_that_suits_its_size():
     def scaled(path, large, small):
         nodes = [helper.make_node("Mul", ["x", "k"], ["a"]), helper.make_node("Add", ["a", "large"], ["big"])]

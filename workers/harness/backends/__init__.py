@@ -79,7 +79,10 @@ class Backend(ABC):
         """
 
     def as_python(self) -> list[str]:
-        """Lines for a bug report, which need no Allclose. They run model.onnx on `inputs`, and set `outputs`."""
+        """Lines for a bug report, which need no Allclose. They run model.onnx on `inputs`, and set `outputs`.
+
+        `os`, `np` and `onnx` are imported before them.
+        """
         return []
 
     def is_unsupported(self, error: BaseException) -> bool:

@@ -56,6 +56,7 @@ class Runtime(Backend):
         more = "".join(f", {key}={value!r}" for key, value in self.arguments.items())
         values = {key: value if isinstance(value, int) else f"ort.{value!s}" for key, value in self.attributes.items()}
         return [
+            "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
             "import onnxruntime as ort",
             "options = ort.SessionOptions()",
             *(f"options.{key} = {value}" for key, value in values.items()),

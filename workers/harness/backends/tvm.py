@@ -37,6 +37,19 @@ class Runtime(Backend):
     def load(self, model: Path) -> Run:
         return lambda inputs: self._run(onnx.load(str(model)), inputs)
 
+    def as_python(self) -> list[str]:
+        kind = self.target.kind.name
+        return [
+            "import tvm",
+            "from tvm.relax.frontend.onnx import from_onnx",
+            f"place = tvm.device({'cpu' if kind == 'llvm' else kind!r})",
+            "module = from_onnx(onnx.load('model.onnx'), {name: list(array.shape) for name, array in inputs.items()})",
+            f"program = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), {self.device!r})",
+            "arguments = [tvm.runtime.tensor(array, place) for array in inputs.values()]",
+            "result = tvm.relax.VirtualMachine(program, place)['main'](*arguments)",
+            "outputs = [each.numpy() for each in ([result] if hasattr(result, 'numpy') else result)]",
+        ]
+
     def _run(self, model: Any, inputs: dict[str, Any]) -> list[Any]:
         arrays = {name: _to_array(value) for name, value in inputs.items()}
         module = from_onnx(model, shape_dict={name: list(array.shape) for name, array in arrays.items()})
