@@ -18,7 +18,7 @@ from tracker.models import AdhocRun, Case, Environment, Following, Issue, Job, P
 from tracker.models.projects import LONGEST_HISTORY
 from workers.protocol import Outcome, ReproducerKind
 
-SECONDS_BETWEEN_STEPS = 3.0
+SECONDS_BETWEEN_STEPS = 10.0  # a step with nothing to do still reads every result's row
 MOST_QUEUED = 200  # on one environment, which has its own project's work to do
 RETRY_AFTER = timedelta(hours=1)
 
