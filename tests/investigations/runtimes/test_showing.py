@@ -38,7 +38,7 @@ def api_of(visitor):
         ((WRONG, RIGHT, RIGHT), "fixed at 1.4"),
         ((RIGHT, NO_WHEEL, WRONG), "broke between 1.3 and 1.5"),
         ((RIGHT, WRONG, NAN), "worse at 1.5"),
-        ((passing(0.0139, 90), passing(0.0242, 90), passing(0.02, 90)), "worse at 1.4"),
+        ((passing(0.0163, 90), passing(0.0221, 90), passing(0.02, 90)), "worse at 1.4"),
         ((passing(1e-7, 0), passing(4e-7, 0), passing(1e-7, 0)), "none since 1.3"),
         ((UNSUPPORTED, UNSUPPORTED, RIGHT), "changed at 1.5"),
         ((NO_WHEEL, WRONG, WRONG), "none since 1.4"),

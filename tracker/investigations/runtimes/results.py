@@ -19,7 +19,7 @@ from tracker.review.points import evidence, points_of, revisions_of
 from workers.harness.summary import NON_FINITE
 from workers.protocol import FAILURES, Figures, Outcome
 
-JUMP = 1.5  # in the max diff. A model's inputs are fixed, so no seed explains it.
+JUMP = 1.25  # in the max diff. A model's inputs are fixed, so no seed explains it.
 
 
 class Result(NamedTuple):

@@ -63,7 +63,7 @@ class RuntimesChart:
         traces: list[Json] = []
         for column, measure in enumerate(MEASURES):
             values = [value for result in self.results if (value := measure.of(result)) is not None]
-            scale = measure.scale(values, "" if all(map(math.isfinite, values)) else "none")
+            scale = measure.scale(values, "" if all(map(math.isfinite, values)) else "failed")
             for row, lines in enumerate(self.rows.values()):
                 traces += self._plot(row, column, lines, scale)
         return {"data": traces, "layout": self.layout}
