@@ -231,7 +231,8 @@ def _make_references(project: "Project", by_name: dict[str, "NewReproducer"], op
 
         for names in filter(None, (each.names for each in by_name.values())):  # before the wait
             check_names(options.criteria, *names)
-        with narrating(project) as tell:
+        builds = any(each.against for each in by_name.values())  # onnx's evaluator needs none
+        with narrating(project, quiet=not builds) as tell:
             make_references(project, by_name, options.timeout, tell)
 
 
