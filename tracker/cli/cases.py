@@ -1,5 +1,6 @@
 """`import` and `case`: getting cases in, and saying what counts for them."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -207,7 +208,8 @@ def _read_models(
     from tracker.issues import reproducers
 
     if setup:
-        paths = dict.fromkeys(Path(source).resolve() for source in sources)
+        # A link keeps its own name and folder, as in Hugging Face's cache, where it leads to a bare digest.
+        paths = dict.fromkeys(Path(os.path.abspath(source)) for source in sources)  # noqa: PTH100
         named = [(_name_of(path), reproducers.from_onnx(path, setup=setup)) for path in paths]
     else:
         suite = reproducers.conformance_suite(project)
