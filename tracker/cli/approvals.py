@@ -185,7 +185,7 @@ def _facts(case: "Case", listing: "Listing | None") -> list[tuple[str, str]]:
     if listing:
         what = count(len(listing.lines), "line")
     else:
-        what = ", ".join([f"a model of {count(reproducer.size, 'byte')}", *reproducer.operators.split()])
+        what = ", ".join([f"a model of {count(reproducer.whole_size, 'byte')}", *reproducer.operators.split()])
     facts = [("Case", f"{case} ({what})"), ("Report", case.issue.upstream_url)]
     facts.append(("Tried first", str(case.known_bad or "")))
     facts.append(("Against", reproducer.against_text or ""))

@@ -39,6 +39,12 @@ class Reproducer(models.Model):
         constraints = [models.UniqueConstraint(fields=["kind", "blob"], name="one_reproducer_per_content")]
 
     @property
+    def whole_size(self) -> int:
+        """With a model's large files, which its bundle only names."""
+        large = self.attachments.all() if self.kind == ReproducerKind.ONNX else ()
+        return self.size + sum(file.size for file in large)
+
+    @property
     def against_text(self) -> str | None:
         """As `--against` names it."""
         return written_against(Against.model_validate(self.against)) if self.against else None

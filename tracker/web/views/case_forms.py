@@ -99,9 +99,13 @@ class LimitsForm(forms.Form):
     rtol = forms.FloatField(label="rtol", required=False)
     atol = forms.FloatField(label="atol", required=False)
     min_cosine = forms.FloatField(
-        label="Least cosine similarity", required=False, help_text="Such as 0.999. It replaces an empty rtol and atol."
+        label="Least cosine similarity",
+        required=False,
+        help_text="Such as 0.999. Leave rtol and atol empty to use it alone.",
     )
-    min_snr = forms.FloatField(label="Least SNR in dB", required=False, help_text="Such as 40. So does this.")
+    min_snr = forms.FloatField(
+        label="Least SNR in dB", required=False, help_text="Such as 40, which is an error of 1%."
+    )
     mask = forms.CharField(required=False, help_text="An input whose zeros mark padding, such as attention_mask.")
     outputs = forms.CharField(
         label="Outputs' own tolerances",
@@ -120,6 +124,8 @@ class LimitsForm(forms.Form):
 
 class NewCaseForm(LimitsForm, CaseForm):
     name = forms.CharField(max_length=500)
+
+    field_order = ("rtol", "atol")
 
 
 class ToleranceForm(LimitsForm):
