@@ -187,6 +187,9 @@ def test_a_reference_steps_back_from_a_tip_that_does_not_build_or_refuses_it(wor
 def test_a_named_revision_makes_the_reference_and_no_other_does(world, add):
     case = add("revision:v1.2", made=False)
     assert attempts(world, case, outcome="unsupported") == ["1.2"]
+    cases.change_tolerance(case, None, None, "it varies", "ana", parse_criteria(min_cosine=0.9))
+    review_issue(case.issue_id)
+    assert take(world).jobs[0].criteria.min_cosine == 0.9  # which it may meet from run to run
 
 
 def test_an_environment_without_options_makes_the_reference(db, world, add):

@@ -235,7 +235,7 @@ def _make_references(project: "Project", by_name: dict[str, "NewReproducer"], op
             check_names(options.criteria, *names)
         builds = any(each.against for each in by_name.values())  # onnx's evaluator needs none
         with narrating(project, quiet=not builds) as tell:
-            make_references(project, by_name, options.timeout, tell)
+            make_references(project, by_name, options, tell)
 
 
 def _name_of(path: Path) -> str:

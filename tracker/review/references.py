@@ -12,6 +12,7 @@ from django.utils import timezone
 from tracker.jobs.queue import send_adhoc_runs
 from tracker.models import AdhocRun, Case, Environment, Event, Issue, Project, Reproducer, Revision
 from tracker.policy.assessment import MOST_STEPS_BACK
+from tracker.policy.tolerance import Tolerance
 from workers.protocol import Against, Outcome
 
 RETRY_AFTER = timedelta(minutes=1)  # where the machine or the build was at fault
@@ -30,13 +31,12 @@ def advance_references(issue: Issue, cases: Iterable[Case]) -> None:
             case.save()
             issue.events.create(kind=Event.Kind.CHANGED, text=f"The expected outputs of {case} are {whole.origin}")
         else:
-            Attempts(issue.project, bare, case.rechecked_at).order_next(case.timeout)
+            Attempts.of(issue.project, case).order_next()
 
 
 def obstacle_to_reference(project: Project, case: Case) -> tuple[str, str]:
     """Why the case has no expected outputs yet, as a blocker's text and action."""
-    assert case.reproducer is not None
-    attempts = Attempts(project, case.reproducer, case.rechecked_at)
+    attempts = Attempts.of(project, case)
     if attempts.is_under_way or not attempts.made:
         return f"{case} waits for a runner to make its expected outputs.", "Keep a runner serving the project."
     if not attempts.refusals:
@@ -46,17 +46,28 @@ def obstacle_to_reference(project: Project, case: Case) -> tuple[str, str]:
 
 
 class Attempts:
-    """What has been tried, since a time and with the environments as they now are, to make a model's reference."""
+    """What has been tried to make a model's reference, since a time and with all settings as they now are.
 
-    def __init__(self, project: Project, bare: Reproducer, since: datetime | None = None) -> None:
-        self._project, self._bare = project, bare
+    The tolerance matters since a reference must meet it from one of its own runs to the next.
+    """
+
+    def __init__(
+        self, project: Project, bare: Reproducer, tolerance: Tolerance, timeout: float, since: datetime | None
+    ) -> None:
+        self._project, self._bare, self._tolerance, self._timeout = project, bare, tolerance, timeout
         self._against = Against.model_validate(bare.against or {})
         ours = bare.adhoc_runs.filter(environment__project=project, environment__retired=False)
         self.is_under_way = ours.filter(job__isnull=False).exists()
         failed = ours.filter(finished_at__gt=since) if since else ours.exclude(finished_at=None)
         failed = failed.exclude(outcome=Outcome.PASS).exclude(finished_at__lt=F("environment__changed_at"))
-        self.made = list(failed.select_related("environment", "revision").order_by("pk"))
+        failed = failed.filter(timeout=timeout).select_related("environment", "revision").order_by("pk")
+        self.made = [each for each in failed if Tolerance.of(each) == tolerance]
         self.refusals = [each for each in self.made if each.outcome != Outcome.INCONCLUSIVE]
+
+    @classmethod
+    def of(cls, project: Project, case: Case) -> "Attempts":
+        assert case.reproducer is not None
+        return cls(project, case.reproducer, Tolerance.of(case), case.timeout, case.rechecked_at)
 
     @property
     def cause(self) -> str:
@@ -68,12 +79,12 @@ class Attempts:
         places = dict.fromkeys(f"{each.revision} ({each.environment})" for each in self.made[-MOST_STEPS_BACK:])
         return f"{reason}. It was tried on {', '.join(places)}"
 
-    def order_next(self, timeout: float, *, again: bool = True) -> None:
+    def order_next(self, *, again: bool = True) -> None:
         """Unless nothing is left to try for now. With `again`, a place that gave no answer is tried again in time."""
         if not self.is_under_way and (place := next(self._places(again), None)):
             environment, revision = place
-            adhoc_run = AdhocRun(revision=revision, environment=environment, reproducer=self._bare, timeout=timeout)
-            send_adhoc_runs([adhoc_run], awaited=True)
+            test = {"reproducer": self._bare, "timeout": self._timeout, **self._tolerance._asdict()}
+            send_adhoc_runs([AdhocRun(revision=revision, environment=environment, **test)], awaited=True)
 
     def _places(self, again: bool) -> Iterator[tuple[Environment, Revision]]:
         if self.refusals and self._against.kind == "reference":  # onnx's evaluator is the same everywhere
@@ -87,7 +98,7 @@ class Attempts:
                 yield environment, revision
 
     def _environments(self) -> list[Environment]:
-        """Those with a runner, if any has one. Options may lower the precision, so plain ones come first."""
+        """Those with a runner, if any has one. Plain ones first: a named revision keeps any options."""
         active = sorted(self._project.environments.filter(retired=False), key=lambda each: bool(each.options))
         offers = {each: each.offers.filter(out_of_service="").select_related("runner") for each in active}
         return [each for each in active if any(offer.runner.is_live for offer in offers[each])] or active

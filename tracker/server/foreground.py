@@ -6,6 +6,7 @@ Each starts a scheduler for its project and, without Redis, a runner of its own.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from django.conf import settings
 from django.db import transaction
@@ -18,6 +19,7 @@ from tracker.integrations.notifications import send_before_exit
 from tracker.investigations.runtimes import planning
 from tracker.investigations.sweeps import advance, advance_sweeps
 from tracker.investigations.trials import finish_trials, jobs_of
+from tracker.issues.cases import CaseOptions
 from tracker.issues.reproducers import NewReproducer, no_reference
 from tracker.jobs import fleet
 from tracker.jobs.problems import end_backoffs
@@ -41,6 +43,7 @@ from tracker.models import (
 )
 from tracker.models.cases import DEFAULT_TIMEOUT
 from tracker.ops.problems import list_problems
+from tracker.policy.tolerance import Tolerance, stored_criteria
 from tracker.policy.types import Purpose
 from tracker.review.references import Attempts
 from tracker.server.http import http_server
@@ -128,11 +131,14 @@ def run_sweeps(project: Project, asked: Sequence[Sweep], on_step: Callable[[], N
 def make_references(
     project: Project,
     given: Mapping[str, NewReproducer],
-    timeout: float | None = None,
-    on_step: Callable[[], None] = lambda: None,
+    options: CaseOptions,
+    on_step: Callable[[], None],
 ) -> None:
     """Has a runner make the expected outputs that these lack. Raises UserError, naming the case, if it cannot."""
-    started = timezone.now()
+    tolerance = Tolerance(options.rtol, options.atol, stored_criteria(options.criteria))
+    attempts_at = partial(
+        Attempts, project, tolerance=tolerance, timeout=options.timeout or DEFAULT_TIMEOUT, since=timezone.now()
+    )
     unfinished = {name: new for name, new in given.items() if new.completed().needs_reference}
     for new in unfinished.values():
         new.put_files()
@@ -141,12 +147,12 @@ def make_references(
     jobs = Job.objects.filter(environment__project=project, adhoc_run__reproducer__in=bare.values())
     while True:
         for reproducer in lacking.all():
-            Attempts(project, reproducer, started).order_next(timeout or DEFAULT_TIMEOUT, again=False)
+            attempts_at(reproducer).order_next(again=False)
         if not jobs.exists():
             break
         run_until_done(project, jobs, Purpose.ADHOC, on_step)
     for name, reproducer in bare.items():
-        if lacking.contains(reproducer) and (attempts := Attempts(project, reproducer, started)).made:
+        if lacking.contains(reproducer) and (attempts := attempts_at(reproducer)).made:
             raise no_reference(name, attempts.cause)
 
 
