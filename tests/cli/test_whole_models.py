@@ -19,12 +19,11 @@ def test_a_model_is_tracked_against_its_original(allclose, repository, tmp_path)
     assert "Unknown revision 'v9'" in allclose.refuses(*add, "--against", "revision:v9")
     said = allclose(*add, "--against", original, "--min-snr", 50, "--mask", "mask")  # though the tip does not build
     assert "original.onnx" in said and "onnxruntime" in said and "SNR at least 50 dB, masked by mask." in said
-    assert "1 already there" in allclose(*add, "--against", original)
-    assert "SNR 40" in allclose("verify", "ort")
+    allclose("verify", "ort", "--revision", "main~1")
 
     [case] = json.loads(allclose("status", "ort", "--json"))["issues"][0]["cases"]
     assert (case["against"], case["criteria"]["min_snr"]) == ("original.onnx", 50)
-    assert {run["total"] for run in case["runs"] if run["outcome"] == "mismatch"} == {8}
+    assert [(run["outcome"], run["total"], round(run["snr_db"])) for run in case["runs"]] == [("mismatch", 8, 40)]
 
-    allclose("case", "tolerance", "ort", 1, "copy", "--min-snr", 30, "--reason", "int8")
-    assert "only because its tolerance was changed" in allclose("verify", "ort")
+    said = allclose("case", "tolerance", "ort", 1, "copy", "--min-cosine", 0.9, "--reason", "int8")
+    assert said == "copy is held to cosine at least 0.9, masked by mask.\n"

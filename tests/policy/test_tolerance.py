@@ -67,7 +67,7 @@ def test_figures_vouch_for_a_pass_under_a_loosened_limit():
         (held_to(atol=1, min_snr=40), "rtol 0.001, atol 1, SNR at least 40 dB"),
         (
             held_to(tolerances=["y=min-snr:9"]),
-            "SNR at least 9 dB for y, rtol 0.001 and atol 1e-05 for any other output",
+            "SNR at least 9 dB for the output y, rtol 0.001 and atol 1e-05 for any other output",
         ),
     ],
 )

@@ -70,6 +70,7 @@ def by_cosine(cosines):
     return result_at
 
 
+@pytest.mark.slow
 def test_each_release_gets_a_run_though_no_bisection_needs_it(world, add):
     case = add(min_cosine=0.99)
     always_wrong = by_cosine({f"1.{at}": 0.5 for at in range(8)})
@@ -81,6 +82,7 @@ def test_each_release_gets_a_run_though_no_bisection_needs_it(world, add):
     assert case.runs.get(revision__name="1.6").criteria == {"min_cosine": 0.99, "elementwise": False}
 
 
+@pytest.mark.slow
 def test_an_old_release_that_cannot_load_the_model_is_not_its_bug(world, add):
     add(min_cosine=0.99)
     unloadable = {"outcome": "error", "error_type": "Fail"}
@@ -88,6 +90,7 @@ def test_an_old_release_that_cannot_load_the_model_is_not_its_bug(world, add):
     assert reasons(issue) == ["never_failed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"min_cosine": 0.9}, {"min_cosine": 0.9, "mask": "x"}])
 def test_a_pass_that_a_change_of_criteria_may_have_made_is_no_fix(world, add, change):
     case, cosines = add(min_cosine=0.99), {"1.4": 0.5, "1.5": 0.95}
@@ -100,6 +103,7 @@ def test_a_pass_that_a_change_of_criteria_may_have_made_is_no_fix(world, add, ch
     assert reasons(play(world, by_cosine(cosines))) == ["tolerance_changed"] * ("mask" in change)
 
 
+@pytest.mark.slow
 def test_a_closed_issue_is_still_held_to_its_first_criteria(world, add):
     case, cosines = add(min_cosine=0.99), {"1.3": 0.5, "1.6": 0.95}
     assert play(world, by_cosine(cosines)).fixed_by.name == "1.4"

@@ -7,6 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.issues.whole_models import write_models
 from tests.web.world import Visitor, World, filled_in
+from tracker.models import Reproducer
+from tracker.review.issue import review_issue
 from tracker.web.tags import link
 
 
@@ -29,7 +31,9 @@ def test_a_case_shows_its_criteria_and_its_reference_and_the_form_keeps_them(iss
     triager.does(link("case-add", issue), name="model", **limits, **files())
     case = issue.cases.get(name="model")
     page, action = triager.read(link("case", case)), link("case-tolerance", case)
-    assert all(each in page for each in ("cosine at least 0.99999", "SNR at least 30 dB for y", "masked by mask"))
+    assert all(
+        each in page for each in ("cosine at least 0.99999", "SNR at least 30 dB for the output y", "masked by mask")
+    )
     assert "with <code>original.onnx</code> once it is approved" in page
 
     triager.does(action, **filled_in(page, action, reason="nothing"))
@@ -56,3 +60,21 @@ def test_what_makes_no_sense_is_refused(issue, files, tmp_path):
     assert "is the model itself" in refusal(**files(reference=twin))
     assert "the model's outputs are: y" in refusal(outputs="logits=atol:1", **files())
     assert issue.cases.count() == 1
+
+
+def test_the_public_is_told_no_name_or_device_of_a_model(issue, files, settings):
+    settings.PUBLIC, maintainer = True, Visitor("maintainer")
+    maintainer.does(link("case-add", issue), name="model", against="backend:ort:gfx90a", **files(reference=None))
+    case = issue.cases.get(name="model")
+    made = {"origin": "computed on gfx90a", "rtol": 1, "atol": 1, "against": case.reproducer.against}
+    whole = Reproducer.objects.create(kind="onnx", blob=issue.cases.first().reproducer.blob, size=1, **made)
+    maintainer.does(link("case-tolerance", case), reason="why", min_cosine="0.9")
+    maintainer.does(link("case-tolerance", case), reason="why", outputs="logits=atol:1", mask="token_mask")
+    Reproducer.objects.filter(needs_reference=True).update(completed=whole)
+    review_issue(issue.pk)
+
+    def told(visitor):
+        paths = (issue.get_absolute_url(), link("case", case), f"/api/v1/cases/{case.pk}", "/api/v1/events")
+        return {word for path in paths for word in ("gfx90a", "logits", "token_mask") if word in visitor.read(path)}
+
+    assert (told(Visitor()), len(told(maintainer))) == (set(), 3)

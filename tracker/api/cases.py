@@ -11,7 +11,7 @@ from ninja import File, Query, Router, Schema, UploadedFile
 from pydantic import AliasPath, Field
 
 from tracker.api.auth import APPROVE, READ, READ_LOGS, TRIAGE, Request
-from tracker.api.fields import LOGGED, REDACTED, Input, Logged, Name, Number, ReadFailure, Redacted, Text
+from tracker.api.fields import LOGGED, REDACTED, Input, Logged, Name, Number, ReadFailure, Redacted, ShownCriteria, Text
 from tracker.api.issues import Queued
 from tracker.api.lookups import CASE, ISSUE, RUN, Page, Paged, Paging, case_at, issue_at, one, run_at
 from tracker.base.criteria import given_criteria
@@ -46,8 +46,8 @@ class ReproducerOut(Schema):
     size: int
     command: Logged
     operators: list[str]
-    origin: Redacted
-    against: Annotated[str | None, REDACTED] = Field(
+    origin: Logged
+    against: Annotated[str | None, LOGGED] = Field(
         alias="against_text",
         description="What makes a model's expected outputs, as `--against` names it. Null for its own, or onnx's.",
     )
@@ -100,7 +100,7 @@ class CaseOut(Schema):
     waived: bool
     rtol: float | None
     atol: float | None
-    criteria: Criteria | None = Field(description="What a model's outputs must meet besides. Null if nothing.")
+    criteria: ShownCriteria = Field(description="What a model's outputs must meet besides. Null if nothing.")
     timeout: float
     expect: Logged
     known_bad: str | None = Field(None, validation_alias=AliasPath("known_bad", "name"))

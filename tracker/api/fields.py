@@ -9,6 +9,7 @@ from tracker.base.text import clean
 from tracker.issues.actions import LARGEST_NUMBER
 from tracker.security.access import Ability
 from tracker.security.redaction import bare_failure
+from workers.protocol import Criteria
 
 
 class Input(BaseModel):
@@ -59,6 +60,13 @@ def _failure(failure: dict[str, Any], info: ValidationInfo) -> Any:
     return _redact(failure if caller_of(info).redactor.sees_logs else bare_failure(failure), info)
 
 
+def _criteria(criteria: Criteria | None, info: ValidationInfo) -> Criteria | None:
+    """The public is not told the names of a model's inputs and outputs."""
+    if criteria is None or caller_of(info).redactor.sees_logs:
+        return criteria
+    return criteria.model_copy(update={"outputs": {}, "mask": ""})
+
+
 def _withhold(value: Any, info: ValidationInfo) -> Any:
     return value if caller_of(info).may(Ability.CONFIGURE) else None
 
@@ -86,5 +94,6 @@ BuildLog = Annotated[str, AfterValidator(_build_log)]
 LiveLog = Annotated[str, AfterValidator(_live_log)]
 Sentence = Annotated[str, AfterValidator(_sentence)]
 ReadFailure = Annotated[dict[str, Any], AfterValidator(_failure)]
+ShownCriteria = Annotated[Criteria | None, AfterValidator(_criteria)]
 FOR_MAINTAINERS = AfterValidator(_withhold)
 Secret = Annotated[str | None, FOR_MAINTAINERS, Field(description="Null except to maintainers.")]

@@ -35,16 +35,20 @@ class Tolerance(NamedTuple):
     def rules(self) -> Criteria:
         return Criteria.model_validate(self.criteria or {})
 
-    def lines(self) -> list[str]:
-        """The limits that decide, in words."""
+    def lines(self, *, named: bool = True) -> list[str]:
+        """The limits that decide, in words. The public is not told the names of a model's inputs and outputs."""
         rules = self.rules
         bounds = [f"rtol {figure(self.rtol)}", f"atol {figure(self.atol)}"]
         least = _in_words(OutputTolerance(min_cosine=rules.min_cosine, min_snr=rules.min_snr))
         lines = [*(bounds if rules.elementwise else []), *least]
-        lines += [f"{' and '.join(_in_words(own))} for {clean(name, 100)}" for name, own in rules.outputs.items()]
+        for name, own in rules.outputs.items():
+            output = f"the output {clean(name, 100)}" if named else "one output"
+            lines.append(f"{' and '.join(_in_words(own))} for {output}")
         if not (rules.elementwise or least):
             lines.append(f"{' and '.join(bounds)} for any other output")
-        return lines + [f"masked by {clean(rules.mask, 100)}"] * bool(rules.mask)
+        if rules.mask:
+            lines.append(f"masked by {clean(rules.mask, 100) if named else 'an input'}")
+        return lines
 
 
 def stored_criteria(criteria: Criteria) -> dict[str, Any] | None:

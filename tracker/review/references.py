@@ -29,7 +29,7 @@ def advance_references(issue: Issue, cases: Iterable[Case]) -> None:
             case.rtol = whole.rtol if case.rtol is None else case.rtol
             case.atol = whole.atol if case.atol is None else case.atol
             case.save()
-            issue.events.create(kind=Event.Kind.CHANGED, text=f"The expected outputs of {case} are {whole.origin}")
+            issue.events.create(kind=Event.Kind.CHANGED, text=f"Got the expected outputs of {case}, {whole.origin}")
         else:
             Attempts.of(issue.project, case).order_next()
 

@@ -39,6 +39,8 @@ LEADS = (
     SUMMARY,
     r"(?:none can|could not) be made(?=: )",
     r"\ASet the expected pattern",
+    r"\AGot the expected outputs(?= of )",
+    r"\AChanged the tolerance of .*?(?= for the output |, masked by )",
     r"\ARead [\d,]+ cases?(?= from )",
     r"\A(?:Commented|Edited a comment) upstream",
     r"\ACould not use all of a post",

@@ -42,6 +42,7 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
     runs = Run.with_reported.filter(case=case).defer(*Run.BULKY)
     runs = runs.select_related("revision", "tests_from", "environment").order_by("-pk")
     statuses = case.statuses.select_related("environment", "run__revision", "fixed_by", "broken_by")
+    named = redactor_for(request).sees_logs
     context = {
         "case": case,
         "issue": case.issue,
@@ -53,8 +54,8 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
         "environments": case.issue.project.environments.filter(retired=False),
         "required": list(case.required_environments.all()),
         "tolerance": ToleranceForm(case),
-        "limits": Tolerance.of(case).lines(),
-        "first_limits": case.first_tolerance and Tolerance(*case.first_tolerance).lines(),
+        "limits": Tolerance.of(case).lines(named=named),
+        "first_limits": case.first_tolerance and Tolerance(*case.first_tolerance).lines(named=named),
         "no_reference": obstacle_to_reference(case.issue.project, case) if case.awaits_reference else None,
         **chart_for_a_page(request, case),
     }
