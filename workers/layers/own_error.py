@@ -8,6 +8,7 @@ stepped functions, whatever the operator. Moving a factor is as good as moving t
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,6 +48,7 @@ class OwnError:
     precision: Precision
     evidence: str = ""  # a sentence, if rounding does not explain it
     is_mask: bool = False  # it is wrong only where the reference lies below the type's range
+    is_narrow: bool = False  # only single elements are wrong, and not by much
     atol: float = 0.0  # what an element may be off by, besides ONE times its own rounding
     faulty: Any = field(default=None, compare=False)  # the reference's value with the unexplained error in it
 
@@ -57,6 +59,12 @@ class Movement:
 
     farthest: Array
     reproduced: Array  # the elements that took just the subject's value
+
+    def add(self, moved: Any, actual: Array, expected: Array) -> None:
+        if _are_comparable(moved, expected):
+            apart, _ = differences(widened(moved), widened(expected))
+            np.maximum(self.farthest, apart, out=self.farthest, where=np.isfinite(apart))
+            self.reproduced |= same(moved, actual).reshape(-1)
 
 
 class Examiner:
@@ -93,48 +101,48 @@ class Examiner:
 
     def _look_again(
         self, values: dict[str, Array], given: frozenset[str], errors: dict[str, OwnError]
-    ) -> Iterator[tuple[str, OwnError]]:
-        movements = self._probe(values, given, errors)
-        for name, value in values.items():
-            error = self._assess(name, value, errors[name].precision, movements.get(name))
+    ) -> dict[str, OwnError]:
+        """A few probes estimate the noise too low for one element in a million, so a narrow miss gets more of them."""
+        found = {name: errors[name] for name in values}
+        movements = {
+            name: Movement(np.zeros(value.size), np.zeros(value.size, bool))
+            for name, value in values.items()
+            if self._can_probe(name, value, found[name])
+        }
+        for probes in (range(PROBES), range(PROBES, 4 * PROBES)):
+            for name, result in self._probe({name: found[name].precision for name in movements}, given, probes):
+                movements[name].add(result, values[name], self._pairs.expected(name))
+            found |= {
+                name: self._assess(name, values[name], found[name].precision, movements[name]) for name in movements
+            }
+            movements = {name: movement for name, movement in movements.items() if found[name].is_narrow}
+        for name, error in found.items():
             if error.evidence:
                 self.faulty[name] = error.faulty
-            yield name, replace(error, faulty=None)
+        return {name: replace(error, faulty=None) for name, error in found.items()}
+
+    def _can_probe(self, name: str, value: Any, error: OwnError) -> bool:
+        is_computed = self._pairs.partners[name] in self._pairs.reference.graph.producer
+        is_settled = error.is_mask or error.precision.is_exact
+        return is_computed and not is_settled and _are_comparable(value, self._pairs.expected(name))
 
     def _probe(
-        self, values: dict[str, Array], given: frozenset[str], errors: dict[str, OwnError]
-    ) -> dict[str, Movement]:
-        pairs, reference = self._pairs, self._pairs.reference
-        expected = {name: pairs.expected(name) for name in values}
-        names = [
-            name
-            for name in values
-            if _are_comparable(values[name], expected[name]) and pairs.partners[name] in reference.graph.producer
-            if not (errors[name].is_mask or errors[name].precision.is_exact)
-        ]
-        other = pairs.counterpart(Part(tuple(names), given))
-        moving: dict[str, Precision] = {}
-        for name in sorted(names, key=lambda name: errors[name].precision.rounding):
-            for each in reference.graph.taken_by(reference.graph.cone([pairs.partners[name]], other.given)):
-                if (each in other.given or each in reference.graph.inputs) and self._may_move(each):
-                    moving[each] = errors[name].precision
-        if not moving:
-            return {}
-        movements = {
-            name: Movement(np.zeros(expected[name].size), np.zeros(expected[name].size, bool)) for name in names
+        self, precisions: dict[str, Precision], given: frozenset[str], probes: range
+    ) -> Iterator[tuple[str, Any]]:
+        """For each probe and each of these tensors: what the reference makes of moved inputs."""
+        reference, partners = self._pairs.reference, self._pairs.partners
+        graph, other = reference.graph, self._pairs.counterpart(Part(tuple(precisions), given))
+        moving = {
+            read: precision
+            for name, precision in sorted(precisions.items(), key=lambda item: item[1].rounding)
+            for read in graph.taken_by(graph.cone([partners[name]], other.given))
+            if (read in other.given or read in graph.inputs) and self._may_move(read)
         }
-        for probe in range(PROBES):
+        for probe in probes if moving else ():
             moved = dict(_moved(reference.values, moving, probe))
-            try:
+            with suppress(RunError):
                 results = reference.run(other.outputs, other.given, reference.values.but_for(moved))
-            except RunError:
-                continue
-            for name, movement in movements.items():
-                if _are_comparable(result := results[pairs.partners[name]], expected[name]):
-                    apart, _ = differences(widened(result), widened(expected[name]))
-                    np.maximum(movement.farthest, apart, out=movement.farthest, where=np.isfinite(apart))
-                    movement.reproduced |= same(result, values[name]).reshape(-1)
-        return movements
+                yield from ((name, results[partners[name]]) for name in precisions)
 
     def _may_move(self, name: str) -> bool:
         """Whole numbers that come from shapes are exact."""
@@ -234,7 +242,8 @@ def _assess_floats(actual: Array, expected: Array, precision: Precision, movemen
         evidence += f"which {precision.name} does not explain."
     is_mask = not is_off_all_over and bool((wanted.real[wrong] < -kind.largest).all())
     faulty = _with_errors(actual, expected, wrong | is_off_all_over)
-    return replace(found, evidence=evidence, is_mask=is_mask, faulty=faulty)
+    is_narrow = not is_off_all_over and excess.max() < 3 * ONE
+    return replace(found, evidence=evidence, is_mask=is_mask, is_narrow=is_narrow, faulty=faulty)
 
 
 def _count(chosen: Array) -> str:

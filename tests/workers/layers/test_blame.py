@@ -125,7 +125,7 @@ def test_an_overflow_is_blamed(tmp_path):
     trial = Trial(tmp_path, in_float16(model), inputs, model, runtime=run_in_numpy)
     assert trial.blamed == "square"
     assert "beyond the range of float16: it gives inf" in trial.findings.first_bad.note
-    assert trial.study.reduce(tmp_path / "reduced") == {"nodes": 1, "operators": ["Mul"]}
+    assert trial.study.reduce(tmp_path / "reduced") == {"nodes": 2, "operators": ["Mul", "ReduceMean"]}  # the mean fits
 
 
 @pytest.mark.parametrize(
