@@ -76,7 +76,7 @@ class Examiner:
     def examine_layers(self) -> dict[str, OwnError]:
         """All layers run side by side, in one model that is cut apart at every matched tensor."""
         pairs = self._pairs
-        names = [name for name in pairs.partners if name not in pairs.subject.graph.random]
+        names = [name for name in pairs.partners if not pairs.is_random(name)]
         results = pairs.subject.run_in_stretches(names, pairs.feedable, pairs.feed)
         return self._examine((pairs.layer(name), name, value) for name, value in results)
 

@@ -55,6 +55,15 @@ class Pairs:
             return Part(outputs, self._their_feedable)
         return Part(outputs, frozenset(self.partners[name] for name in part.given))
 
+    def holds(self, name: str, other: str) -> bool:
+        """Whether a layer computes another's tensor too, because it cannot take the reference's value for that."""
+        return other not in self.feedable and other in self.subject.graph.taken_by(self.nodes(self.layer(name)))
+
+    def is_random(self, name: str) -> bool:
+        """Whether a layer draws random numbers, so that no two runs of it agree."""
+        graph = self.subject.graph
+        return bool(graph.random) and any(graph.random & {*graph.nodes[i].output} for i in self.nodes(self.layer(name)))
+
     def own_nodes(self, name: str) -> list[int]:
         """Those of a layer, without any that is a layer itself."""
         graph = self.subject.graph
@@ -83,7 +92,9 @@ class Pairs:
         """Whether the subject's nodes can take the reference's value. If not, they take what the subject computes."""
         theirs = self.reference.values.outlines[self.partners[name]]
         ours = self.subject.values.outlines.get(name, theirs)
-        if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)) or ours.shape != theirs.shape:
+        if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)):
+            return False
+        if self.has_two_models and ours.shape != theirs.shape:
             return False
         narrow, wide = float_type(self.subject.dtype(name)), float_type(theirs.dtype)
         if not (narrow and wide) or narrow.largest >= wide.largest:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workers.layers.numbers import is_float
-from workers.layers.own_error import ONE
+from workers.layers.own_error import ONE, OwnError
 from workers.layers.pairs import Pairs
 from workers.layers.precision import SINGLE, TERMS
 from workers.layers.running import Model
@@ -20,16 +20,20 @@ Judge = Callable[[Tensors, Tensors], dict[str, Any]]  # takes the actual and the
 
 UNSEEN = ONE * SINGLE * math.sqrt(TERMS)  # an error at the outputs that any two runtimes may have
 GROSS = 0.1  # one that any fault may have caused
+MOST_FOLLOWED = 24  # errors; each takes a run of the reference
 
 
 class Reach(Enum):
-    """The value is what a layer's note says of it."""
+    """From the farthest. The value is what a layer's note says of it."""
 
     FAILS = ""  # the error alone fails the comparison
     SHOWS = "It reaches the outputs, though alone it would not fail them."
     IS_HIDDEN = "The runtime hides it in the whole model, as a fusion that overlooks the change would."
     FADES = "Harmless: the error does not reach the outputs."
     IS_ABSENT = "Harmless: the outputs are far better than this error would leave them, so the whole model lacks it."
+
+
+HARMLESS = (Reach.FADES, Reach.IS_ABSENT)
 
 
 def fails(result: dict[str, Any]) -> bool:
@@ -59,7 +63,17 @@ class Follower:
         self._exposed = harm(self._judged(_traced(pairs.subject, actual)))
         self._floor = max(UNSEEN, 4 * harm(self._judged(traced)))  # a cut may round otherwise than the whole
 
-    def reach(self, names: Collection[str], faulty: Store) -> Reach:
+    def follow(self, suspects: dict[str, OwnError], faulty: Store) -> dict[str, Reach]:
+        """In order, until one fails the comparison alone. A clipped mask shows in many layers, which go as one."""
+        masks = [name for name, error in suspects.items() if error.is_mask]
+        reaches = dict.fromkeys(masks, Reach.FADES) if masks and self._reach(masks, faulty) is Reach.FADES else {}
+        for name in [name for name in suspects if name not in reaches][:MOST_FOLLOWED]:
+            reaches[name] = self._reach([name], faulty)
+            if reaches[name] is Reach.FAILS:
+                break
+        return reaches
+
+    def _reach(self, names: Collection[str], faulty: Store) -> Reach:
         """Of these tensors' unexplained errors together."""
         try:
             result = self._judged(self._outputs_with(names, faulty))

@@ -118,7 +118,8 @@ class Noise:
 
     def _is_exceeded(self, name: str, value: object) -> bool:
         own, partner, expected = self._errors[name], self._pairs.partners[name], self._pairs.expected(name)
-        if own.is_mask or partner not in self._noisy.values:
+        is_known = own.is_mask or (own.evidence and name not in self._pairs.subject.graph.outputs)  # and was followed
+        if is_known or partner not in self._noisy.values:
             return False
         found, noise = distance(value, expected), distance(self._noisy.values[partner], expected)
         margin = MARGIN * (1 + 8 / max(as_array(expected).size, 1))  # a few elements are a poor sample of the noise

@@ -17,7 +17,7 @@ from workers.layers.graph import name_of
 from workers.layers.numbers import distance
 from workers.layers.own_error import Examiner, OwnError
 from workers.layers.pairs import Pairs, Part
-from workers.layers.reach import Follower, Judge, Reach, fails
+from workers.layers.reach import HARMLESS, Follower, Judge, Reach, fails
 from workers.layers.reduction import write_case
 from workers.layers.running import Model
 from workers.layers.search import Noise, breaks_like, smallest_failing
@@ -28,7 +28,6 @@ from workers.shared.sides import RunError, Side, Tensors
 Fields = dict[str, Any]
 Progress = Callable[[str], None]
 
-MOST_FOLLOWED = 24  # errors that are followed to the outputs, each with one run of the reference
 GONE = "the failure goes away when the model is rebuilt with fixed shapes"
 UNSTEADY = "the reference gives other outputs once its tensors are exposed, so one of its own fusions is wrong"
 DIFFUSE = "the outputs are worse than rounding would leave them, but no few nodes are to blame"
@@ -82,6 +81,7 @@ class Study:
         self.findings: Fields = {"nodes": len(subject.graph.nodes), "layers": [], "first_bad": None, "rounding": False}
         self.kept: list[int] = []  # the nodes of the smallest part that fails
         self._judge, self._progress = judge, progress
+        self._layers: dict[str, Fields] = {}  # by tensor
         self._failing: list[tuple[Part, dict[str, OwnError] | RunError]] = []  # the best for a reduced case first
         if isinstance(expected, RunError):
             self.findings["obstacle"] = f"the reference cannot run the model ({_clause(expected)})"
@@ -114,52 +114,36 @@ class Study:
         errors = examiner.examine_layers()
         self._layers = {name: self._describe(name, errors.get(name)) for name in pairs.partners}
         self.findings["layers"] = list(self._layers.values())
-        suspects = [name for name in pairs.partners if name in errors and errors[name].evidence]
-        blamed, is_decisive = self._blame(suspects, errors, examiner, Follower(pairs, self._judge, actual, expected))
-        is_failure = fails(self._judge(actual, expected))
-        if is_failure:
+        reaches = {}
+        if suspects := {name: errors[name] for name, layer in self._layers.items() if layer["bad"]}:
+            self._progress("Following the errors to the outputs")
+            reaches = Follower(pairs, self._judge, actual, expected).follow(suspects, examiner.faulty)
+        for name, reach in reaches.items():
+            self._layers[name].update(bad=reach not in HARMLESS, note=f"{errors[name].evidence} {reach.value}".strip())
+        if fails(self._judge(actual, expected)):
             self.findings["optimizer"] = self._passes_unoptimized(expected)
-        if (
-            is_failure
-            and not (is_decisive or pairs.subject.graph.random)
-            and self._search(actual, expected, errors, examiner)
-        ):
-            return
-        if blamed:
-            self.findings["first_bad"] = layer = self._layers[blamed]
-            if others := self._names(pairs.own_nodes(blamed), but=layer["index"]):
-                layer["note"] += f" The layer also holds {others}."
-            self._settle_on(pairs.layer(blamed), {blamed: errors[blamed]}, self._layers[blamed]["index"])
-            self._prefer_a_value_in_range(blamed, suspects, errors)
+            may_be_hidden = Reach.FAILS not in reaches.values() and not pairs.subject.graph.random
+            if may_be_hidden and self._search(actual, expected, errors, examiner):
+                return
+        if bad := {name: error for name, error in suspects.items() if self._layers[name]["bad"]}:
+            self._blame(bad, reaches)
         elif problem := self._unstudied(errors):
             self.findings["obstacle"] = problem
         else:
             self.findings["rounding"] = "obstacle" not in self.findings
 
-    def _blame(
-        self, suspects: list[str], errors: dict[str, OwnError], examiner: Examiner, follower: Follower
-    ) -> tuple[str | None, bool]:
-        """The first whose error alone fails the comparison, or else the first whose error reaches the outputs."""
-        if suspects:
-            self._progress("Following the errors to the outputs")
-        masks = [name for name in suspects if errors[name].is_mask]
-        reaches: dict[str, Reach] = {}
-        if masks and follower.reach(masks, examiner.faulty) is Reach.FADES:
-            reaches = dict.fromkeys(masks, Reach.FADES)
-        for name in [name for name in suspects if name not in reaches][:MOST_FOLLOWED]:
-            reaches[name] = follower.reach([name], examiner.faulty)
-            if reaches[name] is Reach.FAILS:
-                break
-        for name, reach in reaches.items():
-            layer = self._layers[name]
-            layer.update(bad=reach not in (Reach.FADES, Reach.IS_ABSENT), note=f"{layer['note']} {reach.value}".strip())
-        bad = [name for name in suspects if self._layers[name]["bad"]]
-        if not bad:
-            return None, False
-        blamed = min(bad, key=lambda name: list(Reach).index(reaches.get(name, Reach.IS_HIDDEN)))
-        # A layer also holds the nodes before it whose outputs could not be replaced by the reference's.
-        held = set(self.subject.graph.taken_by(self._pairs.nodes(self._pairs.layer(blamed)))) - self._pairs.feedable
-        return next((name for name in bad if name in held), blamed), reaches.get(blamed) is Reach.FAILS
+    def _blame(self, bad: dict[str, OwnError], reaches: dict[str, Reach]) -> None:
+        """The first layer among those whose errors reach farthest."""
+        pairs = self._pairs
+        name = min(bad, key=lambda name: list(Reach).index(reaches.get(name, Reach.IS_HIDDEN)))
+        name = next((each for each in bad if pairs.holds(name, each)), name)
+        self.findings["first_bad"] = layer = self._layers[name]
+        if others := self._names(pairs.own_nodes(name), but=layer["index"]):
+            layer["note"] += f" The layer also holds {others}."
+        self._settle_on(pairs.layer(name), {name: bad[name]}, layer["index"])
+        # No implementation can give a value that its type cannot hold, so a case had better end at one that it can.
+        if later := next((each for each in bad if each in pairs.feedable and pairs.holds(each, name)), None):
+            self._failing.insert(0, (pairs.layer(later), {later: bad[later]}))
 
     def _search(self, actual: Tensors, expected: Tensors, errors: dict[str, OwnError], examiner: Examiner) -> bool:
         """Whether the outputs are worse than rounding leaves them, and a few nodes were found that do it together."""
@@ -193,13 +177,6 @@ class Study:
         index = self.kept[-1] if index is None else index
         node = self.subject.graph.nodes[index]
         self.findings["first_diverging"] = {"index": index, "operator": node.op_type, "name": name_of(node)}
-
-    def _prefer_a_value_in_range(self, blamed: str, suspects: list[str], errors: dict[str, OwnError]) -> None:
-        """No implementation can give a value that its type cannot hold, so a case should end at one that it can."""
-        pairs, producer = self._pairs, self.subject.graph.producer[blamed]
-        if blamed not in pairs.feedable:
-            later = (name for name in suspects if name in pairs.feedable and producer in pairs.nodes(pairs.layer(name)))
-            self._failing[:0] = [(pairs.layer(name), {name: errors[name]}) for name in later][:1]
 
     def _names(self, nodes: list[int], but: int | None = None) -> str:
         return listed(name_of(self.subject.graph.nodes[index]) for index in nodes if index != but)
@@ -235,7 +212,7 @@ class Study:
             "own_error": own and own.error,
             "explained": own and own.explained,
             "bad": bool(own and own.evidence),
-            "note": "It draws random numbers." if name in self.subject.graph.random else _note(own),
+            "note": "It draws random numbers." if self._pairs.is_random(name) else _note(own),
         }
 
 

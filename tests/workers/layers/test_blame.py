@@ -119,6 +119,14 @@ def test_random_numbers_are_not_blamed_and_hide_no_fault(tmp_path):
     assert Trial(tmp_path, with_weight(model, "scale", 1, lambda _: 2.1), inputs, model).blamed == "scale"
 
 
+@pytest.mark.parametrize("has_two_models", [False, True])
+def test_a_shape_that_hangs_on_random_numbers_is_not_blamed(tmp_path, has_two_models):
+    b = Builder(x=floats(10**5))
+    places = b.Cast(b.NonZero(b.Greater(b.RandomNormalLike("x"), 0.0)), to=TensorProto.FLOAT)
+    model, inputs = b.model(b.Mul(b.RandomNormalLike(places), places))
+    assert Trial(tmp_path, model, inputs, model if has_two_models else None).blamed is None
+
+
 def test_an_overflow_is_blamed(tmp_path):
     b = Builder(x=floats(4, 64) * 200)
     model, inputs = b.model(b.Sqrt(b.ReduceMean(b.Mul("x", "x", name="square"), axes=[1], name="mean")))
