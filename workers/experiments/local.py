@@ -36,12 +36,17 @@ def open_sides(
     home: Path,
     progress: Callable[[str], None] = lambda _: None,
     timeout: float = 3600,
+    revision: str = "",
 ) -> Iterator[tuple[Side, Side, Path]]:
     """Gives the subject, the reference, and the one folder in which both can read other models than their own.
 
-    What has to be installed is kept in `home`. `timeout` is for each run. Raises InconclusiveError and BundleError.
+    What has to be installed is kept in `home`. `timeout` is for each run. A `revision` is a release on PyPI, which
+    takes the place of the installed runtime. Raises InconclusiveError and BundleError.
     """
     cancelled, home = Event(), home.resolve()
+    source = _release(environment, revision) if revision else NO_SOURCE
+    if revision:
+        progress(f"Getting {source.location} {revision}")
     if against.kind == "revision":
         against = against.model_copy(update={"source": _release(environment, against.name)})
         progress(f"Getting {package_of(environment.backend)} {against.name}")
@@ -55,7 +60,7 @@ def open_sides(
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=store)))
 
         def runtimes_for(launcher: Launcher) -> Runtimes:
-            request = BuildRequest(NO_SOURCE, launcher, cache)
+            request = BuildRequest(source, launcher, cache)
             return stack.enter_context(Runtimes(request, store, scratch, limits, reads))
 
         def side(model: Path, runtime: Runtime) -> Side:
