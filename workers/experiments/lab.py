@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Self
+from uuid import uuid4
 
 from workers.builds.recipe import BuildRequest
 from workers.confinement.launcher import Access
@@ -38,12 +38,12 @@ class Lab(ExitStack):
     """One program, the runtimes that it asks for, and the folder that they all can read."""
 
     def __init__(self, program: str, request: BuildRequest, reproducers: Path, limits: Limits) -> None:
-        """With no build, so that it has only the runtimes of the runner's own interpreter, on the CPU."""
+        """It takes no slot, so it suits only a reference that needs no build. `on` makes one for any other."""
         super().__init__()
-        self.folder = Path(mkdtemp(dir=reproducers))
+        self.folder = reproducers / uuid4().hex
         self.callback(remove, self.folder)
         self.scratch, self.result = self.folder / "scratch", self.folder / "result.zip"
-        self.scratch.mkdir()
+        self.scratch.mkdir(parents=True)
         self.result.touch()  # the program can fill it, but cannot put a link in its place
         self.runtimes = self.enter_context(Runtimes(request, reproducers, self.folder, limits))
         self.callback(self._stop)

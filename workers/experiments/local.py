@@ -59,14 +59,12 @@ def open_sides(
         store = stack.enter_context(cache.use("comparisons", cancelled)).folder
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=store)))
 
-        def runtimes_for(launcher: Launcher) -> Runtimes:
-            request = BuildRequest(source, launcher, cache)
-            return stack.enter_context(Runtimes(request, store, scratch, limits, reads))
-
         def side(model: Path, runtime: Runtime) -> Side:
             return make_side(model, runtime.about, partial(runtime.evaluate, seconds=timeout), scratch, Lock())
 
-        first, second = runtimes_for(launcher), runtimes_for(launcher)  # one each, so that they start at once
+        request = BuildRequest(source, launcher, cache)
+        # One for each side, so that they start at once and can run at once.
+        first, second = (stack.enter_context(Runtimes(request, store, scratch, limits, reads)) for _ in models)
         threads = stack.enter_context(ThreadPoolExecutor())
         stack.callback(cancelled.set)
         starting = threads.submit(first.subject), threads.submit(second.reference, against)

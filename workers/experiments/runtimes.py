@@ -64,7 +64,6 @@ class Runtime:
 
     def evaluate(self, model: str, inputs: str, optimize: bool, seconds: float) -> Fields:
         """Takes the files of a model and of its inputs. Gives an outcome, with the file of outputs or else a reason."""
-        os.truncate(self.outputs, 0)
         request: Fields = {"model": model, "inputs": inputs, "outputs": str(self._written)}
         request |= {"optimize": optimize and self._optimize, "seed": self._seed}
         fields = self.models.evaluate(request, seconds)

@@ -6,6 +6,7 @@ numpy's own formats would need pickle for strings, and have no narrow types, seq
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,10 @@ def write_values(path: str, values: dict[str, Any], declared: dict[str, int] | N
         return {"type": tensor.element_type, "shape": tensor.shape, "bytes": tensor.raw.nbytes, "strings": strings}
 
     header = json.dumps({name: describe(value, (declared or {}).get(name)) for name, value in values.items()})
-    with Path(path).open("wb") as file:
+    # Emptying a file first would make ext4 write it to the disk at once, and the next call wait for that.
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
         file.writelines([header.encode(), b"\n", *chunks])
+        file.truncate()
 
 
 def read_values(path: str) -> dict[str, Any]:

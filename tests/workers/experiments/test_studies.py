@@ -156,6 +156,19 @@ def test_a_known_good_revision_is_the_reference_of_a_study(bench, repository, tm
 
 
 @pytest.mark.slow
+def test_another_model_on_the_same_runtime_is_the_reference_of_a_study(bench, tmp_path):
+    against, folder = Against(kind="model"), deep_case(tmp_path / "deep")
+    original = (folder / "model.onnx").read_bytes()
+    changed = onnx.ModelProto.FromString(original)
+    changed.graph.node[66].input.reverse()
+    onnx.save(changed, folder / "model.onnx")
+    (folder / "reference").mkdir()
+    (folder / "reference/model.onnx").write_bytes(original)
+    [result] = bench.run(bench.model_job(pack_onnx(folder), experiment=True, against=against, atol=1e-4))
+    assert (result.findings.first_bad.index, operators(result.findings.minimal)) == (66, ["Sub"])
+
+
+@pytest.mark.slow
 def test_a_study_that_runs_out_of_time_says_so_and_the_next_one_is_whole(bench, repository, tmp_path):
     slow = BACKEND.replace(
         "    graph = model.graph", "    graph = model.graph; import time; time.sleep(600 * (len(graph.output) > 1))"
