@@ -14,6 +14,7 @@ from onnx import helper
 
 from tests.cli.diff.support import WIDTH, badly_folded, diff, network, save
 from tests.conftest import CommandLine
+from tests.workers.builds.test_pypi_builds import publish  # noqa: F401
 from tests.workers.execution.test_onnx_cases import MOODY_BACKEND
 from tracker.cli.diff import comparison
 from workers.protocol import Confinement
@@ -176,6 +177,12 @@ def test_what_prevents_a_verdict_is_named(folder):
     empty = diff("good.onnx", "--against", "unoptimized", "--shape", "batch=0")
     assert "every output is empty" in empty.refusal
     assert not list(folder.glob("*.html"))
+
+
+@pytest.mark.slow
+def test_a_revision_takes_the_place_of_the_installed_runtime(publish):  # noqa: F811
+    publish("onnxruntime", "0.1", "raise RuntimeError('this is the old release')")
+    assert "this is the old release" in diff("good.onnx", "--revision", "0.1", "--against", "unoptimized").refusal
 
 
 @pytest.mark.slow

@@ -33,6 +33,9 @@ def diff(
     tolerances: model_options.Tolerances = None,
     mask: model_options.Mask = None,
     backend: env.Backend = None,
+    revision: Annotated[
+        str | None, typer.Option(metavar="REV", help="This release of the backend, from PyPI, such as 1.29.0.")
+    ] = None,
     device: env.Device = None,
     python: env.Python = None,
     options: env.Options = None,
@@ -91,6 +94,7 @@ def diff(
         atol=atol,
         criteria=parse_criteria(rtol, atol, min_cosine, min_snr, tolerances, mask),
         environment=environment_of(settings),
+        revision=revision,
         timeout=timeout or TIMEOUT,
         layers=layers,
         reduce=reduce and check_folder(reduce),

@@ -99,6 +99,7 @@ def _compare(request: Request, progress: Progress) -> Comparison:
         _cache_folder(),
         progress,
         request.timeout,
+        request.revision or "",
     ) as (subject, reference, scratch):
         _check_sides_differ(request, subject, reference)
         progress(f"Running the reference: {request.reference_model or request.model} on {reference.description}")

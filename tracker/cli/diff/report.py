@@ -87,7 +87,7 @@ def _render(comparison: "Comparison") -> str:
         "depth": to_json(depth),
         "rows": table_of(findings.layers, findings.first_bad),
         "versions": _versions(comparison),
-        "steps": [summary.Step("To repeat it", [summary.repeat_command(comparison)]), *summary.next_steps(comparison)],
+        "steps": [summary.Step("To repeat it", [comparison.request.diff_command()]), *summary.next_steps(comparison)],
         "version": metadata.version("allclose"),
         "made": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "logo": b64encode((ASSETS / "static/logo.svg").read_bytes()).decode(),

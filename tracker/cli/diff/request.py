@@ -32,6 +32,7 @@ class Request:
     atol: float | None
     criteria: Criteria
     environment: Environment
+    revision: str | None
     timeout: float
     layers: bool
     reduce: Path | None
@@ -46,6 +47,10 @@ class Request:
     def command(self, *start: str | Path, flags: Flags) -> str:
         words = ["allclose", *map(str, start), *_words(flags)]
         return shlex.join(self.without_secrets(word) for word in words)
+
+    def diff_command(self, case_flags: Flags | None = None) -> str:
+        flags = {**(case_flags or self.case_flags), "--revision": self.revision, **self.environment_flags}
+        return self.command("diff", self.source, flags=flags)
 
     def shareable(self, text: str) -> str:
         """A runtime's message, with no secret in it, and no folder of this machine that was not typed."""

@@ -118,8 +118,8 @@ def why(output: "Fields") -> str:
 def measures(output: "Fields") -> str:
     figures, labels = output["figures"] or {}, {"max_abs_diff": "max diff", COSINE: "cosine", SNR: "SNR"}
     parts = [f"{labels[name]} {figure_text(name, figures[name])}" for name in labels if figures.get(name) is not None]
-    if figures.get("max_abs_diff") == 0 and not figures["mismatched"]:
-        parts = ["no difference at all"]
+    if figures.get("max_abs_diff") == 0:  # which leaves out NaN and infinity
+        parts = ["the finite values are equal" if figures["mismatched"] else "no difference at all"]
     if output.get("masked"):
         parts.append(f"without {count(output['masked'], 'element')} of padding")
     return ", ".join(parts)
@@ -190,10 +190,10 @@ def next_steps(comparison: "Comparison") -> list[Step]:
     snr = _least_snr(comparison)
     if diagnosis_of(comparison)["diagnosis"] == ROUNDING and SPARE_DECIBELS < snr < math.inf:
         kept = {flag: request.case_flags[flag] for flag in ("--against", "--inputs", "--shape", "--mask")}
-        flags = {**kept, **request.environment_flags, "--min-snr": math.floor(snr - SPARE_DECIBELS)}
-        steps.append(Step("To accept this much noise", [request.command("diff", request.source, flags=flags)]))
+        flags = kept | {"--min-snr": math.floor(snr - SPARE_DECIBELS)}
+        steps.append(Step("To accept this much noise", [request.diff_command(flags)]))
     elif comparison.findings.first_diverging and not (comparison.passes or request.reduce):
-        steps.append(Step("To write a small case for a bug report", [f"{repeat_command(comparison)} --reduce bug"]))
+        steps.append(Step("To write a small case for a bug report", [f"{request.diff_command()} --reduce bug"]))
     if comparison.outcome != Outcome.INCONCLUSIVE:
         steps.append(Step("To track it from release to release", _tracking(comparison)))
     return steps
@@ -202,11 +202,6 @@ def next_steps(comparison: "Comparison") -> list[Step]:
 def _least_snr(comparison: "Comparison") -> float:
     snrs = ((output["figures"] or {}).get(SNR) for output in comparison.outputs)
     return min((snr for snr in snrs if snr is not None), default=math.inf)
-
-
-def repeat_command(comparison: "Comparison") -> str:
-    request = comparison.request
-    return request.command("diff", request.source, flags={**request.case_flags, **request.environment_flags})
 
 
 def _tracking(comparison: "Comparison") -> list[str]:
