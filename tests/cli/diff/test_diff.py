@@ -111,9 +111,7 @@ def test_float16_noise_is_rounding_and_the_suggested_limit_still_catches_a_fault
 @pytest.mark.slow
 def test_a_wrong_node_is_named_even_where_the_outputs_pass():
     ended = diff(network("bad.onnx", wrong=WRONG), *GIVEN, "--min-cosine", 0.9)
-    assert ended.output.startswith(
-        "PASS: bad.onnx agrees with its reference on these inputs, but a node in it is wrong"
-    )
+    assert ended.output.startswith("PASS: bad.onnx agrees with its reference, but a node in it is wrong")
     assert f"First bad  Softsign {WRONG}" in ended.output and "cosine at least 0.9" in ended.output
 
 

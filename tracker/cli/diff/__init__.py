@@ -1,7 +1,7 @@
 """`diff`: compares a whole model with a reference on this machine, with no project and no database.
 
-`request` holds what was asked, `comparison` does the work, and `summary` puts the result into words and JSON. `report`
-writes the HTML file, and `reduced` completes the folder for a bug report.
+`request` holds what was asked, `comparison` does the work, and `summary` puts the result into words. `terminal`
+prints those, `answer` gives the JSON, `report` writes the HTML file, and `reduced` completes a case for a bug report.
 """
 
 import sys
@@ -125,11 +125,10 @@ def diff(
     )
 
     # These import onnx, which takes a second, so a mistake on the command line is named first.
-    from tracker.cli.diff import summary
+    from tracker.cli.diff import answer, terminal
     from tracker.cli.diff.comparison import compare
-    from tracker.cli.diff.progress import showing_progress
 
-    with showing_progress() as progress:
+    with terminal.showing_progress() as progress:
         comparison = compare(request, progress)
         if request.report:
             try:
@@ -138,8 +137,8 @@ def diff(
             except OSError as error:
                 print(plain(f"allclose: Cannot write {request.report}: {error.strerror}."), file=sys.stderr)
     if as_json:
-        print_json(summary.as_json(comparison))
+        print_json(answer.as_json(comparison))
     else:
-        summary.show(comparison)
+        terminal.show(comparison)
     if exit_code and not comparison.passes:
         raise typer.Exit(FAILS)

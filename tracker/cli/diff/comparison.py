@@ -68,26 +68,22 @@ class Comparison:
 def compare(request: Request, progress: Progress) -> Comparison:
     """A model that fails in any way gives a Comparison. Whatever else prevents a verdict raises UserError."""
     try:
-        return _compare(request, progress)
+        return _compare(request, lambda text: progress(request.without_secrets(text)))
     except NotInstalledError as error:
         raise UserError(
             f"{request.shareable(str(error)).rstrip('.')}. Name an interpreter that has it with --python, "
             f"or add its package with --with. A backend is {BACKENDS} or a module."
         ) from error
-    except (bundles.BundleError, InconclusiveError) as error:
-        raise UserError(request.shareable(str(error))) from error
+    except (bundles.BundleError, InconclusiveError, UserError) as error:
+        raise UserError(request.without_secrets(str(error))) from error
 
 
 def _compare(request: Request, progress: Progress) -> Comparison:
     model = _read_model(request.model)
     other = _read_model(request.reference_model) if request.reference_model else model
     bundles.check_reference(model, other)
-    case = bundles.read_unfinished(request.source) if request.source != request.model else None
-    if case:
-        rtol = case.tolerances.get("rtol") if request.rtol is None else request.rtol
-        atol = case.tolerances.get("atol") if request.atol is None else request.atol
-        request = replace(request, rtol=rtol, atol=atol)
-    inputs, inputs_in_words = _read_inputs(request, model, other, case.data_sets if case else [])
+    request, stored = _with_test_data(request)
+    inputs, inputs_in_words = _read_inputs(request, model, other, stored)
     check_names(request.criteria, list(inputs), [output.name for output in model.graph.output])
     _check_setup(request)
     progress("Starting the runtimes")
@@ -141,6 +137,16 @@ def _randomness(*models: onnx.ModelProto) -> str:
     except CannotCompleteError as error:
         return f"{error}. For a verdict on the outputs, make those numbers an input of the model."
     return ""
+
+
+def _with_test_data(request: Request) -> tuple[Request, list[Tensors]]:
+    """A folder brings its own tolerance, and the inputs of its data sets."""
+    if request.source == request.model:
+        return request, []
+    case = bundles.read_unfinished(request.source)
+    rtol = case.tolerances.get("rtol") if request.rtol is None else request.rtol
+    atol = case.tolerances.get("atol") if request.atol is None else request.atol
+    return replace(request, rtol=rtol, atol=atol), case.data_sets
 
 
 def _read_inputs(

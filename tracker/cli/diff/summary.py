@@ -1,18 +1,11 @@
-"""Puts a comparison into words, for the terminal and the report alike, and into JSON."""
+"""Puts a comparison into words, for the terminal, the report and the reduced case alike."""
 
 import math
-import os
-import shutil
-import sys
-import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import typer
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracker.base.criteria import written_outputs
 from tracker.base.text import clean, count
-from tracker.cli.console import plain
 from tracker.policy.causes import label_for, replaces, sentence_for
 from workers.harness.summary import (
     COSINE,
@@ -25,7 +18,7 @@ from workers.harness.summary import (
     worst_output,
 )
 from workers.machine.hardware import machine_fingerprint
-from workers.protocol import FAILURES, Figures, Findings, Outcome
+from workers.protocol import FAILURES, Findings, Outcome
 
 if TYPE_CHECKING:
     from tracker.cli.diff.comparison import Comparison, Fields
@@ -45,7 +38,6 @@ LONGEST_NAME, LONGEST_REASON = 200, 600
 SPARE_DECIBELS = 6  # a suggested limit allows twice the noise that was seen
 LOUD_DECIBELS = 30  # noise of 3% of the signal
 LABEL_WIDTH = 11
-COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 
 
 class Fact(NamedTuple):
@@ -60,11 +52,11 @@ class Step(NamedTuple):
 
 def headline(comparison: "Comparison") -> str:
     verdict = f"{comparison.request.model} {VERDICTS[comparison.outcome]}"
-    if comparison.passes and comparison.findings.first_bad:
-        return f"{verdict} on these inputs, but a node in it is wrong."
-    if comparison.outcome == Outcome.INCONCLUSIVE and comparison.findings.first_bad:
+    if comparison.outcome not in FAILURES and comparison.findings.first_bad:
         return f"{verdict}, but a node in it is wrong."
-    return f"{verdict}, by rounding alone." if diagnosis_of(comparison)["diagnosis"] == ROUNDING else f"{verdict}."
+    if diagnosis_of(comparison)["diagnosis"] == ROUNDING:
+        return f"{verdict}, by {'rounding alone' if comparison.findings.rounding else 'what looks like rounding'}."
+    return f"{verdict}."
 
 
 def tone(comparison: "Comparison") -> str:
@@ -75,22 +67,18 @@ def tone(comparison: "Comparison") -> str:
 
 def setup(comparison: "Comparison") -> list[Fact]:
     request = comparison.request
+    own, other = (request.shareable(side.description) for side in (comparison.subject, comparison.reference))
     return [
-        Fact("Model", f"{request.model} on {request.shareable(comparison.subject.description)}"),
-        Fact(
-            "Reference",
-            f"{request.reference_model or request.model} on {request.shareable(comparison.reference.description)}",
-        ),
+        Fact("Model", f"{request.model} on {own}"),
+        Fact("Reference", f"{request.reference_model or request.model} on {other}"),
         Fact("Inputs", comparison.inputs),
     ]
 
 
 def machine() -> Fact:
     """Without its name."""
-    facts = machine_fingerprint()
-    return Fact(
-        "Machine", ", ".join(facts[name] for name in ("cpu", "gpu", "driver", "rocm", "system") if name in facts)
-    )
+    facts, shown = machine_fingerprint(), ("cpu", "gpu", "driver", "rocm", "system")
+    return Fact("Machine", ", ".join(facts[name] for name in shown if name in facts))
 
 
 def worst_first(comparison: "Comparison") -> list["Fields"]:
@@ -104,7 +92,9 @@ def why(output: "Fields") -> str:
     if output.get("expected_dtype"):
         return f"it is {output['dtype']}, not {output['expected_dtype']}"
     if output["outcome"] == Outcome.SHAPE:
-        return f"its shape is {output['actual_shape'] or 'none'}, not {output['expected_shape'] or 'none'}"
+        if output["actual_shape"] is None:
+            return "it is missing, or is another kind of value"
+        return f"its shape is {output['actual_shape']}, not {output['expected_shape']}"
     if output["outcome"] != Outcome.PASS:
         return unmet_text(output)
     if output["dtype"].startswith(("int", "uint", "bool", "string")):
@@ -123,6 +113,17 @@ def measures(output: "Fields") -> str:
     if output.get("masked"):
         parts.append(f"without {count(output['masked'], 'element')} of padding")
     return ", ".join(parts)
+
+
+def outputs(comparison: "Comparison") -> list[Fact]:
+    ordered, facts = worst_first(comparison), []
+    for output in ordered[:MOST_OUTPUTS]:
+        facts.append(Fact("Output", f"{_name(output['name'])}: {why(output)}"))
+        facts += [Fact("", text)] if (text := measures(output)) else []
+    if rest := ordered[MOST_OUTPUTS:]:
+        failed = sum(output["outcome"] != Outcome.PASS for output in rest)
+        facts.append(Fact("", f"and {count(len(rest), 'more output')}, with {count(failed, 'failure')}"))
+    return facts
 
 
 def diagnosis_of(comparison: "Comparison") -> dict[str, str | None]:
@@ -216,83 +217,3 @@ def _tracking(comparison: "Comparison") -> list[str]:
 
 def _name(text: str) -> str:
     return clean(text, LONGEST_NAME)
-
-
-def as_json(comparison: "Comparison") -> dict[str, Any]:
-    """First come the keys of `allclose compare`, for the worst output."""
-    request, findings = comparison.request, comparison.findings
-    ordered, first_bad = worst_first(comparison), findings.first_diverging
-    worst = ordered[0] if ordered else {}
-    sides = {
-        "subject": (request.model, comparison.subject),
-        "reference": (request.reference_model or request.model, comparison.reference),
-    }
-    return {
-        **_flat(worst),
-        "outcome": comparison.outcome,
-        **diagnosis_of(comparison),
-        "reason": None if comparison.passes else why(worst) if worst else comparison.result["reason"],
-        "first_bad": first_bad and {"node": first_bad.name, "op_type": first_bad.operator},
-        "rounding": findings.rounding,
-        "optimizer": findings.optimizer,
-        "obstacle": findings.obstacle or None,
-        "reduced": findings.minimal
-        and {"folder": str(request.reduce), **findings.minimal.model_dump(exclude={"bundle"})},
-        "report": comparison.report and str(comparison.report),
-        **{
-            role: {"model": str(model), "runtime": request.shareable(side.description), "versions": side.versions}
-            for role, (model, side) in sides.items()
-        },
-        "inputs": comparison.inputs,
-        "outputs": [_flat(output) for output in ordered],
-        "layers": [layer.model_dump() for layer in findings.layers],
-    }
-
-
-def _flat(output: "Fields") -> dict[str, Any]:
-    diagnosis = output.get("diagnosis", {})
-    always = dict.fromkeys(("name", "outcome", "dtype", "actual_shape", "expected_shape", "rtol", "atol"))
-    return {
-        **always,
-        "worst": [],
-        **{key: value for key, value in output.items() if key not in ("figures", "picture")},
-        **Figures(**output.get("figures") or {}).model_dump(),
-        "diagnosis": diagnosis.get("label"),
-        "diagnosis_text": diagnosis.get("evidence"),
-    }
-
-
-def show(comparison: "Comparison") -> None:
-    verdict = typer.style(f"{comparison.outcome.upper()}:", COLOURS[tone(comparison)], bold=True)
-    _print(f"{verdict} {plain(headline(comparison))}")
-    written = [*reduction(comparison), *([Fact("Report", str(comparison.report))] if comparison.report else [])]
-    _print()
-    for fact in (*setup(comparison), *outputs(comparison), *causes(comparison), *written):
-        _print_fact(fact)
-    for step in next_steps(comparison):
-        _print(f"\n{step.purpose}:")
-        for command in step.commands:
-            _print(f"  {plain(command)}")
-
-
-def outputs(comparison: "Comparison") -> list[Fact]:
-    ordered, facts = worst_first(comparison), []
-    for output in ordered[:MOST_OUTPUTS]:
-        facts.append(Fact("Output", f"{_name(output['name'])}: {why(output)}"))
-        facts += [Fact("", text)] if (text := measures(output)) else []
-    if rest := ordered[MOST_OUTPUTS:]:
-        failed = sum(output["outcome"] != Outcome.PASS for output in rest)
-        facts.append(Fact("", f"and {count(len(rest), 'more output')}, with {count(failed, 'failure')}"))
-    return facts
-
-
-def _print_fact(fact: Fact) -> None:
-    """Wrapped only for a person, so that a script finds each fact on one line."""
-    indent = " " * (2 + LABEL_WIDTH)
-    width = max(shutil.get_terminal_size().columns - len(indent), 20) if sys.stdout.isatty() else sys.maxsize
-    lines = textwrap.wrap(plain(fact.text), width, break_long_words=False, break_on_hyphens=False)
-    _print(typer.style(f"  {fact.label:{LABEL_WIDTH}}", dim=True) + f"\n{indent}".join(lines))
-
-
-def _print(text: str = "") -> None:
-    typer.echo(text, color=False if os.environ.get("NO_COLOR") else None)
