@@ -8,11 +8,11 @@ data_sets, packing        make the bundle
 finishing                 adds the expected outputs that a runner made to an unfinished bundle
 """
 
-from workers.bundles.files import BundleError, LargeFile, Source, UnfinishedError
+from workers.bundles.files import BundleError, LargeFile, Source
 from workers.bundles.finishing import Unfinished, check_finished, finish, read_unfinished
 from workers.bundles.generating import Shapes, check_generable, generate_inputs, input_choices, inputs_in_words
 from workers.bundles.inputs import InputFiles, read_inputs
-from workers.bundles.packing import OnnxBundle, pack_case, pack_onnx
+from workers.bundles.packing import OnnxBundle, pack_case
 from workers.bundles.protos import read_graph
 from workers.bundles.signatures import check_reference, fit_inputs, fit_outputs
 from workers.harness.onnx_case import MODEL, REFERENCE_MODEL
@@ -20,7 +20,7 @@ from workers.shared.manifest import MAX_BYTES, large_files, lay_out
 
 __all__ = [
     "MAX_BYTES", "MODEL", "REFERENCE_MODEL", "BundleError", "InputFiles", "LargeFile", "OnnxBundle", "Shapes", "Source",
-    "Unfinished", "UnfinishedError", "check_finished", "check_generable", "check_reference", "finish", "fit_inputs",
-    "fit_outputs", "generate_inputs", "input_choices", "inputs_in_words", "large_files", "lay_out", "pack_case",
-    "pack_onnx", "read_graph", "read_inputs", "read_unfinished",
+    "Unfinished", "check_finished", "check_generable", "check_reference", "finish", "fit_inputs", "fit_outputs",
+    "generate_inputs", "input_choices", "inputs_in_words", "large_files", "lay_out", "pack_case", "read_graph",
+    "read_inputs", "read_unfinished",
 ]  # fmt: skip

@@ -37,10 +37,6 @@ class BundleError(Exception):
         super().__init__(" ".join(message.split()).encode(errors="replace").decode())
 
 
-class UnfinishedError(BundleError):
-    """The case has a sound model, but nothing that could be meant as expected outputs."""
-
-
 @dataclass(frozen=True)
 class File:
     size: int

@@ -20,7 +20,6 @@ from workers.bundles.files import (
     Files,
     LargeFile,
     Source,
-    UnfinishedError,
     as_file,
     source_files,
 )
@@ -73,14 +72,6 @@ class OnnxBundle:
     @property
     def outputs(self) -> list[str]:
         return [value.name for value in self.model.graph.output]
-
-
-def pack_onnx(source: Source) -> OnnxBundle:
-    """Packs a case that must have its expected outputs."""
-    bundle = pack_case(source)
-    if not bundle.finished:
-        raise UnfinishedError(str(source_files(source).error("it has no expected outputs")))
-    return bundle
 
 
 def pack_case(

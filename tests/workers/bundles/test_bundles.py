@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.workers.support import floats, write_case, zipped
-from workers.bundles import MAX_BYTES, BundleError, pack_onnx
+from workers.bundles import MAX_BYTES, BundleError, pack_case
 
 
 @pytest.fixture
@@ -32,26 +32,26 @@ def move_weights_out(case, location="weights.bin"):
 
 def test_the_same_case_gives_the_same_bytes_from_anywhere(case, tmp_path):
     (case / "data.json").write_text('{"rtol": 0.01, "url": "ignored"}')
-    bundle = pack_onnx(case)
+    bundle = pack_case(case)
     assert (bundle.rtol, bundle.atol, bundle.operators) == (0.01, None, ["Sub"])
     zipfile.ZipFile(io.BytesIO(bundle.content)).extractall(tmp_path / "downloaded")
-    assert pack_onnx(tmp_path / "downloaded") == bundle
-    assert pack_onnx(zipped(files_of(case, "some/folder/"))) == bundle
+    assert pack_case(tmp_path / "downloaded") == bundle
+    assert pack_case(zipped(files_of(case, "some/folder/"))) == bundle
 
 
 def test_tensors_in_typed_fields_pack_like_raw_ones(case):
-    raw = pack_onnx(case)
+    raw = pack_case(case)
     onnx.save_tensor(
         onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [1], [1.0]), case / "test_data_set_0/input_0.pb"
     )
-    assert pack_onnx(case) == raw
+    assert pack_case(case) == raw
 
 
 def test_named_inputs_are_fed_by_name(bench, tmp_path):
     case = write_case(tmp_path / "case", "Sub", [floats(0), floats(0)], [floats(4)])
     for index, (name, value) in enumerate([("x1", 1), ("x0", 5)]):
         onnx.save_tensor(numpy_helper.from_array(floats(value), name), case / f"test_data_set_0/input_{index}.pb")
-    assert bench.run(bench.job("onnx", pack_onnx(case).content))[0].outcome == "pass"
+    assert bench.run(bench.job("onnx", pack_case(case).content))[0].outcome == "pass"
 
 
 def cut_short(path):
@@ -66,7 +66,6 @@ DAMAGE = {
     "not an ONNX tensor": lambda case: cut_short(case / "test_data_set_0/output_0.pb"),
     "not a whole ONNX tensor": lambda case: (case / "test_data_set_0/input_0.pb").write_bytes(b""),
     "no test_data_set_0": lambda case: (case / "test_data_set_0").rename(case / "data"),
-    "no expected outputs": lambda case: (case / "test_data_set_0/output_0.pb").unlink(),
     "takes 1 inputs, but test_data_set_0 has 0": lambda case: (case / "test_data_set_0/input_0.pb").unlink(),
     "no input_1.pb": lambda case: (case / "test_data_set_0/input_2.pb").touch(),
     "outside the folder": lambda case: move_weights_out(case, "../weights.bin"),
@@ -81,7 +80,7 @@ DAMAGE = {
 def test_a_bad_folder_gets_one_clear_line(case, problem):
     DAMAGE[problem](case)
     with pytest.raises(BundleError, match=problem) as caught:
-        pack_onnx(case)
+        pack_case(case)
     assert "\n" not in str(caught.value) and str(case) in str(caught.value)
 
 
@@ -99,4 +98,4 @@ def test_a_bad_archive_is_refused(case):
     }
     for problem, archive in archives.items():
         with pytest.raises(BundleError, match=problem):
-            pack_onnx(archive)
+            pack_case(archive)

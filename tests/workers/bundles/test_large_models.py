@@ -30,7 +30,6 @@ from workers.bundles import (
     finish,
     large_files,
     pack_case,
-    pack_onnx,
     packing,
     read_graph,
     read_unfinished,
@@ -52,7 +51,7 @@ def outcome(case):
 def test_large_files_stay_out_of_the_bundle_byte_for_byte_from_any_source(tmp_path, location):
     folder = save(embedding(), tmp_path / "case/bert.onnx", location).parent
     save_tokens(folder / "data.npz", y=table()[TOKENS])
-    bundle = pack_onnx(folder)
+    bundle = pack_case(folder)
     [(name, file)] = bundle.files.items()
     assert (name, read(file)) == (location or "model.onnx", (folder / (location or "bert.onnx")).read_bytes())
     assert len(bundle.content) < 30_000 and large_files(bundle.content) == {name: file.digest}
@@ -60,12 +59,12 @@ def test_large_files_stay_out_of_the_bundle_byte_for_byte_from_any_source(tmp_pa
     (tmp_path / "upload").write_bytes(zipped(files_of(folder, "bert/")))
     spooled = {name: folder / name for name in files_of(folder)}
     for source in (tmp_path / "upload", {"bert.zip": tmp_path / "upload"}, spooled, zipped(members(bundle))):
-        assert pack_onnx(source) == bundle
+        assert pack_case(source) == bundle
     case = laid_out(bundle, tmp_path / "runner")
     assert onnx.load(case / "model.onnx").graph.initializer[0].raw_data == table().tobytes()
     assert outcome(Case(case)) == "pass"
     with pytest.raises(BundleError, match=f"it lacks {name}, which its allclose.json names"):
-        pack_onnx(bundle.content)
+        pack_case(bundle.content)
 
 
 def test_external_data_is_found_in_subgraphs_and_constants(tmp_path):
@@ -89,7 +88,7 @@ def test_external_data_is_found_in_subgraphs_and_constants(tmp_path):
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     (tmp_path / "private").write_text("not part of the case")
     np.savez(tmp_path / "data.npz", c=True, x=floats(100, 200), y=floats(111, 222))
-    bundle = pack_onnx(tmp_path)
+    bundle = pack_case(tmp_path)
     assert {name for name in members(bundle) if "test_data" not in name} == {"model.onnx", "k.npy", "sub/w", MANIFEST}
     assert members(bundle)["sub/w"].startswith(b"junk") and outcome(Case(io.BytesIO(bundle.content))) == "pass"
 
@@ -188,7 +187,7 @@ def test_large_weights_and_tensors_are_never_held(tmp_path):
     onnx.save_tensor(numpy_helper.from_array(2 * table(), "y"), tmp_path / "output_0.pb")
     tracemalloc.start()
     try:
-        bundle = pack_onnx(tmp_path)
+        bundle = pack_case(tmp_path)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -242,7 +241,7 @@ class TestFinishing:
         assert (whole.finished, whole.atol, whole.against) == (True, 0.5, unfinished.against)
         assert whole.files == unfinished.files and list(whole.files) == ["reference/w.bin"]
         assert outcome(Case(laid_out(whole, tmp_path / "later"))) == "pass"
-        assert pack_onnx(zipped(members(whole))) == whole
+        assert pack_case(zipped(members(whole))) == whole
         swapped = dict.fromkeys(["model.onnx", "w.bin", "test_data_set_0/input_0.pb", "reference/model.onnx"], b"other")
         assert self.check(unfinished, zipped(sent | swapped)) == whole
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tests.workers.bundles.test_bundles import move_weights_out
 from tests.workers.support import floats, write_case, zipped
-from workers.bundles import BundleError, UnfinishedError, pack_onnx
+from workers.bundles import BundleError, pack_case
 from workers.harness.onnx_case import MANIFEST
 
 A, B, DIFFERENCE = floats(5, 6), floats(1, 2), floats(4, 4)
@@ -48,24 +48,23 @@ def test_tensors_are_matched_by_name_or_by_number(bench, model):
             "test_data_set_1/all.npz": npz(x0=B, x1=B, y0=B - B),
         },
     ]
-    jobs = [bench.job("onnx", pack_onnx(model | tensors).content) for tensors in layouts]
+    jobs = [bench.job("onnx", pack_case(model | tensors).content) for tensors in layouts]
     assert [result.outcome for result in bench.run(*jobs)] == ["pass"] * len(layouts)
 
 
 def test_loose_files_with_external_data_pack_as_the_layout_does_from_anywhere(tmp_path):
     case = write_case(tmp_path / "case", "Sub", [B], [DIFFERENCE], initializers={"w": A})
     move_weights_out(case)
-    bundle = pack_onnx(case)
+    bundle = pack_case(case)
     for tensor in case.glob("*/*.pb"):
         tensor.rename(case / tensor.name)
     files = {path.name: path.read_bytes() for path in case.iterdir() if path.is_file()}
     (case / "test_data_set_0").rmdir()
-    assert [pack_onnx(source) for source in (files, zipped(files), case, case / "model.onnx")] == [bundle] * 4
+    assert [pack_case(source) for source in (files, zipped(files), case, case / "model.onnx")] == [bundle] * 4
 
 
 def test_inputs_alone_await_a_reference_result(model):
-    with pytest.raises(UnfinishedError):
-        pack_onnx(model | {"inputs.npz": npz(A, B)})
+    assert not pack_case(model | {"inputs.npz": npz(A, B)}).finished
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,7 @@ def test_inputs_alone_await_a_reference_result(model):
 )
 def test_what_would_have_to_be_guessed_is_refused(model, tensors, problem):
     with pytest.raises(BundleError, match=problem):
-        pack_onnx(model | tensors)
+        pack_case(model | tensors)
 
 
 def fed(inputs, tensors, optional=()):
@@ -96,7 +95,7 @@ def fed(inputs, tensors, optional=()):
     defaults = [numpy_helper.from_array(A, name) for name in optional]
     graph = helper.make_graph([helper.make_node("Sum", inputs, ["y"])], "sum", declared, [output], defaults)
     files = {"sum.onnx": helper.make_model(graph).SerializeToString(), "y.npy": npy(A), **tensors}
-    bundle = zipfile.ZipFile(io.BytesIO(pack_onnx(files).content))
+    bundle = zipfile.ZipFile(io.BytesIO(pack_case(files).content))
     [data_set] = json.loads(bundle.read(MANIFEST))["data_sets"]
     protos = {each["name"]: TensorProto.FromString(bundle.read(each["file"])) for each in data_set["inputs"]}
     return {name: numpy_helper.to_array(proto)[0] for name, proto in protos.items()}

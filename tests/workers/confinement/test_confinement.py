@@ -13,7 +13,7 @@ from threading import Event
 import pytest
 
 from tests.workers.support import Bench, floats, write_case
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.confinement import launcher
 from workers.machine.interpreters import Interpreter
 from workers.protocol import Environment
@@ -85,7 +85,7 @@ def snoop_everywhere(bench, repository, home, tmp_path, **environment):
     targets = (files, [str(folder) for folder in (home, home / "state", bench.home, tmp_path)])
     call = f"from snooping import snoop; snoop(*{targets!r})"
     source = repository.commit({"snooping.py": SNOOP + BACKEND.format(targets)}, f'python -c "{call}"')
-    model = pack_onnx(write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])).content
+    model = pack_case(write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])).content
     jobs = [
         bench.job("script", call),
         bench.job("command", f'python -c "{call}"', network=True),

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tests.workers.support import floats, write_case
-from workers.bundles import pack_case, pack_onnx
+from workers.bundles import pack_case
 from workers.protocol import Against
 
 BUBBLEWRAP = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all"
@@ -16,7 +16,7 @@ def test_bubblewrap_wraps_every_kind_of_reproducer(bench, tmp_path):
     folders = [f'--bind "$ALLCLOSE_{name}" "$ALLCLOSE_{name}"' for name in ("CHECKOUT", "PREFIX", "REPRODUCERS")]
     case = write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])
     results = bench.run(
-        bench.job("onnx", pack_onnx(case).content),
+        bench.job("onnx", pack_case(case).content),
         bench.job("command", "touch inside && python -c 'import numpy.testing as t; t.assert_allclose(1, 1)'"),
         bench.job("command", f"touch {outside}"),
         bench.job("script", f"open({str(outside)!r}, 'w')"),

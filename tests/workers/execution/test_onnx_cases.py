@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from tests.workers.support import floats, write_case, write_data_set
 from tracker.policy.evidence import why_never_the_bug
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.harness.tensors import NARROW_TYPES, read_value
 
 HISTORIES = Path(__file__).parents[4] / "shared/histories/onnxruntime"
@@ -63,7 +63,7 @@ class prepare:
 def job(bench, tmp_path_factory):
     def make(*case, job=None, **options):
         folder = write_case(tmp_path_factory.mktemp("case"), *case, **options)
-        return bench.job("onnx", pack_onnx(folder).content, **job or {})
+        return bench.job("onnx", pack_case(folder).content, **job or {})
 
     return make
 
@@ -97,7 +97,7 @@ def test_onnxruntime_tells_unsupported_from_error_and_checks_every_data_set(benc
         job("Neg", [floats(1)], [floats(-1)], opset=99),
         job("Relu", [np.ones(1, np.int16)], [np.ones(1, np.int16)]),
         job("Add", [floats(1, 2), floats(1, 2, 3)], [floats(1)]),
-        bench.job("onnx", pack_onnx(two_sets).content),
+        bench.job("onnx", pack_case(two_sets).content),
     )
     assert [result.outcome for result in unsupported] == ["unsupported"] * 3
     assert error.outcome == "error" and error.error_type in error.reason
@@ -159,7 +159,7 @@ def test_an_output_is_kept_before_the_next_data_set_writes_over_it(bench, reposi
     case = write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-2)])
     write_data_set(case / "test_data_set_1", [floats(2)], [floats(-2)])
     source = repository.commit({"thrifty.py": THRIFTY_BACKEND})
-    [result] = bench.run(bench.job("onnx", pack_onnx(case).content), source=source, backend="thrifty")
+    [result] = bench.run(bench.job("onnx", pack_case(case).content), source=source, backend="thrifty")
     assert [output.outcome for output in result.outputs] == ["mismatch", "pass"]
 
 
@@ -178,7 +178,7 @@ def test_every_code_of_a_narrow_type_reads_as_ml_dtypes_has_it(element_type):
 def test_real_bugs_give_their_recorded_outcomes(bench):
     truth = json.loads((HISTORIES / "truth.json").read_text())
     jobs = [
-        bench.job("onnx", pack_onnx(HISTORIES / name).content, rtol=case["rtol"], atol=case["atol"])
+        bench.job("onnx", pack_case(HISTORIES / name).content, rtol=case["rtol"], atol=case["atol"])
         for name, case in truth.items()
     ]
     results = bench.run(*jobs)

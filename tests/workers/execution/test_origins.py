@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.workers.support import floats, write_case
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 
 BACKEND = """
 class prepare:
@@ -63,7 +63,7 @@ def test_a_copy_that_crashes_is_no_crash_of_the_revision(bench, source, python):
 
 def test_a_backend_from_elsewhere_judges_no_model(bench, source, tmp_path):
     (copy := tmp_path / "kernels.py").write_text(BACKEND)
-    case = pack_onnx(write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])).content
+    case = pack_case(write_case(tmp_path / "case", "Neg", [floats(1)], [floats(-1)])).content
     jobs = bench.job("onnx", case), bench.job("onnx", case), bench.job("onnx", case, fresh=True)
     assert_shadowed(bench.run(*jobs, source=source, backend="kernels", variables={"PYTHONPATH": str(tmp_path)}), copy)
 

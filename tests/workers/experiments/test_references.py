@@ -10,7 +10,7 @@ from onnx import helper
 from tests.investigations.experiments.models import make_model, save
 from tests.workers.experiments.test_studies import wide_case
 from tests.workers.support import floats, write_case
-from workers.bundles import check_finished, pack_case, pack_onnx
+from workers.bundles import check_finished, pack_case
 from workers.experiments.reference import default_atol
 from workers.harness.inputs import to_arrays
 from workers.harness.onnx_case import Case
@@ -66,7 +66,7 @@ def test_the_default_atol_suits_the_declared_type_and_ignores_what_is_not_finite
 
 
 def test_a_run_heeds_its_criteria_and_records_its_options(bench, tmp_path):
-    bundle = pack_onnx(write_case(tmp_path / "case", "Neg", [floats(1, 2)], [floats(-1, -2.1)]))
+    bundle = pack_case(write_case(tmp_path / "case", "Neg", [floats(1, 2)], [floats(-1, -2.1)]))
     jobs = [bench.model_job(bundle, criteria=Criteria(min_cosine=least, elementwise=False)) for least in (0.99, 1)]
     near, exact = bench.run(*jobs, options={"intra_op_num_threads": "1"})
     assert (near.outcome, exact.outcome, near.fingerprint["option intra_op_num_threads"]) == ("pass", "mismatch", "1")

@@ -9,7 +9,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from tests.investigations.experiments.models import BACKEND, answer, argmax_case, deep_case, make_model, save
-from workers.bundles import check_finished, lay_out, pack_case, pack_onnx
+from workers.bundles import check_finished, lay_out, pack_case
 from workers.experiments.study import Failure
 from workers.protocol import Against, Findings, Outcome
 from workers.shared.sides import RunError, Side
@@ -50,7 +50,7 @@ def study(folder, references=("reference",)):
             raise RunError(Outcome.INCONCLUSIVE, "The revision does not build.")
         return Side(path, lambda *given, **more: evaluate(name, *given, **more), name)
 
-    (folder / "case.zip").write_bytes(pack_onnx(folder).content)
+    (folder / "case.zip").write_bytes(pack_case(folder).content)
     lay_out(folder / "case.zip", folder / "laid")
     findings = Failure(folder / "laid", {"rtol": 0, "atol": 0}, open_side, folder).findings(references)
     return Findings(**{name: value for found in findings for name, value in found.items()})
@@ -88,7 +88,7 @@ def test_onnx_runtime_is_tried_without_its_optimiser(bench, tmp_path):
     model.graph.node[1].input[0] = "g"
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     cases.append(save(tmp_path / "gelu", model, [x], [np.full_like(x, 5e9)]))
-    results = bench.run(*(bench.model_job(pack_onnx(case), experiment=True) for case in cases))
+    results = bench.run(*(bench.model_job(pack_case(case), experiment=True) for case in cases))
     first, second, passing, gelu = (result.findings for result in results)
     assert passing is None
     assert (first.optimizer, first.first_diverging.operator, first.minimal) == (True, "Mul", None)
@@ -117,7 +117,7 @@ def wide_case(folder):
 @pytest.mark.parametrize(("fault", "outcome"), [("os.abort()", "crash"), ("raise ValueError(id(x))", "error")])
 def test_crashes_and_exceptions_are_reduced(bench, repository, tmp_path, fault, outcome):
     source = repository.commit({"shaky.py": SHAKY_BACKEND.replace("FAULT", fault)})
-    job = bench.model_job(pack_onnx(wide_case(tmp_path / "case")), experiment=True, atol=1e-3)
+    job = bench.model_job(pack_case(wide_case(tmp_path / "case")), experiment=True, atol=1e-3)
     [result] = bench.run(job, source=source, backend="shaky")
     assert (result.outcome, result.findings.first_diverging.name) == (outcome, "relu")
     assert operators(result.findings.minimal) == ["Relu"]
@@ -128,10 +128,10 @@ def test_a_minimal_case_arrives_with_its_weights_and_fails_by_itself(bench, repo
     wrong = SHAKY_BACKEND.replace("Relu", "MatMul").replace("x): FAULT", "x, w): return (1.1 * x @ w,)")
     settings = {"source": repository.commit({"shaky.py": wrong}), "backend": "shaky"}
     against = Against(kind="backend", name="onnxruntime")
-    job = bench.model_job(pack_onnx(wide_case(tmp_path / "case")), experiment=True, atol=1e-3, against=against)
+    job = bench.model_job(pack_case(wide_case(tmp_path / "case")), experiment=True, atol=1e-3, against=against)
     [result] = bench.run(job, **settings)
     assert (result.findings.first_bad.node, len(result.findings.layers)) == ("wide", 4)
-    minimal = pack_onnx(content := base64.b64decode(result.findings.minimal.bundle))
+    minimal = pack_case(content := base64.b64decode(result.findings.minimal.bundle))
     assert len(content) > 9e6
     outcomes = [
         bench.run(bench.job("onnx", content, rtol=minimal.rtol, atol=minimal.atol), **each)[0].outcome
@@ -164,7 +164,7 @@ def test_another_model_on_the_same_runtime_is_the_reference_of_a_study(bench, tm
     onnx.save(changed, folder / "model.onnx")
     (folder / "reference").mkdir()
     (folder / "reference/model.onnx").write_bytes(original)
-    [result] = bench.run(bench.model_job(pack_onnx(folder), experiment=True, against=against, atol=1e-4))
+    [result] = bench.run(bench.model_job(pack_case(folder), experiment=True, against=against, atol=1e-4))
     assert (result.findings.first_bad.index, operators(result.findings.minimal)) == (66, ["Sub"])
 
 
@@ -174,7 +174,7 @@ def test_a_study_that_runs_out_of_time_says_so_and_the_next_one_is_whole(bench, 
         "    graph = model.graph", "    graph = model.graph; import time; time.sleep(600 * (len(graph.output) > 1))"
     )
     cases = [(deep_case(tmp_path / "deep"), 6), (argmax_case(tmp_path / "argmax", [[2, 2], [3, 10]]), 60)]
-    jobs = [bench.model_job(pack_onnx(case), experiment=True, timeout=seconds) for case, seconds in cases]
+    jobs = [bench.model_job(pack_case(case), experiment=True, timeout=seconds) for case, seconds in cases]
     late, whole = bench.run(*jobs, source=repository.commit({"planted.py": slow}), backend="planted")
     assert (late.outcome, late.findings.obstacle) == ("mismatch", "the 6 seconds for experiments ran out")
     assert [attribute.name for attribute in whole.findings.attributes] == ["select_last_index"]

@@ -9,7 +9,7 @@ from textwrap import dedent
 import pytest
 
 from tests.workers.support import floats, write_case
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.harness import backends
 
 ACME = """
@@ -30,7 +30,7 @@ def test_the_example_in_the_docstring_is_a_whole_backend(tmp_path, device, words
     (harness / "backends/acme.py").write_text(dedent(example))
     (tmp_path / "acme.py").write_text(ACME)
     case = write_case(tmp_path / "case", "Neg", [floats(1, 2)], [floats(-1, -2)])
-    (tmp_path / "case.zip").write_bytes(pack_onnx(case).content)
+    (tmp_path / "case.zip").write_bytes(pack_case(case).content)
     terms = {"CHECKOUT": tmp_path, "PREFIX": tmp_path, "SEED": 1, "RTOL": 0, "ATOL": 0, "DEVICE": device}
     variables = os.environ | {f"ALLCLOSE_{name}": str(value) for name, value in terms.items()}
     argv = [sys.executable, harness / "launch.py", "repeat", "onnx", "case.zip", "60", "acme"]
@@ -95,7 +95,7 @@ def test_the_manuals_entry_point_is_a_whole_backend(bench, tmp_path):
     (site / "entry_points.txt").write_text("[allclose.backends]\nacme-npu = acme_allclose:Acme\n")
     (site.parent / "acme_allclose.py").write_text(re.search(r"(?s)```python\n(import acme.*?)```", manual)[1])
     (site.parent / "acme.py").write_text(ACME)
-    job = bench.job("onnx", pack_onnx(write_case(tmp_path / "case", "Neg", [floats(1, 2)], [floats(-1, -2)])).content)
+    job = bench.job("onnx", pack_case(write_case(tmp_path / "case", "Neg", [floats(1, 2)], [floats(-1, -2)])).content)
     environment = {"backend": "acme-npu", "variables": {"PYTHONPATH": str(site.parent)}}
     assert bench.run(job, **environment)[0].outcome == "pass"
     assert bench.run(job, **environment, options={"gain": "2"})[0].figures.max_abs_diff == 2

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.workers.support import floats, write_case, write_data_set
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.harness.backends import find_backend
 from workers.protocol import Source
 
@@ -39,7 +39,7 @@ def compiler(request):
 
 
 def onnx_job(bench, folder):
-    bundle = pack_onnx(folder)
+    bundle = pack_case(folder)
     return bench.job("onnx", bundle.content, rtol=bundle.rtol, atol=bundle.atol)
 
 

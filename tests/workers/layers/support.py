@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.harness.judging import judge
 from workers.layers import study
 from workers.layers.graph import Graph
@@ -256,7 +256,7 @@ class Trial:
         case = self.folder / "reduced"
         minimal, model = self.study.reduce(case), onnx.load(case / "model.onnx")
         onnx.checker.check_model(case / "model.onnx")
-        assert minimal["operators"] == pack_onnx(case).operators
+        assert minimal["operators"] == pack_case(case).operators
         assert self.outcome_of(case / "model.onnx", self.rewrite) != "pass"
         return [node.name for node in model.graph.node]
 

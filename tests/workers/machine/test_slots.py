@@ -1,7 +1,7 @@
 import pytest
 
 from tests.workers.support import floats, write_case
-from workers.bundles import pack_onnx
+from workers.bundles import pack_case
 from workers.machine import hardware
 from workers.machine.slots import CUDA, HIP, MASKS, ROCR, local_slots, make_slots
 from workers.shared.errors import SettingError
@@ -88,7 +88,7 @@ def test_batches_that_run_at_once_each_keep_to_a_gpu_of_their_own(bench, tmp_pat
     (tmp_path / "tells.py").write_text(
         f"import os\nclass prepare:\n def __init__(*_): print(os.environ['{CUDA}'])\n run = lambda _, inputs: inputs"
     )
-    model = pack_onnx(write_case(tmp_path / "case", "Identity", [floats(1)], [floats(1)])).content
+    model = pack_case(write_case(tmp_path / "case", "Identity", [floats(1)], [floats(1)])).content
     meet = f"touch {tmp_path}/at${CUDA}; until [ -e {tmp_path}/at4 -a -e {tmp_path}/at5 ]; do sleep 0.01; done"
     bench.runner = bench.new_runner(slots=make_slots(gpus=["4", "5"]))
     batches = [[bench.job("onnx", model), bench.job("command", f"{meet}; echo ${ROCR} # {n}")] for n in range(2)]
