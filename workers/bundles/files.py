@@ -158,6 +158,10 @@ def size_in_words(size: int) -> str:
     return f"{size / 1024 / MIB:,.4g} GiB" if size >= 1024 * MIB else f"{size / MIB:.4g} MiB"
 
 
+def is_hidden(name: str) -> bool:
+    return "/." in f"/{name}"
+
+
 def model_among(names: Iterable[str]) -> str | None:
     models = [name for name in names if name.endswith(".onnx") and "/" not in name]
     return models[0] if len(models) == 1 else MODEL if MODEL in models else None
@@ -223,9 +227,13 @@ class _Folder:
         path = Path(os.path.realpath(self.path / name))
         if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
             return None
-        if path.is_relative_to(self.path.resolve()) or path.parent == Path(os.path.realpath(self.model)).parent:
-            return as_file(path)
-        raise _refusal(self.label, f"{name} is a symbolic link that leaves the folder")
+        if path.parent == Path(os.path.realpath(self.model)).parent:
+            folder = path.parent
+        elif not path.is_relative_to(folder := self.path.resolve()):
+            raise _refusal(self.label, f"{name} is a symbolic link that leaves the folder")
+        if is_hidden(path.relative_to(folder).as_posix()):  # a clone's .git/config may hold a token
+            raise _refusal(self.label, f"{name} is a symbolic link to a hidden file, or into a hidden folder")
+        return as_file(path)
 
     def listed(self, name: str) -> File:
         """A file that cannot be used is refused only if the case needs it."""

@@ -22,6 +22,7 @@ from workers.bundles.files import (
     Files,
     LargeFile,
     as_file,
+    is_hidden,
     model_among,
     source_files,
     spliced,
@@ -224,9 +225,9 @@ def _external_data(files: Files, tensor: onnx.TensorProto, folder: str) -> tuple
     if given.startswith("/") or ".." in given.split("/") or "\0" in given:
         raise files.error(f"the external data {given} lies outside the folder")
     location = posixpath.normpath(posixpath.join(folder, given))
-    if given and "/." in f"/{location}":  # a stranger's model, saved in a home folder, could name .ssh/id_rsa
+    if given and is_hidden(location):  # a stranger's model, saved in a home folder, could name .ssh/id_rsa
         raise files.error(f"the external data {location} is a hidden file, or lies in a hidden folder")
-    file = files.find(location)
+    file = files.find(location) if given else None
     if file is None:
         raise files.error(f"the external data {location} is missing")
     try:

@@ -111,6 +111,28 @@ def test_links_may_lead_to_the_blobs_of_a_hugging_face_cache_and_nowhere_else(tm
             pack_case(source)
 
 
+@pytest.mark.parametrize(
+    ("location", "link", "target", "private"),
+    [
+        ("w.bin", "w.bin", ".env", ".env"),
+        ("w.bin", "w.bin", ".git/config", ".git/config"),
+        ("data/config", "data", ".git", ".git/config"),
+        ("w.bin", "w.bin", "../.netrc", "../.netrc"),  # beside the model's own target
+    ],
+)
+def test_no_link_leads_to_a_hidden_file(tmp_path, location, link, target, private):
+    (tmp_path / "data").mkdir()
+    model = save(embedding(8), tmp_path / "real.onnx", location)
+    (clone := tmp_path / "clone").mkdir()
+    (clone / ".git").mkdir()
+    (clone / "model.onnx").symlink_to(model)
+    (clone / link).symlink_to(target)
+    (clone / private).write_bytes(b"made-up-secret" * 10_000)
+    for read_it, source in ((pack_case, clone), (pack_case, clone / "model.onnx"), (read_graph, clone / "model.onnx")):
+        with pytest.raises(BundleError, match="a symbolic link to a hidden file"):
+            read_it(source)
+
+
 def relocate(model, location):
     proto = onnx.load(model, load_external_data=False)
     proto.graph.initializer[0].external_data[0].value = location
