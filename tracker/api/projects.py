@@ -161,9 +161,9 @@ def list_projects(request: Request, paging: Query[Paging]) -> Paged:
 def add_project(request: Request, body: NewProject) -> Project:
     """Its revisions are read first, which may take a while."""
     settings = body.given()
-    environment = Environment(**valid_environment(settings.pop("environment", {})))
+    environment = valid_environment(settings.pop("environment", {}))
     project = Project(**settings)
-    projects.add_project(project, environment)
+    projects.add_project(project, projects.new_environment(project, **environment))
     return project
 
 
@@ -192,8 +192,9 @@ def list_environments(request: Request, project: str, paging: Query[Paging]) -> 
 
 @environment_router.post(ENVIRONMENTS, auth=CONFIGURE, response={201: EnvironmentOut})
 def add_environment(request: Request, project: str, body: NewEnvironment) -> Environment:
-    environment = Environment(**valid_environment(body.given()))
-    projects.add_environment(project_at(project), environment)
+    found = project_at(project)
+    environment = projects.new_environment(found, **valid_environment(body.given()))
+    projects.add_environment(found, environment)
     return environment
 
 

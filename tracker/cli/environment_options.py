@@ -11,7 +11,7 @@ from tracker.base.errors import UserError
 from workers.harness.backends import backend_names
 
 BACKENDS = ", ".join(["onnxruntime (the default)", *backend_names()[1:]])
-Backend = Annotated[str | None, typer.Option(help=f"{BACKENDS} or a module.")]
+Backend = Annotated[str | None, typer.Option(help=f"{BACKENDS} or a module. A package on PyPI defaults to its own.")]
 Device = Annotated[str | None, typer.Option(metavar="D", help="An execution provider or a target.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter on the runner.")]
 Options = Annotated[

@@ -75,13 +75,13 @@ def add_project(
     source = source_of(git, pypi)
     open_database()
     from tracker.issues import projects
-    from tracker.models import Environment, Project
+    from tracker.models import Project
 
     details = _given(
         branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
     )
     project = Project(name=name, incremental=bool(incremental), public_logs=bool(public_logs), **source, **details)
-    environment = Environment(**given_environment(context))
+    environment = projects.new_environment(project, **given_environment(context))
     projects.add_project(project, environment)
     say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
 
@@ -190,9 +190,8 @@ def add_environment(
     """Add an environment. Every case of the project runs on it."""
     project = load_project(project_name)
     from tracker.issues import projects
-    from tracker.models import Environment
 
-    environment = Environment(name=name, **given_environment(context))
+    environment = projects.new_environment(project, name=name, **given_environment(context))
     projects.add_environment(project, environment)
     say(f"Added {_describe(environment)}.")
 

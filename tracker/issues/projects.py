@@ -58,6 +58,17 @@ def backend_for(project: Project) -> str:
     return next(filter(None, (backends.get(family(name)) for name in names)), "")
 
 
+def usual_backend(project: Project) -> str:
+    """For an environment that names none. A package's releases are to run its models, if it has a backend."""
+    own = backend_for(Project(kind=project.kind, location=project.location))
+    return own or str(Environment._meta.get_field("backend").default)
+
+
+def new_environment(project: Project, **settings: Any) -> Environment:
+    """Unsaved."""
+    return Environment(**{"backend": usual_backend(project)} | settings)
+
+
 def add_project(project: Project, environment: Environment) -> None:
     """Save a new project with its revisions and its first environment, if its source can be read."""
     _check_project_name(project.name)

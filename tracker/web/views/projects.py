@@ -172,7 +172,7 @@ def new_form(request: HttpRequest) -> HttpResponse:
 
 def add(request: HttpRequest) -> HttpResponse:
     project = Project(**valid(NewProjectForm(request.POST)))
-    projects.add_project(project, Environment())
+    projects.add_project(project, projects.new_environment(project))
     return go_to(request, link("project-settings", project), f"Added {project}. Next, give it an issue.")
 
 
@@ -183,7 +183,8 @@ def show(request: HttpRequest, project: Project) -> HttpResponse:
     ]
     context = {"project": project, "form": ProjectForm(instance=project), "environments": environments}
     context |= runtimes.settings_context(project)
-    return render(request, "settings/project.html", context | {"new": EnvironmentForm(auto_id="new-%s")})
+    new = EnvironmentForm(auto_id="new-%s", initial={"backend": projects.usual_backend(project)})
+    return render(request, "settings/project.html", context | {"new": new})
 
 
 def update(request: HttpRequest, project: Project) -> HttpResponse:
