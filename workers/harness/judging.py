@@ -9,7 +9,7 @@ import numpy as np
 from .compare import compare, number_kind, type_name
 from .criteria import Limits, held_to, limits_of
 from .diagnosis import Diagnoser
-from .mask import fits
+from .mask import fits, may_be_pooled
 from .summary import SNR, gravest_output, summarize, unmet_text, worst_output
 from .tensors import NARROW_TYPES, NUMPY_TYPES, STRING, Tensor
 
@@ -55,8 +55,10 @@ def judge_data_sets(
         if len(actual) != len(expected):
             outputs.append(_misshapen(f"{prefix}number of outputs", [len(actual)], [len(expected)]))
         mask = _mask_of(criteria, inputs)
+        shapes = [shape for _, wanted in expected for shape in _shapes(wanted)]
         for value, (name, wanted) in zip(actual, expected):
-            test = _Test(limits_of(name, rtol, atol, criteria), mask, diagnoser)
+            is_whole = mask is None or any(may_be_pooled(mask, shape, shapes) for shape in _shapes(wanted))
+            test = _Test(limits_of(name, rtol, atol, criteria), None if is_whole else mask, diagnoser)
             outputs.extend(test.outputs(prefix + name, value, wanted, declared.get(name)))
     outcome, figures = summarize(outputs)
     if outcome == "pass":

@@ -13,6 +13,11 @@ def fits(mask: Any, shape: Sequence[int]) -> bool:
     return bool(tuple(shape[: mask.ndim]) == mask.shape)
 
 
+def may_be_pooled(mask: Any, shape: Sequence[int], outputs: Sequence[Sequence[int]]) -> bool:
+    """With as many tokens as features, [batch, feature] fits the mask by chance, and it would hide features."""
+    return mask.ndim > 1 and tuple(shape) == mask.shape and (*shape, shape[-1]) in map(tuple, outputs)
+
+
 class Selection:
     """The compared elements of a tensor, numbered from 0 in row-major order. `mask` fits, and is false at padding."""
 

@@ -215,3 +215,10 @@ def test_the_model_says_which_float_type_is_right(actual, expected, declared, ou
 def test_a_missing_or_misshapen_output_fails_whatever_the_criteria():
     assert judged({"z": HIDDEN}, HIDDEN, **BY_COSINE)["outcome"] == "shape"
     assert judged(HIDDEN.ravel(), HIDDEN, mask="mask", **BY_COSINE)["outcome"] == "shape"
+
+
+@pytest.mark.parametrize(("features", "outcome"), [(3, "mismatch"), (5, "pass")])
+def test_a_mask_hides_no_feature_of_a_pooled_output_that_is_as_wide_as_the_sequence(features, outcome):
+    mask, expected = np.array([[1, 1, 0]]), {"tokens": np.ones((1, 3, features)), "flat": np.ones((1, 3))}
+    actual = expected | {"flat": np.array([[1.0, 1, 9]])}
+    assert judge(actual, expected, {"mask": mask}, 0, 0, {"mask": "mask"})["outcome"] == outcome
