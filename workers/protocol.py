@@ -204,6 +204,7 @@ class Job(Message):
     expect: str = ""  # a regular expression that the output of a pass holds
     experiment: bool = False  # if the model fails, find out why, all within the time-out
     reference: bool = False  # the model has no expected outputs: only make them, with no build
+    checks_reference: bool = False  # with `reference`: the model has them, so only say whether `against` gives them
     network: bool = False  # granted only if the reproducer is `by_maintainer`
     as_of: datetime.date | None = None  # of the release where it first failed; newer ones keep that one's packages
 

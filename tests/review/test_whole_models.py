@@ -1,5 +1,7 @@
 """Cases with criteria or another reference: where that is made, what they run on, and what their passes prove."""
 
+from datetime import timedelta
+
 import pytest
 from django.utils import timezone
 
@@ -11,6 +13,7 @@ from tracker.base.errors import UserError
 from tracker.issues import cases, reproducers
 from tracker.issues.model_setup import setup_from_paths
 from tracker.issues.projects import update_environment
+from tracker.jobs import polling
 from tracker.jobs.claims import claim
 from tracker.jobs.fleet import queues, take_heartbeat
 from tracker.jobs.results import store_results
@@ -228,3 +231,46 @@ def test_beside_a_misshapen_output_the_criteria_say_whether_another_shows_the_bu
     world.record(case, wrong(), misshapen)
     assert reasons(case.issue) == [reason]
     assert ("mismatch" in case.runs.filter(outcome="shape").first().signatures) == (reason == "failing")
+
+
+@pytest.mark.slow
+def test_a_limit_that_was_tightened_and_then_loosened_makes_no_fix(world, add):
+    case, results = add(min_cosine=0.9), by_cosine({"1.4": 0.5, "1.5": 0.995})
+    for least, blockers in ((0.999, ["failing"]), (0.99, ["tolerance_changed"])):
+        cases.change_tolerance(case, None, None, "why", "ana", parse_criteria(min_cosine=least))
+        assert reasons(play(world, results)) == blockers
+    assert not case.issue.events.filter(kind="closed")
+
+
+def test_one_outputs_own_limit_leaves_rtol_and_atol_in_force(add):
+    case = add(rtol=0.1, min_cosine=0.9)
+    cases.change_tolerance(case, None, None, "why", "ana", parse_criteria(tolerances=["y=min-cosine:0.99"]))
+    assert case.criteria == {"min_cosine": 0.9, "outputs": {"y": {"min_cosine": 0.99}}}
+
+
+@pytest.mark.slow
+def test_a_limit_that_is_tightened_before_the_reference_is_made_lets_the_issue_close(world, add, tmp_path):
+    case = add("backend:openvino", made=False, min_cosine=0.9)
+    cases.change_tolerance(case, None, None, "why", "ana", parse_criteria(min_cosine=0.99))
+    Reproducer.objects.filter(pk=case.reproducer_id).update(completed=reproducers.from_onnx(tmp_path / "case").store())
+    assert play(world, by_cosine({"1.4": 0.5})).resolution == "fixed"
+
+
+def test_a_reference_that_gave_no_answer_is_tried_again_with_no_new_revision(world, add):
+    case = add("unoptimized", made=False)
+    attempts(world, case, outcome="inconclusive")
+    AdhocRun.objects.update(finished_at=timezone.now() - timedelta(minutes=2))
+    polling._retry_what_waits(world.project)
+    review_due(world.project.issues.all())
+    assert take(world).jobs[0].reference
+
+
+@pytest.mark.slow
+def test_a_check_of_the_reference_that_cannot_be_made_says_so_and_can_be_asked_for_again(world, add):
+    case, results = add("unoptimized"), by_cosine({f"1.{at}": 0.5 for at in range(5)})
+    Reproducer.objects.update(against={"kind": "unoptimized", "project": world.project.pk})
+    no_answer = {"outcome": "inconclusive", "reason": "No wheel."}
+    issue = play(world, lambda revision, job: no_answer if job.checks_reference else results(revision, job))
+    assert issue.blockers.get().text.endswith("could not be checked on 1.4 (local): inconclusive: No wheel.")
+    cases.recheck(case.issue, "ana")
+    assert play(world, lambda at, job: {"outcome": "pass"} if job.checks_reference else results(at, job)).fixed_by

@@ -269,7 +269,10 @@ def _tolerance_for(case: Case, new: NewReproducer | None, options: CaseOptions) 
     rtol = _first_given(options.rtol, case.rtol, new.rtol if new else None)
     atol = _first_given(options.atol, case.atol, new.atol if new else None)
     given = {name: getattr(options.criteria, name) for name in options.criteria.model_fields_set}
-    criteria = Tolerance.of(case).rules.model_copy(update=given)
+    before = Tolerance.of(case).rules
+    if "min_cosine" not in given and (before.min_cosine, before.min_snr) != (None, None):
+        given.pop("elementwise", None)  # one output's own limit must not free the others from rtol and atol
+    criteria = before.model_copy(update=given)
     if case.reproducer and case.reproducer.kind != ReproducerKind.ONNX:
         if stored_criteria(options.criteria):
             raise UserError("A least cosine or SNR, a mask and an output's own tolerance are for ONNX models.")

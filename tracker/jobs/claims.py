@@ -132,6 +132,7 @@ def _days_of_first_failures(jobs: list[Job]) -> dict[int, date]:
 def _job_message(job: Job, as_of: date | None, flaky: bool) -> protocol.Job:
     subject, test = job.subject, job.original or job.subject
     assert test.reproducer is not None
+    checks_reference = job.adhoc_run is not None and job.adhoc_run.checks_reference
     return protocol.Job(
         id=job.pk,
         kind=protocol.ReproducerKind(test.reproducer.kind),
@@ -146,16 +147,17 @@ def _job_message(job: Job, as_of: date | None, flaky: bool) -> protocol.Job:
         flaky=flaky,
         expect="" if job.original else subject.expect,
         experiment=job.adhoc_run is not None and job.adhoc_run.is_experiment,
-        reference=test.reproducer.needs_reference,
+        reference=test.reproducer.needs_reference or checks_reference,
+        checks_reference=checks_reference,
         network=test.reproducer.by_maintainer,
         as_of=as_of,
     )
 
 
 def _against(job: Job, reproducer: Reproducer) -> protocol.Against | None:
-    """For the jobs that run the reference: to make the expected outputs, or beside the model in an experiment."""
-    is_experiment = job.adhoc_run is not None and job.adhoc_run.is_experiment
-    if not (reproducer.needs_reference or (is_experiment and reproducer.against)):
+    """For the jobs that run the reference: to make the expected outputs, to check them, or in an experiment."""
+    runs_it_again = job.adhoc_run is not None and (job.adhoc_run.is_experiment or job.adhoc_run.checks_reference)
+    if not (reproducer.needs_reference or (runs_it_again and reproducer.against)):
         return None
     against = protocol.Against.model_validate(reproducer.against or {})
     if against.kind == "revision":

@@ -119,7 +119,7 @@ def _retry_what_waits(project: Project) -> None:
     with transaction.atomic():
         if Project.objects.select_for_update(no_key=True).filter(pk=project.pk).first():  # or two polls would both
             retry_stalled(statuses, last_tried_before=timezone.now() - RETRY_AFTER)
-    # Time alone can clear these: a new day brings a new build budget, and a runner may have gone.
-    waiting = Blocker.objects.filter(reason__in=["awaiting_builds", "untested", "behind", "checking"])
+    # Time alone can clear these: a new day brings a new build budget, a runner may have gone, a reference is retried.
+    waiting = Blocker.objects.filter(reason__in=["awaiting_builds", "untested", "behind", "checking", "no_reference"])
     project.issues.filter(pk__in=waiting.values("issue")).mark_for_review(routine=True)
     wakeup.set()

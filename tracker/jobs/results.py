@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from tracker.base.text import clean, to_json
+from tracker.jobs.placement import unlocked
 from tracker.jobs.verdicts import for_cases, plain_signatures, with_own_checks
 from tracker.models import AdhocRun, Case, Issue, Job, Lease, Run
 from tracker.models.fields import insert_all
@@ -44,6 +45,10 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
     runs = [run_of(job, job.case, result, lease.runner.name) for job, result in answered if job.case]
     insert_all(runs)
     adhoc_runs = {job.adhoc_run_id: result for job, result in answered if job.adhoc_run_id}
+    if adhoc_runs:  # No issue's lock guards these, so somebody may be deleting them. Those are left to go.
+        kept = set(unlocked(jobs.exclude(adhoc_run=None)).values_list("adhoc_run", flat=True))
+        jobs = jobs.exclude(adhoc_run__in=adhoc_runs.keys() - kept)
+        adhoc_runs = {pk: result for pk, result in adhoc_runs.items() if pk in kept}
     for adhoc_run in AdhocRun.objects.filter(pk__in=adhoc_runs).select_related("reproducer"):
         _store_adhoc_result(adhoc_run, adhoc_runs[adhoc_run.pk])
     jobs.delete()
@@ -121,7 +126,7 @@ def _store_adhoc_result(adhoc_run: AdhocRun, result: Result) -> None:
     adhoc_run.outcome, adhoc_run.finished_at = result.outcome, timezone.now()
     adhoc_run.result = to_json(result.model_dump(exclude={"findings"}))
     adhoc_run.save(update_fields=["outcome", "result", "finished_at"])
-    if adhoc_run.reproducer.needs_reference:
+    if adhoc_run.reproducer.needs_reference or adhoc_run.checks_reference:
         Issue.objects.filter(pk__in=adhoc_run.reproducer.cases.values("issue")).mark_for_review()
     if adhoc_run.is_experiment and result.findings:
         findings_received.send(AdhocRun, adhoc_run=adhoc_run, findings=result.findings)

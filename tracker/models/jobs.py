@@ -61,6 +61,7 @@ class AdhocRun(models.Model):
     timeout = models.FloatField(default=DEFAULT_TIMEOUT)
     expect = models.TextField(blank=True)
     is_experiment = models.BooleanField(default=False)
+    checks_reference = models.BooleanField(default=False)  # as in protocol.Job
     # Only for a case's run on a runtime that its project follows. The other two tell when it has gone stale.
     case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="runs_elsewhere")
     epoch = models.PositiveIntegerField(null=True)

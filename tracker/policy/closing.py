@@ -37,6 +37,7 @@ class EnvironmentFacts:
     newest_failure: int = -1  # of any kind
     depends_on_tolerance: bool = False
     own_reference: bool = False  # its passes may only show that the reference agrees with itself
+    awaits_reference_check: bool = False  # which is to tell whether they do
     hidden: bool = False  # the bug shows at the head, but only to an earlier version of the test
 
 
@@ -158,4 +159,6 @@ def _reason(env: EnvironmentFacts, reproduced: bool) -> Reason | Status | None:
         return None
     if env.own_reference and status in (Status.FIXED, Status.NEVER_FAILED):
         return Reason.OWN_REFERENCE
+    if env.awaits_reference_check:
+        return Status.CHECKING
     return None if status is Status.FIXED else status

@@ -158,7 +158,14 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
 
 
 def _own_reference(review: CaseReview, passes: str) -> tuple[str, str]:
-    if revision := review.reference_revision:
+    if check := review.own_reference.check:
+        where, told = f"{check.revision} ({check.environment})", check.as_run().summary.rstrip(".")
+        if check.outcome == Outcome.INCONCLUSIVE:
+            text = f"{passes}, but its reference could not be checked on {where}: {told}."
+            return text, "Mend that and run it again, or close the issue yourself."
+        text = f"{passes}, but its reference changed along with it. On {where} that fails too: {told}."
+        return text, "Close the issue yourself if the newer outputs are right, or give the case another reference."
+    if revision := review.own_reference.named:
         text = f"{passes}, but it expects the outputs of {revision} itself, and no later revision has failed."
         return text, f"Close the issue yourself if {revision} is known to be right, or give the case another reference."
     text = f"{passes}, but that environment runs the model just as its reference did, so a pass there proves nothing."
@@ -221,6 +228,8 @@ def _no_evidence(review: CaseReview) -> str:
 
 def _checking(review: CaseReview) -> str:
     assessment = review.assessment
+    if review.own_reference.awaits_check:
+        return "checking that its reference did not change with it"
     want = assessment.closing_run if assessment.status is Status.FIXED else assessment.wanted
     if want is None:
         return "checking that it holds"

@@ -11,11 +11,11 @@ from tracker.models.runs import FIGURES
 from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
-from tracker.policy.own_reference import is_own_reference
 from tracker.policy.progress import Progress, progress
 from tracker.policy.tolerance import Tolerance, would_pass
 from tracker.policy.types import PASSING, Purpose, Status, Want
 from tracker.review.branch import Branch
+from tracker.review.own_reference import OwnReference
 from tracker.review.runs import RunFacts, bug_of, find_redundant
 from tracker.review.versions import Versions
 from workers.protocol import Figures
@@ -83,7 +83,8 @@ class CaseReview:
             fails_for_real=self.head_run is not None and bool(self.head_run.failure - SETUP_ERRORS),
             newest_failure=max((at for at in failed_at if not self._recovered(at)), default=-1),
             depends_on_tolerance=self._depends_on_tolerance(),
-            own_reference=self._is_own_reference(),
+            own_reference=self.own_reference.casts_doubt,
+            awaits_reference_check=self.own_reference.awaits_check,
             hidden=self.assessment.status is Status.FAILING and self.assessment.test is not None,
         )
 
@@ -109,33 +110,18 @@ class CaseReview:
         case, run, head = self.case, self.run, self.assessment.head
         if case.first_tolerance is None or run is None or self.assessment.status not in PASSING:
             return False
-        first, now = Tolerance(*case.first_tolerance), Tolerance.of(case)
+        # A tolerance in between counts too if the case failed it. Another reproducer is run again instead.
+        failed = (each for each in self.versions.earlier_failures if each.reproducer_id == case.reproducer_id)
+        earlier, now = [Tolerance(*case.first_tolerance), *map(Tolerance.of, failed)], Tolerance.of(case)
         all_floats = bool(run.outputs) and all("float" in output.get("dtype", "") for output in run.outputs)
         passes = [each.id for each in self.runs if each.meaning is Meaning.PASS and each.position == head]
         # A run's figures are those of its worst output, so they speak for the others only if there are none.
         measured = Run.objects.filter(pk__in=[run.pk, *passes]).values(*FIGURES) if len(run.outputs) == 1 else [{}]
-        return not all(would_pass(first, now, Figures(**each), all_floats) for each in measured)
+        return not all(would_pass(then, now, Figures(**each), all_floats) for each in measured for then in earlier)
 
     @cached_property
-    def reference_revision(self) -> Revision | None:
-        """The one whose outputs the case expects, if a person named one."""
-        if (against := self.case.against) and against.kind == "revision":
-            return self.branch.project.revisions.filter(name=against.name).first()
-        return None
-
-    def _is_own_reference(self) -> bool:
-        """Whether the passes may only show that the reference agrees with itself.
-
-        Whatever differs from a later revision comes to pass on the way there, be that revision right or wrong.
-        """
-        against, environment = self.case.against, self.environment
-        if against is None or self.assessment.status not in PASSING:
-            return False
-        if not (revision := self.reference_revision):
-            return is_own_reference(against, environment.backend, environment.device, environment.options)
-        if not self.evidence.bad:
-            return revision == self.head
-        return revision.position is None or self.evidence.bad[-1] < revision.position
+    def own_reference(self) -> OwnReference:
+        return OwnReference(self.case, self.environment, self.branch, self.evidence, self.assessment)
 
     def _is_outrun(self) -> bool:
         """Whether the next revision had already arrived when the head's result came in."""

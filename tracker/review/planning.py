@@ -37,6 +37,8 @@ def queue_runs(issue: Issue, reviews: Sequence[CaseReview], closing: Set[CaseRev
         elif not (want or assessment.tip_run) and runs_on_each_release(review):
             jobs += _for_the_chart(review, queued)
     Job.objects.bulk_create(jobs, batch_size=1000)
+    for review in reviews:
+        review.own_reference.order_check()
 
 
 def runs_on_each_release(review: CaseReview) -> bool:

@@ -26,12 +26,18 @@ def advance_references(issue: Issue, cases: Iterable[Case]) -> None:
             continue
         if whole := bare.completed:  # nothing has run on the case, so no new epoch is needed
             case.reproducer = whole
-            case.rtol = whole.rtol if case.rtol is None else case.rtol
-            case.atol = whole.atol if case.atol is None else case.atol
+            case.rtol, case.atol, _ = _filled_in(Tolerance.of(case), whole)
+            if case.first_tolerance:  # or no pass could ever be held to it
+                case.first_tolerance = list(_filled_in(Tolerance(*case.first_tolerance), whole))
             case.save()
             issue.events.create(kind=Event.Kind.CHANGED, text=f"Got the expected outputs of {case}, {whole.origin}")
         else:
             Attempts.of(issue.project, case).order_next()
+
+
+def _filled_in(given: Tolerance, whole: Reproducer) -> Tolerance:
+    rtol, atol, criteria = given
+    return Tolerance(whole.rtol if rtol is None else rtol, whole.atol if atol is None else atol, criteria)
 
 
 def obstacle_to_reference(project: Project, case: Case) -> tuple[str, str]:

@@ -161,6 +161,17 @@ class Versions:
     @cached_property
     def _original_runs(self) -> dict[int, Run]:
         """By epoch, the newest failure with a reproducer or tolerance that a person has since changed."""
+        # While the issue is open, the figures of its passes tell whether they depend on a changed tolerance.
+        return {
+            run.epoch: run
+            for run in self.earlier_failures
+            if run.reproducer_id != self.case.reproducer_id
+            or (not self.issue.is_open and Tolerance.of(run) != Tolerance.of(self.case))
+        }
+
+    @cached_property
+    def earlier_failures(self) -> list[Run]:
+        """The newest of each earlier epoch."""
         case, newest = self.case, {}
         for epoch in {run.epoch for run in self.runs} - {case.epoch}:
             bug = self._bug_of(epoch)
@@ -168,16 +179,10 @@ class Versions:
             if failures := [run for run in before if is_the_bug(run.failure, bug)]:
                 newest[epoch] = max(failures, key=lambda failure: (failure.position, failure.id)).id
         if not newest:
-            return {}
+            return []
         disowned = case.runs.filter(purpose=Purpose.ORIGINAL, voided=True).values("epoch")
         runs = case.runs.filter(pk__in=newest.values()).exclude(epoch__in=disowned).select_related("reproducer")
-        # While the issue is open, the figures of its passes tell whether they depend on a changed tolerance.
-        return {
-            run.epoch: run
-            for run in runs.defer(*Run.BULKY).order_by("epoch")
-            if run.reproducer_id != case.reproducer_id
-            or (not self.issue.is_open and Tolerance.of(run) != Tolerance.of(case))
-        }
+        return list(runs.defer(*Run.BULKY).order_by("epoch"))
 
     def _may_skip_head(self, evidence: Evidence, head: RunFacts) -> bool:
         """Once the fix is proven, the head's own test stands in for an old one until it changes."""

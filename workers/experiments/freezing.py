@@ -23,14 +23,22 @@ def needs_build(job: Job) -> bool:
 
 
 def freeze(job: Job, path: Path, lab: Lab, send: Callable[[Path, str], None]) -> Fields:
-    """Sends the outputs with their origin in words, or says why there are none. Gives the fields of a Result."""
+    """Sends the outputs with their origin in words, or says why there are none. Gives the fields of a Result.
+
+    A job that `checks_reference` sends nothing: its result is how the outputs compare with those that the case has.
+    """
     against = job.against or Against()
     other_model = (against.name or "another model") if against.kind == "model" else ""
     limits = job.model_dump(include={"rtol", "atol"}, exclude_none=True) | {"criteria": job.criteria.model_dump()}
     with laid_out(path, lab.folder) as case:
         seconds = job.timeout + SECONDS_PER_GB * sum(file.stat().st_size for file in case.rglob("*")) / GB
         request = {"case": str(case), "model": str(case / (REFERENCE_MODEL if other_model else MODEL))}
-        asked = request | {"name": other_model, "result": str(lab.result), "limits": limits}
+        asked = request | {
+            "name": other_model,
+            "result": str(lab.result),
+            "limits": limits,
+            "check": job.checks_reference,
+        }
         try:
             [found] = lab.ask(asked, {"reference": against}, lambda side: seconds if side else seconds + START_SECONDS)
         except TimeoutError:

@@ -2,8 +2,9 @@
 
 The tracker and `allclose diff` call its checks. `main` is a program of a `lab`, which `freezing` starts:
 
-runner:  {"case": its folder, "model": the reference's file, "name": of that if it is another, "result", "limits"}
-program: finds {"origin": how the outputs were made}, or else an outcome with a reason
+runner:  {"case": its folder, "model": the reference's file, "name": of that if it is another, "result", "limits",
+          "check": true if the case has its outputs, and the reference is only to be held to them}
+program: finds {"origin": how the outputs were made}, or else fields of a Result
 """
 
 import math
@@ -28,7 +29,9 @@ from workers.bundles import (
 from workers.bundles.signatures import dtype_of
 from workers.experiments.evaluating import Fields, ask_for_side
 from workers.harness.channel import Channel
+from workers.harness.inputs import to_arrays
 from workers.harness.judging import judge
+from workers.harness.onnx_case import MODEL, Case
 from workers.harness.summary import figures_line
 from workers.layers.graph import nodes_within
 from workers.protocol import FAILURES, ONNX_ATOL, ONNX_RTOL, Outcome
@@ -78,7 +81,7 @@ def main() -> None:
     channel = Channel()
     request = channel.receive() or {}
     try:
-        found = {"origin": _make_outputs(channel, request)}
+        found = _check_outputs(channel, request) if request["check"] else {"origin": _make_outputs(channel, request)}
     except RunError as error:
         found = {"outcome": error.outcome, "reason": str(error), "log": error.log}
     except BundleError as error:
@@ -99,6 +102,17 @@ def _make_outputs(channel: Channel, request: Fields) -> str:
     reference.check_steady(chosen, {"rtol": ONNX_RTOL} | tolerances | request["limits"])
     finish(folder, chosen.expected, Path(request["result"]), chosen.data_sets, tolerances)
     return f"computed by {reference.description}, from {chosen.words}"
+
+
+def _check_outputs(channel: Channel, request: Fields) -> Fields:
+    folder = Path(request["case"])
+    side = ask_for_side(channel, SIDE, Path(request["model"]), Path(request["scratch"]))
+    reference = _Reference(side, read_graph(folder / MODEL), request["name"])
+    for _, inputs, expected in Case(folder).data_sets:
+        found = reference.compare(to_arrays(inputs), to_arrays(dict(expected)), request["limits"])
+        if found["outcome"] != Outcome.PASS:
+            break
+    return {name: found[name] for name in ("outcome", "figures", "reason")}
 
 
 class _Answer(NamedTuple):
@@ -140,13 +154,16 @@ class _Reference:
     def check_steady(self, answer: _Answer, limits: Fields) -> None:
         """A test that its own reference would fail on a second run could never be passed for good."""
         for inputs, expected in zip(answer.data_sets, answer.expected, strict=True):
-            try:
-                again = judge(self._run(inputs), expected, inputs, **limits, diagnose=False)
-            except RunError as error:
-                raise self._cannot_run(error) from None
+            again = self.compare(inputs, expected, limits)
             if again["outcome"] in FAILURES:
                 figures = figures_line(again["figures"]) if again["figures"] else "other shapes"
                 raise RunError(Outcome.UNSUPPORTED, f"{self.description} differs from run to run ({figures})")
+
+    def compare(self, inputs: Tensors, expected: Tensors, limits: Fields) -> Fields:
+        try:
+            return judge(self._run(inputs), expected, inputs, **limits, diagnose=False)
+        except RunError as error:
+            raise self._cannot_run(error) from None
 
     def _run(self, inputs: Tensors) -> Tensors:
         return fit_outputs(self._subject, self._side.evaluate(self._side.model, fit_inputs(self._model, inputs)))

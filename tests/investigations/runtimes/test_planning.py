@@ -1,17 +1,22 @@
+from concurrent.futures import wait
 from datetime import timedelta
 
 import pytest
+from django.db import connection, transaction
 from django.utils import timezone
 
 from tests.investigations.runtimes.support import RIGHT, WRONG, answer, lease_of, model_case
+from tests.store.test_collecting import in_a_thread
 from tracker.investigations.runtimes import planning
 from tracker.investigations.runtimes.following import unfollow
 from tracker.investigations.runtimes.results import lines_of
 from tracker.issues import actions, cases, deleting
 from tracker.issues.projects import update_environment
 from tracker.issues.reproducers import NewReproducer
+from tracker.jobs import leases
 from tracker.models import AdhocRun, Following, Job, Reproducer
 from tracker.review.issue import review_issue
+from workers.protocol import Progress, Result
 
 NO_WHEEL = {"outcome": "inconclusive", "reason": "No wheel"}
 NEWEST = ["1.5", "1.4", "1.3"]
@@ -134,3 +139,16 @@ def test_deleting_either_project_leaves_nothing_between_them(answered, request, 
     project = request.getfixturevalue(deleted).project
     deleting.delete(project, project.name, "tests")
     assert (Following.objects.count(), AdhocRun.objects.count(), Reproducer.objects.count()) == (0, 0, reproducers)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="It has one writer at a time.")
+def test_a_report_that_comes_while_the_runtime_is_being_left_is_taken(transactional_db, case, following):
+    queued()
+    jobs = Job.objects.filter(revision__name="1.5", adhoc_run__case=case)
+    progress = Progress(results=[Result(job=jobs.get().pk, **RIGHT)])
+    lease = lease_of(jobs)
+    with transaction.atomic():
+        unfollow(following)
+        wait([report := in_a_thread(leases.report, lease.pk, progress)], timeout=2)
+    assert report.result() and not AdhocRun.objects.exists()
