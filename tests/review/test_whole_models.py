@@ -274,3 +274,11 @@ def test_a_check_of_the_reference_that_cannot_be_made_says_so_and_can_be_asked_f
     assert issue.blockers.get().text.endswith("could not be checked on 1.4 (local): inconclusive: No wheel.")
     cases.recheck(case.issue, "ana")
     assert play(world, lambda at, job: {"outcome": "pass"} if job.checks_reference else results(at, job)).fixed_by
+
+
+@pytest.mark.parametrize(("result", "first_mask"), [({"outcome": "inconclusive"}, None), (wrong(), "x")])
+def test_a_mask_that_gave_no_verdict_can_be_mended(world, add, result, first_mask):
+    case = add(min_cosine=0.9, mask="x")
+    world.record(case, result)
+    cases.change_tolerance(case, None, None, "all zeros", "ana", parse_criteria(min_cosine=0.5, mask=""))
+    assert (case.first_tolerance[2].get("mask"), case.first_tolerance[2]["min_cosine"]) == (first_mask, 0.9)

@@ -22,7 +22,7 @@ from tracker.policy.tolerance import Tolerance, stored_criteria
 from tracker.policy.types import Status
 from tracker.review.branch import branch_of
 from tracker.security.masking import without_secrets
-from workers.protocol import Criteria, ReproducerKind
+from workers.protocol import Criteria, Outcome, ReproducerKind
 
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
@@ -294,9 +294,18 @@ def _set_tolerance(case: Case, new: Tolerance, actor: str, reason: str = "") -> 
     if overwrites or (case.pk and case.runs.filter(epoch=case.epoch).exists()):
         why = f": {clean(reason)}" if reason else ""
         _log_unless_new(case, actor, f"Changed the tolerance of {case} from {old} to {new}{why}")
-        case.first_tolerance = case.first_tolerance or list(old)
+        case.first_tolerance = list(_first_tolerance(case, new))
     case.rtol, case.atol, case.criteria = new
     restart_evidence(case)
+
+
+def _first_tolerance(case: Case, new: Tolerance) -> Tolerance:
+    """A mask that does not fit gives no verdict, and no pass could be held to it. So the one that mends it is first."""
+    first = Tolerance(*case.first_tolerance) if case.first_tolerance else Tolerance.of(case)
+    if first.rules.mask and case.pk and not case.runs.exclude(outcome=Outcome.INCONCLUSIVE).exists():
+        criteria = first.rules.model_copy(update={"mask": new.rules.mask})
+        return first._replace(criteria=to_json(stored_criteria(criteria)))
+    return first
 
 
 def restart_evidence(case: Case) -> None:
