@@ -282,3 +282,8 @@ def test_a_mask_that_gave_no_verdict_can_be_mended(world, add, result, first_mas
     world.record(case, result)
     cases.change_tolerance(case, None, None, "all zeros", "ana", parse_criteria(min_cosine=0.5, mask=""))
     assert (case.first_tolerance[2].get("mask"), case.first_tolerance[2]["min_cosine"]) == (first_mask, 0.9)
+
+
+def test_a_case_with_no_evidence_is_told_of_by_its_newest_revision(world, add):
+    add(min_cosine=0.9)
+    assert "gave no evidence on 1.5" in play(world, lambda *_: {"outcome": "inconclusive"}).blockers.get().text

@@ -48,6 +48,8 @@ class CaseReview:
         """The run that best shows how things are at the head."""
         head, status = self.assessment.head, self.assessment.status
         there = [run for run in self.runs if head is None or run.position == head]
+        if head is None:  # the runs for a chart come last, and go back in time
+            there = [run for run in there if run.purpose != Purpose.HISTORY] or there
         # An old test that decides may not have run as far as the head.
         if status in PASSING and not (there and there[-1].meaning is Meaning.PASS):
             there = [run for run in self.versions.own if run.position == head]

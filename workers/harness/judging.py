@@ -64,7 +64,8 @@ def judge_data_sets(
     if outcome == "pass":
         misfits = (misfit(criteria, each.inputs, dict(each.expected)) for each in data_sets)
         reason = next(filter(None, misfits), "") or _unmeasured(outputs)
-        outcome = "inconclusive" if reason else outcome
+        if reason:  # its figures of no error at all would look like a perfect result
+            outcome, figures = "inconclusive", None
     elif outcome == "mismatch":
         reason = unmet_text(worst_output(outputs) or {}) if has_criteria(criteria) else ""
     else:

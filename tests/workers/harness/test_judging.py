@@ -222,3 +222,7 @@ def test_a_mask_hides_no_feature_of_a_pooled_output_that_is_as_wide_as_the_seque
     mask, expected = np.array([[1, 1, 0]]), {"tokens": np.ones((1, 3, features)), "flat": np.ones((1, 3))}
     actual = expected | {"flat": np.array([[1.0, 1, 9]])}
     assert judge(actual, expected, {"mask": mask}, 0, 0, {"mask": "mask"})["outcome"] == outcome
+
+
+def test_a_mask_that_hides_everything_leaves_no_figures():
+    assert judge({"y": NOISE}, {"y": HIDDEN}, {"mask": MASK * 0}, 0, 0, {"mask": "mask"})["figures"] is None
