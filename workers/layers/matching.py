@@ -114,7 +114,9 @@ class Matcher:
         is_dropped = conversion.op_type == "DequantizeLinear" and not CLIPS & self._operators_after(
             conversion.output[0]
         )
-        return readers[0].output[0] if is_dropped and len(readers) == 1 and readers[0].op_type in CLIPS else theirs
+        if not (is_dropped and len(readers) == 1 and readers[0].op_type in CLIPS):
+            return theirs
+        return min(readers[0].output[0], theirs, key=lambda each: self._distance(conversion.output[0], each))
 
     def _operators_after(self, ours: str) -> set[str]:
         return {self._ours.nodes[index].op_type for index in self._ours.readers.get(ours, [])}

@@ -48,6 +48,7 @@ class OwnError:
     precision: Precision
     evidence: str = ""  # a sentence, if rounding does not explain it
     is_mask: bool = False  # it is wrong only where the reference lies below the type's range
+    overflows: bool = False  # the reference has values that the type cannot hold
     is_narrow: bool = False  # only single elements are wrong, and not by much
     atol: float = 0.0  # what an element may be off by, besides ONE times its own rounding
     faulty: Any = field(default=None, compare=False)  # the reference's value with the unexplained error in it
@@ -229,6 +230,7 @@ def _assess_floats(actual: Array, expected: Array, precision: Precision, movemen
     assert kind
     beyond = wrong & (sizes > kind.largest)
     if beyond.any():
+        found = replace(found, overflows=True)
         peak = sizes.argmax()
         evidence = f"{_count(beyond)} should lie beyond the range of {kind.name}: "
         evidence += f"it gives {got[peak]:.5g} for {wanted[peak]:.3g}."

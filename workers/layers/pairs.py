@@ -7,9 +7,11 @@ import numpy as np
 
 from workers.layers.graph import CONVERSIONS
 from workers.layers.matching import are_alike, match
-from workers.layers.numbers import float_type
+from workers.layers.numbers import float_type, is_float, widened
 from workers.layers.running import Model
 from workers.shared.sides import Tensors
+
+TINY = 1e-6  # converters raise smaller weights, so that float16 does not lose them
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,23 @@ class Pairs:
             return not only_converts, is_new, size, not ours.weights.issuperset(node.output)
 
         return max(nodes, key=rank)
+
+    def changed_weights(self, name: str) -> list[str]:
+        """Those of a layer's node that are not the reference's, even once converted. A Constant goes by its node."""
+        ours, theirs = self.subject.graph, self.reference.graph
+        node, other = ours.nodes[self.principal(name)], theirs.maker(self.partners[name])
+
+        def differ(one: str, another: str) -> bool:
+            mine, right = self.subject.constant(one), self.reference.constant(another)
+            if mine.shape != right.shape or not (is_float(mine) and is_float(right)):
+                return not np.array_equal(mine, right)
+            return not np.allclose(widened(mine), widened(right.astype(mine.dtype)), atol=TINY, equal_nan=True)
+
+        both = zip(node.input, other.input, strict=False) if node.op_type == other.op_type else ()
+        changed = (
+            one for one, each in both if one in ours.constants and each in theirs.constants and differ(one, each)
+        )
+        return [ours.maker(each).name or each for each in changed]
 
     def _fits(self, name: str) -> bool:
         """Whether the subject's nodes can take the reference's value. If not, they take what the subject computes."""

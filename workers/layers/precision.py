@@ -83,7 +83,10 @@ def _steps(model: Model, nodes: list[int]) -> int:
 
 def _turns(model: Model, node: onnx.NodeProto) -> int:
     """At most, for a node that repeats itself."""
-    if node.op_type not in ("Loop", "Scan", "RNN", "GRU", "LSTM"):
+    if node.op_type in ("RNN", "GRU", "LSTM"):
+        layout = next((each.i for each in node.attribute if each.name == "layout"), 0)
+        return int(getattr(model.values.outlines.get(node.input[0]), "shape", (1, 1))[layout])
+    if node.op_type not in ("Loop", "Scan"):
         return 1
     if (
         node.op_type == "Loop"

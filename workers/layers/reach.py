@@ -66,14 +66,15 @@ class Follower:
     def follow(self, suspects: dict[str, OwnError], faulty: Store) -> dict[str, Reach]:
         """In order, until one fails the comparison alone. A clipped mask shows in many layers, which go as one."""
         masks = [name for name, error in suspects.items() if error.is_mask]
-        reaches = dict.fromkeys(masks, Reach.FADES) if masks and self._reach(masks, faulty) is Reach.FADES else {}
+        masks_fade = masks and self._reach(masks, faulty, overflows=True) is Reach.FADES
+        reaches = dict.fromkeys(masks, Reach.FADES) if masks_fade else {}
         for name in [name for name in suspects if name not in reaches][:MOST_FOLLOWED]:
-            reaches[name] = self._reach([name], faulty)
+            reaches[name] = self._reach([name], faulty, suspects[name].overflows)
             if reaches[name] is Reach.FAILS:
                 break
         return reaches
 
-    def _reach(self, names: Collection[str], faulty: Store) -> Reach:
+    def _reach(self, names: Collection[str], faulty: Store, overflows: bool) -> Reach:
         """Of these tensors' unexplained errors together."""
         try:
             result = self._judged(self._outputs_with(names, faulty))
@@ -84,8 +85,8 @@ class Follower:
             return Reach.FADES
         if self._observed < GROSS and effect > 10 * max(self._observed, self._floor):
             # Another node undoes it, or it is an overflow that only a node on its own has.
-            is_in_the_model = self._pairs.has_two_models and effect < 10 * self._exposed < math.inf
-            return Reach.IS_HIDDEN if is_in_the_model else Reach.IS_ABSENT
+            shows_exposed = effect < 10 * self._exposed < math.inf or (effect == self._exposed and not overflows)
+            return Reach.IS_HIDDEN if self._pairs.has_two_models and shows_exposed else Reach.IS_ABSENT
         return Reach.FAILS if fails(result) and effect > min(self._observed, 1) / 1000 else Reach.SHOWS
 
     def _outputs_with(self, names: Collection[str], faulty: Store) -> Tensors:

@@ -24,6 +24,7 @@ from workers.shared.sides import RunError, Tensors
 
 MARGIN = 4  # how many times the noise of a simulated run an error must be
 MOST_TRIALS = 200
+NARROW = 2.0**-11  # float16's rounding
 
 Layers = tuple[int, ...]
 Fails = Callable[[Layers], bool]
@@ -123,10 +124,17 @@ class Noise:
             return False
         found, noise = distance(value, expected), distance(self._noisy.values[partner], expected)
         margin = MARGIN * (1 + 8 / max(as_array(expected).size, 1))  # a few elements are a poor sample of the noise
-        if found.error > margin * (noise.error + own.explained / ALL):
+        if found.error > margin * min(noise.error + own.explained / ALL, self._traced_error(name)):
             return True
         peak = (noise.max_abs_diff or 0) + own.atol
         return bool(peak) and (found.max_abs_diff or 0) > 2 * margin * peak
+
+    def _traced_error(self, name: str) -> float:
+        """A second bound, for narrow types: with every tensor exposed, each is stored, so all roundings take place."""
+        values, precision = self._pairs.subject.values, self._errors[name].precision
+        if name not in values or precision.is_quantised or precision.rounding < NARROW:
+            return math.inf
+        return max(distance(values[name], self._pairs.expected(name)).error, precision.rounding)
 
 
 def _noisy_reference(pairs: Pairs, errors: dict[str, OwnError]) -> Model:

@@ -13,7 +13,7 @@ import onnx
 
 from workers.bundles import fit_inputs
 from workers.bundles.signatures import listed
-from workers.layers.graph import name_of
+from workers.layers.graph import CONVERSIONS, name_of
 from workers.layers.numbers import distance
 from workers.layers.own_error import Examiner, OwnError
 from workers.layers.pairs import Pairs, Part
@@ -28,6 +28,7 @@ from workers.shared.sides import RunError, Side, Tensors
 Fields = dict[str, Any]
 Progress = Callable[[str], None]
 
+LOUD = 0.1  # an own error as large as a gross fault's
 GONE = "the failure goes away when the model is rebuilt with fixed shapes"
 UNSTEADY = "the reference gives other outputs once its tensors are exposed, so one of its own fusions is wrong"
 DIFFUSE = "the outputs are worse than rounding would leave them, but no few nodes are to blame"
@@ -140,6 +141,8 @@ class Study:
         self.findings["first_bad"] = layer = self._layers[name]
         if others := self._names(pairs.own_nodes(name), but=layer["index"]):
             layer["note"] += f" The layer also holds {others}."
+        if weights := listed(pairs.changed_weights(name)):
+            layer["note"] += f" The reference has other values for {weights}."
         self._settle_on(pairs.layer(name), {name: bad[name]}, layer["index"])
         # No implementation can give a value that its type cannot hold, so a case had better end at one that it can.
         if later := next((each for each in bad if each in pairs.feedable and pairs.holds(each, name)), None):
@@ -164,8 +167,13 @@ class Study:
             self.findings["obstacle"] = DIFFUSE
             return False
         name, error = list(wrong.items())[-1]
+        graph, nodes = self.subject.graph, self._pairs.nodes(part)
+        while graph.maker(name).op_type in CONVERSIONS and (source := graph.maker(name).input[0]) in self._layers:
+            if graph.producer[source] not in nodes:
+                break
+            name = source  # a cast only passes on what the node before it made
         layer = self._layers[name]
-        others = self._names(self._pairs.nodes(part), but=layer["index"])
+        others = self._names(nodes, but=layer["index"])
         together = f" It goes wrong only together with {others}, as when they are fused." if others else ""
         layer.update(own_error=error.error, explained=error.explained, bad=True, note=error.evidence + together)
         self.findings["first_bad"] = layer
@@ -187,7 +195,15 @@ class Study:
         problem = self.subject.problem or self._pairs.reference.problem
         if problem or len(errors) < len(self._layers):
             return f"some layers do not run alone ({_clause(problem)})"
+        for name, own in errors.items():
+            if own.precision.is_quantised and own.error > LOUD and self._is_a_chain(name):
+                node = self._layers[name]["node"]
+                return f"the integer operators around {node} run only as one, and their error could hide a fault"
         return ""
+
+    def _is_a_chain(self, name: str) -> bool:
+        nodes = self.subject.graph.nodes
+        return sum(nodes[index].op_type.startswith(("QLinear", "QGemm")) for index in self._pairs.own_nodes(name)) > 1
 
     def _passes_unoptimized(self, expected: Tensors) -> bool | None:
         """None if the runtime has no such switch."""
