@@ -66,7 +66,7 @@ def diff(
     from tracker.base.model_setup import CHOICES, parse_against, parse_shapes
     from tracker.cli.diff.reduced import check_folder
     from tracker.cli.diff.report import choose_path, write_report
-    from tracker.cli.diff.request import Request, environment_of
+    from tracker.cli.diff.request import Request, environment_of, pinned_release
 
     if against is None:
         raise typer.BadParameter(f"say what to compare with. Give {CHOICES}.", param_hint="--against")
@@ -74,6 +74,8 @@ def diff(
         raise typer.BadParameter("it needs the layers, so leave out --no-layers.", param_hint="--reduce")
     if timeout is not None and not 0 < timeout <= 100 * TIMEOUT:
         raise typer.BadParameter("it must be more than 0, and at most 100 hours.", param_hint="--timeout")
+    if packages and not revision:
+        revision, packages = pinned_release(backend, packages)
     settings = env.environment_settings(
         backend=backend,
         device=device,

@@ -13,11 +13,13 @@ from tracker.base.environments import check_paths, check_secret, checked_package
 from tracker.base.errors import UserError
 from tracker.base.text import without_credentials
 from workers.protocol import Against, Criteria, Environment
+from workers.shared.imports import PACKAGES
 from workers.shared.masking import SHORTEST_SECRET, Mask
 from workers.shared.variables import IN_A_URL, LOOKS_SECRET, secrets_mask
 
 Flags = Mapping[str, str | float | list[str] | None]  # as they were typed
 
+PIN = re.compile(r"(?P<name>[\w.-]+) *== *(?P<version>[\w.]+)")
 ABSOLUTE_PATH = re.compile(r"""(?<![\w./~])(?:/[^\s/'"`:,;()]+){2,}""")
 
 
@@ -90,6 +92,15 @@ def can_create(path: Path) -> bool:
     """Whether files can be made in this folder, which may have to be made first."""
     nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK)  # noqa: PTH112
+
+
+def pinned_release(backend: str | None, packages: list[str]) -> tuple[str | None, list[str]]:
+    """`--with onnxruntime==1.29.0` means `--revision 1.29.0`. Gives that release, if any, and the other packages."""
+    runtime = PACKAGES.get(backend or "onnxruntime")
+    for package in packages:
+        if (pin := PIN.fullmatch(package)) and pin["name"].lower() == runtime:
+            return pin["version"], [each for each in packages if each != package]
+    return None, packages
 
 
 def environment_of(settings: dict[str, Any]) -> Environment:
