@@ -16,11 +16,11 @@ from django.test import Client
 
 from tests.servers import wait_until
 from tests.store.lookup import write_lookup
-from tests.store.support import add, damage, path_of, stored
+from tests.store.support import add, damage, large, path_of, stored, with_files
 from tracker.issues.people import add_person
 from tracker.issues.reproducers import from_onnx
 from tracker.models import Blob, Person, Token
-from tracker.server import large_requests
+from tracker.server import http, large_requests
 from tracker.server.http import http_server
 from tracker.store import name_of
 from workers.client.api import Api
@@ -104,6 +104,22 @@ def test_a_download_with_a_lost_file_never_looks_whole(api, lookup):
 
 
 @pytest.mark.slow
+def test_downloads_that_stand_still_do_not_keep_the_servers_threads(project, maintainer, monkeypatch):
+    monkeypatch.setattr(http, "THREADS", 1)
+    monkeypatch.setattr(large_requests, "SECONDS_TO_STALL", 1)
+    file = large(1, 2**26)
+    attachment = add(project, "bert", with_files("bert", file)).reproducer.attachments.get()
+    (browser := Client()).force_login(maintainer)
+    cookies = {"sessionid": browser.cookies["sessionid"].value}
+    with (
+        http_server() as url,
+        httpx.Client(base_url=url, cookies=cookies, timeout=20, trust_env=False) as client,
+        client.stream("GET", f"/attachments/{attachment.pk}/") as paused,
+    ):
+        assert (paused.status_code, len(client.get(paused.url).content)) == (200, file.size)
+
+
+@pytest.mark.slow
 def test_a_runner_fetches_a_file_once_and_takes_no_damaged_one(url, project, lookup, tmp_path):
     case, table = lookup
     job = Job.model_construct(id=1, kind="onnx", reproducer=case.reproducer.blob_id)
@@ -136,7 +152,7 @@ def test_a_run_can_read_neither_the_store_nor_its_keys(allclose, repository, tmp
     file = folder / name_of(write_lookup(tmp_path / "lookup"))
     repository.commit()
     allclose("project", "add", "p", "--git", repository.path, "--allow-path", tmp_path / "shown")
-    allclose("case", "add", "p", "--issue", 1, "--onnx", tmp_path / "lookup")
+    assert "lookup: it holds table.bin," in allclose("case", "add", "p", "--issue", 1, "--onnx", tmp_path / "lookup")
     check = f'ls {tmp_path}/shown && ! head -c1 {file} && test -z "$ALLCLOSE_S3_SECRET_KEY" && echo Out of reach'
     allclose("case", "add", "p", "--issue", 1, "--name", "reads", "--command", check, "--expect", "Out of reach")
     allclose("verify", "p", "--revision", "main")

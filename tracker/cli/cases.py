@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 case_app = typer.Typer(name="case", help="Add cases, and say what counts for them.")
 
+MOST_NAMED = 5
+
 FOUND = {"script": "its script", "onnx": "its model"}
 CaseName = Annotated[str, typer.Argument(metavar="CASE")]
 
@@ -135,6 +137,10 @@ def add(
     if script and changed and (header := reproducers.header_of(by_name[name or ""].content)):
         for adjustment in header.adjustments:
             say(f"    {adjustment}")
+    for case_name, new in by_name.items():
+        if files := new.external_data:  # a stranger's model may name a private file that lies beside it
+            rest = [count(len(files) - MOST_NAMED, "other file")] if len(files) > MOST_NAMED else []
+            say(f"    {case_name}: it holds {', '.join([*files[:MOST_NAMED], *rest])}, as external data.")
     for case in changed if onnx else []:
         if case.reproducer and case.reproducer.needs_reference:
             say(f"    {case}: a runner will make its expected outputs.")

@@ -52,6 +52,7 @@ class NewReproducer:
     large_files: Mapping[str, Content] = field(default_factory=dict)  # that a model's bundle names, by path
     against: dict[str, Any] | None = None  # as in Reproducer
     names: Names | None = None
+    external_data: Sequence[str] = ()  # the files that a model took along
 
     @property
     def digest(self) -> str:
@@ -83,14 +84,14 @@ class NewReproducer:
         return stored
 
     def _files_by_path(self) -> Mapping[str, Content]:
-        """An edited script comes without its files, and keeps those that are stored."""
+        """An edited script comes without its files, and keeps those that are stored. It gets none of a model's."""
         if self.kind is not ReproducerKind.SCRIPT:
             return self.large_files
         files: dict[str, Content] = {}
         for path, digest in (header_of(self.content) or Header()).files.items():
             if digest in self.files:
                 files[path] = InMemory(self.files[digest])
-            elif known := Attachment.objects.filter(blob=digest).first():
+            elif known := Attachment.objects.filter(blob=digest, reproducer__kind=self.kind).first():
                 files[path] = known.blob
             else:
                 raise UserError(f"The script's header names the file {path}, which is not stored here.")
@@ -133,6 +134,7 @@ def _from_bundle(bundle: "OnnxBundle", origin: str) -> NewReproducer:
         large_files=bundle.files,
         against=to_json(against.model_dump(exclude_defaults=True)) if against else None,
         names=(bundle.inputs, bundle.outputs),
+        external_data=bundle.external_data,
     )
     if not bundle.finished:
         return new

@@ -1,6 +1,10 @@
-"""Waitress takes in a whole request before Django sees it. So a large one is judged here, by its headers."""
+"""Waitress takes in a whole request before Django sees it. So a large one is judged here, by its headers.
+
+A large answer is broken off here too, if nobody reads it.
+"""
 
 import shutil
+import time
 from contextlib import closing
 from http import HTTPStatus
 from tempfile import TemporaryFile
@@ -23,6 +27,7 @@ from workers.shared.manifest import MAX_BYTES
 LARGEST_FROM_ANYONE = 128 * 2**20
 LARGEST = MAX_BYTES + 2**26  # with room for the rest of a form
 COPIES = 2  # waitress's, and Django's
+SECONDS_TO_STALL = 60
 
 
 class _Refusal(Error):
@@ -65,6 +70,14 @@ class _Request(HTTPRequestParser):
 
 class Channel(HTTPChannel):
     parser_class = _Request
+
+    def writable(self) -> Any:
+        """A thread waits for whoever downloads a large file, and waitress would let it wait for ever."""
+        is_waited_for = self.requests and self.total_outbufs_len > self.adj.outbuf_high_watermark
+        if is_waited_for and time.time() - self.last_activity > SECONDS_TO_STALL:
+            self.handle_close()
+            return False
+        return super().writable()
 
 
 def _is_known(headers: Any) -> bool:

@@ -28,7 +28,7 @@ from workers.bundles.inputs import InputFiles, match_inputs
 from workers.bundles.loose import arrange_loose_tensors
 from workers.bundles.protos import Model, array_file, read_model
 from workers.bundles.signatures import check_reference, check_shapes, dtype_of, fit_inputs
-from workers.harness.onnx_case import MANIFEST, REFERENCE, REFERENCE_MODEL, SETTINGS
+from workers.harness.onnx_case import MANIFEST, MODEL, REFERENCE, REFERENCE_MODEL, SETTINGS
 from workers.protocol import Against
 
 PIECE = 2**18  # with larger ones, a zip is read at half the speed
@@ -60,6 +60,7 @@ class OnnxBundle:
     atol: float | None
     operators: list[str]
     files: dict[str, LargeFile]  # those that `content` only names, by their paths
+    external_data: list[str]  # the paths of the model's, and of the reference model's
     finished: bool  # whether it has expected outputs
     has_inputs: bool
     against: Against | None
@@ -137,6 +138,7 @@ def pack_files(files: Files, model: Model, notes: Notes = NO_NOTES, largest: flo
         atol=tolerances.get("atol"),
         operators=model.operators,
         files=large,
+        external_data=sorted(model.members.keys() - {MODEL, REFERENCE_MODEL}),
         finished=finished,
         has_inputs=any(map(INPUT.fullmatch, tensors)),
         against=notes.against,
