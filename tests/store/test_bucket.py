@@ -58,6 +58,10 @@ def test_a_file_is_read_whole_or_in_pieces_and_a_lost_one_is_named(project, s3, 
     assert f"{blob.digest} is damaged" in next(check_store(read_all=False)).text
     store.delete(blob.digest)
     assert f"{blob.digest} is missing" in next(check_store(read_all=False)).text
+    with pytest.raises(store.StoreError, match="lacks most of this database's files"):
+        add(project, "other", with_files("other", large(2)))
+    s3.connect().put_object(Key="team/start-again", Body=b"")
+    add(project, "other", with_files("other", large(2)))
 
 
 def test_a_file_that_changes_on_its_way_is_not_stored(db, s3, use):

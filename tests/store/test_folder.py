@@ -1,16 +1,21 @@
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.store.support import add, damage, large, path_of, stored, with_files
+from tests.store.support import add, damage, large, pass_days, path_of, stored, with_files
 from tracker import store
 from tracker.base.errors import UserError
 from tracker.base.variables import store_address
+from tracker.issues.collecting import collect_files
+from tracker.issues.reproducers import from_script
 from tracker.models import Blob
 from tracker.models.blobs import LARGEST_IN_DATABASE, put
 from tracker.ops.doctor import files
+from tracker.ops.moving import move_to_store
+from workers.shared.scripts import Header, with_header
 
 
 def findings(read_all=False):
@@ -71,15 +76,31 @@ def test_doctor_names_each_lost_file_and_adding_it_again_mends_it(project, setti
     assert flipped.digest in still_lost
 
 
-def test_a_process_that_does_not_see_the_store_starts_no_other(project, settings):
-    add(project, "first", with_files("first", large(1)))
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_process_that_sees_another_store_leaves_the_files_alone(project, settings, is_there):
+    add(project, "first", with_files("first", large(1), large(2), large(3)))
+    unused, old = put(large(4)), large(5)
+    Blob.objects.create(digest=old.digest, size=old.size, content=old.open().read())
+    pass_days(2)
     shutil.rmtree(settings.STORE)
-    with pytest.raises(UserError, match="Give ALLCLOSE_STORE the one that the server has"):
-        add(project, "second", with_files("second", large(2)))
-    assert "there is none at" in findings()[0]
-    Path(settings.STORE).mkdir()
-    add(project, "second", with_files("second", large(2)))
-    assert stored() == {large(2).digest}
+    if is_there:  # as a disk's mount point is, or a folder in which `doctor` has tried to write
+        Path(settings.STORE).mkdir()
+    add(project, "same", with_files("same", large(1)))  # which may be to mend it
+    second = partial(add, project, "second", with_files("second", large(6)))
+    for step in (second, move_to_store, collect_files):
+        with pytest.raises(UserError, match="Give ALLCLOSE_STORE the one that the server has"):
+            step()
+    assert (stored(), Blob.objects.filter(pk=unused.pk).exists()) == ({large(1).digest}, True)
+    Path(settings.STORE, "start-again").touch()
+    second()
+    assert path_of(large(6)).exists()
+
+
+def test_a_script_cannot_take_a_models_file_by_its_digest(project):
+    add(project, "bert", with_files("bert", weights := large(1)))
+    script = with_header("print(open('w', 'rb').read())", Header(files={"w": weights.digest}))
+    with pytest.raises(UserError, match="names the file w, which is not stored here"):
+        add(project, "script", from_script(script.encode()))
 
 
 @pytest.mark.parametrize(

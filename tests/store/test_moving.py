@@ -56,6 +56,12 @@ def test_a_team_must_name_its_store_before_anything_moves(old_rows, settings):
     assert (warning.text, "Set ALLCLOSE_STORE" in warning.remedy) == ("The database still holds 3 large files.", True)
 
 
+def test_a_piece_of_what_has_not_moved_is_read_without_the_rest(old_rows):
+    blob = Blob.objects.only("size").get(pk=FILES[0].digest)
+    pieces = [b"".join(blob.piece(start, 2**21)) for start in (0, 2**21, blob.size)]
+    assert (b"".join(pieces), "content" in blob.get_deferred_fields()) == (CONTENTS[blob.digest], True)
+
+
 def with_old_database(allclose):
     """That of 0.8.0, in which one reproducer has the large files."""
     allclose.home.mkdir()

@@ -73,10 +73,9 @@ def reproducers(request: RunnerRequest, query: protocol.ReproducerQuery) -> Http
 
 @api.post(protocol.PIECE_ROUTE)
 def piece(request: RunnerRequest, query: protocol.PieceQuery) -> HttpResponseBase:
-    if (blob := _blobs_for(request.auth).filter(pk=query.digest).first()) is None:
+    if (blob := _blobs_for(request.auth).filter(pk=query.digest).only("size").first()) is None:
         return HttpResponse(status=410)
     start = min(query.start, blob.size)
-    blob.check_present()
     headers = {
         "Content-Type": "application/octet-stream",
         "Content-Length": min(blob.size - start, protocol.PIECE_BYTES),

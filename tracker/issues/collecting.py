@@ -10,7 +10,7 @@ from django.utils import timezone
 from tracker import store
 from tracker.jobs.turns import turn_at
 from tracker.models import AdhocRun, Attachment, Blob, Case, Experiment, Reproducer, Run
-from tracker.models.blobs import IS_LARGE, used_by_reproducers
+from tracker.models.blobs import IS_LARGE, check_is_our_store, used_by_reproducers
 
 STORE_TURN = "store"  # a backup holds it, so that no file goes which its snapshot names
 GRACE = timedelta(days=1)  # for a file that was just put to get its reproducer, and that its case
@@ -48,6 +48,8 @@ def collect_files() -> list[int]:
     """Gives their sizes. During a backup it leaves them for the next time."""
     with turn_at(STORE_TURN) as ours:
         due = dict(unused_files().values_list("digest", "size")) if ours else {}
+        if due:
+            check_is_our_store()  # or only the rows would go, and the files would stay for ever
         return [size for digest, size in due.items() if _delete_file(digest)]
 
 

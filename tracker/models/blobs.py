@@ -4,13 +4,13 @@ A row comes before its file and goes after it, so the store holds nothing that t
 """
 
 import io
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import IO
 
 from django.apps import apps
 from django.conf import settings
 from django.db import models
+from django.db.models.functions import Substr
 from django.utils import timezone
 
 from tracker import store
@@ -18,6 +18,8 @@ from tracker import store
 # Any script fits, and so do most of ONNX's own tests, which a runner fetches by the hundred in one query.
 LARGEST_IN_DATABASE = 2**20
 IS_LARGE = models.Q(size__gt=LARGEST_IN_DATABASE)
+LONGEST_VALUE = 2**30  # that either database holds
+FILES_TO_LOOK_FOR, START_AGAIN = 10, "start-again"
 
 
 class Blob(models.Model):
@@ -39,15 +41,16 @@ class Blob(models.Model):
 
     def check_present(self) -> None:
         """Quick, as it reads nothing."""
-        if self.content is None and (size := store.size_of(self.digest)) != self.size:
-            raise store.LostError(self.digest, "missing" if size is None else "damaged")
+        if self.content is None:
+            store.check_present(self.digest, self.size)
 
-    def piece(self, start: int, length: int) -> Iterator[bytes]:
-        with store.explained("read"), self.open_anywhere() as file:
-            file.seek(start)
-            while length and (chunk := file.read(min(length, store.CHUNK_BYTES))):
-                length -= len(chunk)
-                yield chunk
+    def piece(self, start: int, length: int) -> Iterable[bytes]:
+        """Leaves `content` unread, since an earlier version may have put hundreds of megabytes there."""
+        part = Substr("content", min(start, LONGEST_VALUE) + 1, length, output_field=models.BinaryField())
+        if (held := Blob.objects.values_list(part, flat=True).get(pk=self.pk)) is not None:
+            return [bytes(held)]
+        store.check_present(self.digest, self.size)
+        return store.piece(self.digest, start, length)
 
 
 def put(content: bytes | store.Content) -> Blob:
@@ -64,11 +67,12 @@ def put(content: bytes | store.Content) -> Blob:
             raise store.ChangedError
         Blob.objects.bulk_create([blob], ignore_conflicts=True)
         return blob
-    check_folder()
     blob.put_at = timezone.now()
     # This waits for a collector that has the row, so what is found in the store below stays there.
     Blob.objects.bulk_create([blob], update_conflicts=True, unique_fields=["digest"], update_fields=["put_at"])
     if store.size_of(blob.digest) != blob.size:
+        if not Blob.objects.filter(used_by_reproducers(), pk=blob.digest, content=None).exists():  # or this mends it
+            check_is_our_store()
         store.save(content)
     return blob
 
@@ -79,12 +83,13 @@ def used_by_reproducers() -> models.Q:
     return as_content | as_attachment
 
 
-def check_folder() -> None:
-    """A process with the team's database but a home of its own would put files where no other finds them."""
-    if "://" in settings.STORE or Path(settings.STORE).exists():
-        return
-    if Blob.objects.filter(used_by_reproducers(), content=None).exists():
+def check_is_our_store() -> None:
+    """With a wrong setting, or a home of its own, a process would put files where no other finds them."""
+    in_use = Blob.objects.filter(used_by_reproducers(), content=None).order_by(models.F("put_at").desc(nulls_last=True))
+    digests = list(in_use.values_list("digest", flat=True)[:FILES_TO_LOOK_FOR])
+    missing = sum(store.size_of(digest) is None for digest in digests)
+    if 2 * missing > len(digests) and not store.has(START_AGAIN):
         raise store.StoreError(
-            f"This database has files in a store, but there is none at {settings.STORE}. Give ALLCLOSE_STORE the one"
-            " that the server has. If that is lost for good, make this folder."
+            f"The store at {settings.STORE} lacks most of this database's files. Give ALLCLOSE_STORE the one that the"
+            f" server has. If they are lost for good, put a file named {START_AGAIN} in this one."
         )

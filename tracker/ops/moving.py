@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from tracker import store
 from tracker.models import Blob
-from tracker.models.blobs import IS_LARGE
+from tracker.models.blobs import IS_LARGE, check_is_our_store
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,8 @@ def left_in_database() -> QuerySet[Blob]:
 def move_to_store() -> int:
     """The database gives up each file only once the store has given it back whole, so this may stop at any point."""
     digests = list(left_in_database().values_list("digest", flat=True)) if settings.STORE_IS_KNOWN_TO_LAST else []
+    if digests:
+        check_is_our_store()
     return sum(map(_move, digests))
 
 

@@ -68,6 +68,16 @@ def size_of(digest: str) -> int | None:
             return None
 
 
+def check_present(digest: str, size: int) -> None:
+    if (found := size_of(digest)) != size:
+        raise LostError(digest, "missing" if found is None else "damaged")
+
+
+def has(name: str) -> bool:
+    with explained("read"):
+        return default_storage.exists(name)
+
+
 def save(content: Content) -> None:
     """The file appears whole and true to its name, or not at all."""
     with explained("written to"), _checked(content.open(), content.digest, content.size, ChangedError()) as source:
@@ -81,6 +91,14 @@ def open_anywhere(digest: str) -> IO[bytes]:
             return default_storage.open(name_of(digest))
         except FileNotFoundError:
             raise LostError(digest, "missing") from None
+
+
+def piece(digest: str, start: int, length: int) -> Iterator[bytes]:
+    with explained("read"), open_anywhere(digest) as file:
+        file.seek(start)
+        while length and (chunk := file.read(min(length, CHUNK_BYTES))):
+            length -= len(chunk)
+            yield chunk
 
 
 def stream(digest: str, size: int) -> IO[bytes]:

@@ -35,6 +35,10 @@ class Bucket(S3Storage):  # type: ignore[misc]
         with _as_os_errors():
             return int(super().size(name))
 
+    def exists(self, name: str) -> bool:
+        with _as_os_errors():
+            return bool(super().exists(name))
+
     def delete(self, name: str) -> None:
         with _as_os_errors():
             super().delete(name)

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from tracker import store
 from tracker.base.text import count
 from tracker.models import Blob, Case
-from tracker.models.blobs import check_folder, used_by_reproducers
+from tracker.models.blobs import used_by_reproducers
 from tracker.ops.doctor.findings import Finding, Level, quoted
 from tracker.ops.moving import left_in_database
 from tracker.security.masking import without_secrets
@@ -28,7 +28,6 @@ TO_MEND = (
 
 def check_store(read_all: bool) -> Iterator[Finding]:
     try:
-        check_folder()
         _try_writing()
     except store.StoreError as error:
         yield Finding(Level.BROKEN, SUBJECT, quoted(error), TO_REACH)
