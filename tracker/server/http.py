@@ -58,7 +58,11 @@ def _in_threads(application: WSGIApplication, listener: socket.socket, threads: 
     Cheroot can be stopped, but does not read a trusted proxy's headers. Gunicorn needs the main thread.
     """
     channels: dict[int, Any] = {}
-    sizes: dict[str, Any] = {"max_request_body_size": large_requests.LARGEST + 1, "recv_bytes": 2**18}
+    sizes: dict[str, Any] = {
+        "max_request_body_size": large_requests.LARGEST + 1,
+        "recv_bytes": 2**18,
+        "outbuf_high_watermark": 2**21,  # each thread that has served a download keeps about this much memory
+    }
     server: Any = create_server(
         application, map=channels, sockets=[listener], threads=threads, ident="", **sizes, **_proxy()
     )

@@ -71,6 +71,10 @@ class _Request(HTTPRequestParser):
 class Channel(HTTPChannel):
     parser_class = _Request
 
+    def write_soon(self, data: Any) -> int:
+        self.last_activity = time.time()  # an answer that took long to make has not stalled
+        return super().write_soon(data)
+
     def writable(self) -> Any:
         """A thread waits for whoever downloads a large file, and waitress would let it wait for ever."""
         is_waited_for = self.requests and self.total_outbufs_len > self.adj.outbuf_high_watermark
