@@ -27,7 +27,7 @@ from workers.protocol import Outcome
 PAGE_SIZE = 50
 COLUMNS = (
     *("project", "number", "title", "state", "resolution", "priority", "assignee", "labels", "cases", "passing"),
-    *("mismatch_percent", "max_abs_diff", "cosine", "snr_db", "broken_by", "fixed_by", "upstream"),
+    *("mismatch_percent", "max_abs_diff", "broken_by", "fixed_by", "upstream", "cosine", "snr_db"),
 )
 SORTS = {
     "priority": "Priority, then severity",
@@ -104,8 +104,8 @@ def export(request: HttpRequest) -> HttpResponse:
         cells = [issue.project, issue.number, hide(issue.title), issue.state, issue.resolution]
         cells += [issue.get_priority_display(), issue.assignee, hide(", ".join(map(str, issue.labels.all())))]
         cells += [summary.cases, summary.passing, summary.mismatch_percent, summary.max_abs_diff]
-        cells += [summary.cosine, summary.snr_db]
-        writer.writerow(map(_without_formula, [*cells, issue.broken_text, issue.fixed_text, issue.upstream_url]))
+        cells += [issue.broken_text, issue.fixed_text, issue.upstream_url, summary.cosine, summary.snr_db]
+        writer.writerow(map(_without_formula, cells))
     return download(sheet.getvalue(), "issues.csv", "text/csv; charset=utf-8")
 
 
