@@ -12,7 +12,7 @@ from tracker.issues.cases import CaseOptions, add_cases
 from tracker.issues.reproducers import NewReproducer
 from tracker.models import Blob
 from tracker.models.blobs import LARGEST_IN_DATABASE
-from tracker.store import InMemory, name_of
+from tracker.models.store import InMemory, name_of
 from workers.protocol import ReproducerKind
 
 

@@ -5,8 +5,8 @@ import pytest
 from tests.ops.test_backup import rewritten
 from tests.store.support import add, damage, large, path_of, stored, with_files
 from tracker.base.errors import UserError
+from tracker.models.store import name_of
 from tracker.ops.backup import back_up
-from tracker.store import name_of
 
 pytestmark = pytest.mark.django_db(transaction=True)
 FIRST, SECOND = large(1), large(2)

@@ -6,10 +6,9 @@ from tests.servers import S3, wait_until
 from tests.store.lookup import write_lookup
 from tests.store.support import add, large, stored, with_files
 from tests.team import Team
-from tracker import store
 from tracker.base.errors import UserError
 from tracker.base.variables import store_address
-from tracker.models import Blob
+from tracker.models import Blob, store
 from tracker.models.blobs import put
 from tracker.ops.doctor.files import check_store
 

@@ -5,9 +5,8 @@ import pytest
 from django.db import connection
 
 from tests.store.support import add, large, pass_days, stored, with_files
-from tracker import store
 from tracker.issues import deleting
-from tracker.models import AdhocRun, Blob, Project, Reproducer
+from tracker.models import AdhocRun, Blob, Project, Reproducer, store
 from tracker.ops.backup import archive, back_up
 from tracker.ops.retention import tidy_store
 

@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.store.support import add, damage, large, pass_days, path_of, stored, with_files
-from tracker import store
 from tracker.base.errors import UserError
 from tracker.base.variables import store_address
 from tracker.issues.collecting import collect_files
 from tracker.issues.reproducers import from_script
-from tracker.models import Blob
+from tracker.models import Blob, store
 from tracker.models.blobs import LARGEST_IN_DATABASE, put
 from tracker.ops.doctor import files
 from tracker.ops.moving import move_to_store

@@ -8,8 +8,7 @@ import pytest
 
 from tests.ops.make_fixture import FIXTURES
 from tests.store.support import damage, large, path_of, stored
-from tracker import store
-from tracker.models import Blob
+from tracker.models import Blob, store
 from tracker.ops.doctor.files import check_store
 from tracker.ops.moving import left_in_database, move_to_store
 

@@ -20,9 +20,9 @@ from tests.store.support import add, damage, large, path_of, stored, with_files
 from tracker.issues.people import add_person
 from tracker.issues.reproducers import from_onnx
 from tracker.models import Blob, Person, Token
+from tracker.models.store import name_of
 from tracker.server import http, large_requests
 from tracker.server.http import http_server
-from tracker.store import name_of
 from workers.client.api import Api
 from workers.client.fetching import fetch_reproducers
 from workers.machine.cache import Entry

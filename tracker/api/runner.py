@@ -22,7 +22,7 @@ from tracker.issues.reproducers import store_reference
 from tracker.jobs import claims, fleet, leases
 from tracker.jobs.queue import wakeup
 from tracker.models import Blob, Job, Token
-from tracker.store import LostError, StoreError
+from tracker.models.store import LostError, StoreError
 from workers import protocol
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from ninja.renderers import JSONRenderer
 
 from tracker.base.errors import UserError
 from tracker.base.text import clean, to_json
+from tracker.models.store import StoreError
 from tracker.security.redaction import redactor_for
-from tracker.store import StoreError
 
 LONGEST_DETAIL = 1000
 

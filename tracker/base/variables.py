@@ -69,11 +69,11 @@ def store_address(default: Path) -> Store:
     given = os.environ.get("ALLCLOSE_STORE", "").strip()
     if bucket := re.fullmatch(r"s3://(?P<name>[\w.-]+)(?P<prefix>(/\w[\w.-]*)*)/?", given, re.ASCII):
         options = {"bucket_name": bucket["name"], "location": bucket["prefix"].lstrip("/"), **_access_to_s3()}
-        return Store(given, True, "tracker.store.bucket.Bucket", options)
+        return Store(given, True, "tracker.models.store.bucket.Bucket", options)
     folder = Path(given or default).expanduser()
     if not folder.is_absolute():
         raise UserError("ALLCLOSE_STORE should be a folder's full path, or look like s3://BUCKET/PREFIX.")
-    return Store(str(folder), bool(given), "tracker.store.folder.Folder", {"location": str(folder)})
+    return Store(str(folder), bool(given), "tracker.models.store.folder.Folder", {"location": str(folder)})
 
 
 def _access_to_s3() -> dict[str, str | None]:

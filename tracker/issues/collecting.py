@@ -7,9 +7,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from tracker import store
 from tracker.jobs.turns import turn_at
-from tracker.models import AdhocRun, Attachment, Blob, Case, Experiment, Reproducer, Run
+from tracker.models import AdhocRun, Attachment, Blob, Case, Experiment, Reproducer, Run, store
 from tracker.models.blobs import IS_LARGE, check_is_our_store, used_by_reproducers
 
 STORE_TURN = "store"  # a backup holds it, so that no file goes which its snapshot names

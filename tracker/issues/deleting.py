@@ -36,11 +36,11 @@ from tracker.models import (
     Upload,
 )
 from tracker.models.signals import environment_deleting
+from tracker.models.store import StoreError
 from tracker.policy.evidence import SETUP_ERRORS, signatures
 from tracker.policy.types import Status
 from tracker.review.summaries import store_summary
 from tracker.security.masking import remember_environment, remember_project
-from tracker.store import StoreError
 from workers.protocol import FAILURES
 
 MOST_NUMBERS = 10  # of issues, in one sentence

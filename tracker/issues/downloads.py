@@ -8,8 +8,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from tracker import store
-from tracker.models import Attachment, Blob, Reproducer
+from tracker.models import Attachment, Blob, Reproducer, store
 from tracker.security.redaction import Redactor
 from workers.protocol import ReproducerKind
 

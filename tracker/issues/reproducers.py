@@ -20,9 +20,9 @@ from tracker.issues import storing
 from tracker.issues.model_setup import ModelSetup
 from tracker.models import Attachment, Project, Reproducer
 from tracker.models.blobs import put
+from tracker.models.store import Content, InMemory
 from tracker.reports.code import adjust_if_broken
 from tracker.security.masking import without_secrets
-from tracker.store import Content, InMemory
 from workers.protocol import ONNX_ATOL, ONNX_RTOL, ReproducerKind
 from workers.shared.scripts import Header, HeaderError, read_header, with_header
 

@@ -5,7 +5,7 @@ from typing import IO
 
 from tracker.models import Attachment, Blob, Reproducer
 from tracker.models.blobs import LARGEST_IN_DATABASE, put
-from tracker.store import Content
+from tracker.models.store import Content
 
 
 def put_large(contents: Iterable[Content]) -> None:

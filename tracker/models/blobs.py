@@ -13,7 +13,7 @@ from django.db import models
 from django.db.models.functions import Substr
 from django.utils import timezone
 
-from tracker import store
+from tracker.models import store
 
 # Any script fits, and so do most of ONNX's own tests, which a runner fetches by the hundred in one query.
 LARGEST_IN_DATABASE = 2**20

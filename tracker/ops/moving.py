@@ -7,8 +7,7 @@ from django.conf import settings
 from django.db import OperationalError, connection
 from django.db.models import QuerySet
 
-from tracker import store
-from tracker.models import Blob
+from tracker.models import Blob, store
 from tracker.models.blobs import IS_LARGE, check_is_our_store
 
 log = logging.getLogger(__name__)

@@ -21,11 +21,11 @@ from tracker.issues.collecting import STORE_TURN
 from tracker.jobs.turns import waiting_for_turn
 from tracker.models import Blob, Outgoing
 from tracker.models.blobs import used_by_reproducers
+from tracker.models.store import LostError
 from tracker.ops.backup import postgresql, sqlite
 from tracker.ops.backup.archive import Manifest, Reader, Writer, reading, writing
 from tracker.ops.backup.tables import Row, Table, tables_after
 from tracker.ops.database import NEWER, Migration, raise_counters, read_counters, unknown_migrations
-from tracker.store import LostError
 
 FILLED_BY_MIGRATING = {"auth_permission", "django_content_type", "django_migrations"}
 

@@ -18,8 +18,8 @@ from typing import IO, Annotated, Any, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, StringConstraints
 
-from tracker import store
 from tracker.base.errors import UserError
+from tracker.models import store
 from tracker.ops.backup.tables import Kind, Row, Table
 from tracker.ops.database import NEWER, Migration
 

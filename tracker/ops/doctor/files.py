@@ -8,9 +8,8 @@ from django.conf import settings
 from django.db.models import Q
 from rich.filesize import decimal
 
-from tracker import store
 from tracker.base.text import count
-from tracker.models import Blob, Case
+from tracker.models import Blob, Case, store
 from tracker.models.blobs import used_by_reproducers
 from tracker.ops.doctor.findings import Finding, Level, quoted
 from tracker.ops.moving import left_in_database

@@ -10,7 +10,7 @@ from typing import IO
 
 from django.core.files.storage import FileSystemStorage
 
-from tracker.store import CHUNK_BYTES
+from tracker.models.store import CHUNK_BYTES
 
 DRAFTS = "drafts"
 SECONDS_TO_KEEP_A_DRAFT = 3600  # since its last byte
