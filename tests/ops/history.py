@@ -1,5 +1,7 @@
 """A project's first days, through the real commands and pages, so as to leave rows in nearly every table."""
 
+import numpy as np
+import onnx
 from django.conf import settings
 from django.test import Client
 from typer.testing import CliRunner
@@ -43,6 +45,7 @@ def live_through(work, location):
     _import_backlog(github)
     github.stop()
     settings.GITHUB_API = settings.GITHUB_TOKEN = ""
+    _track_a_whole_model(work, location)
     _triage()
     _leave_work_in_flight()
     allclose("env", "add", "kernels", "gfx90a", "--build-set", "GPU_TARGETS=gfx90a")
@@ -76,6 +79,20 @@ def _find_more(work, head):
     allclose("sweep", "kernels", "--match", "test_abs|test_neg_half_a")
 
 
+def _track_a_whole_model(work, location):
+    """Its weights are external data, and large enough for the store."""
+    for name, last in (("original", "Tanh"), ("converted", "Erf")):
+        graph = f"(float[N, 520] x) => (float[N, 4096] y) {{ t = MatMul(x, w) y = {last}(t) }}"
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {name} {graph}')
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(520, 4096, dtype="f4"), "w"))
+        onnx.save(model, work / f"{name}.onnx", save_as_external_data=True, location=f"{name}.data")
+    allclose("project", "add", "models", "--git", location, "--option", "graph_optimization_level=basic")
+    compared = ["--onnx", work / "converted.onnx", "--against", work / "original.onnx", "--shape", "x=1x520"]
+    allclose("case", "add", "models", "--issue", 1, *compared, "--min-cosine", 0.9999)
+    allclose("runtime", "add", "models", "evaluator", "--git", location, "--backend", "reference")
+    allclose("verify", "models")
+
+
 def _import_backlog(github):
     script = "import numpy as np\nassert np.fromfile('x.npy', np.uint8).sum() == 1\n"
     github.add(78, github.attach("repro.py", script.encode()) + github.attach("x.npy", b"\0\xff"), labels=["accuracy"])
@@ -102,5 +119,6 @@ def _leave_work_in_flight():
     for pk in Issue.objects.values_list("pk", flat=True):
         review_issue(pk)
     assert claims.claim(
-        protocol.Claim(runner="gpu", installs_packages=True, environment=Job.objects.first().environment_id), Token()
+        protocol.Claim(runner="gpu", installs_packages=True, environment=Job.objects.first().environment_id),
+        Token(),
     )

@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 import platform
+import shutil
 import socket
 import sqlite3
 import sys
@@ -36,7 +37,8 @@ def make(work, target):
         assert str(local).encode() not in content, f"The database names {local}."
     target.mkdir(parents=True, exist_ok=True)
     (target / "allclose.sqlite3.gz").write_bytes(gzip.compress(content, mtime=0))
-    (target / "backup.zip").write_bytes((work / "backup.zip").read_bytes())
+    shutil.make_archive(target / "store", "zip", work / "home/store")
+    (target / "backup.zip.gz").write_bytes(gzip.compress((work / "backup.zip").read_bytes(), mtime=0))
     (target / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
     empty = [name for name, table in manifest.tables.items() if not table.rows]
     print(f"Wrote {manifest.rows} rows to {target.relative_to(ROOT)}. Empty: {', '.join(empty)}.")

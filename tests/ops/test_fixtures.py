@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -31,13 +32,18 @@ def test_this_version_has_a_fixture():
 )
 @pytest.mark.parametrize("form", ["database", pytest.param("backup", marks=pytest.mark.slow)])
 @pytest.mark.first_start
-def test_a_fixture_opens_with_all_that_it_held(allclose, version, form):
+def test_a_fixture_opens_with_all_that_it_held(allclose, version, form, tmp_path):
     folder = FIXTURES / version
     if form == "backup":
-        allclose("restore", folder / "backup.zip")
+        [backup] = folder.glob("backup.zip*")  # one that holds large files is compressed
+        content = backup.read_bytes()
+        (tmp_path / "backup.zip").write_bytes(gzip.decompress(content) if backup.suffix == ".gz" else content)
+        allclose("restore", tmp_path / "backup.zip")
     else:
         allclose.home.mkdir()
         (allclose.home / "allclose.sqlite3").write_bytes(gzip.decompress((folder / "allclose.sqlite3.gz").read_bytes()))
+        if (folder / "store.zip").exists():
+            shutil.unpack_archive(folder / "store.zip", allclose.home / "store")
     expected = json.loads((folder / "expected.json").read_text())
     command = [sys.executable, "-m", "tests.ops.survey", expected["token"]]
     found = json.loads(subprocess.check_output(command, env=allclose.variables, cwd=ROOT))
