@@ -45,7 +45,7 @@ def polygraphy(program, precision, folder, model, reference, inputs, reduce):
     log = run("run", model, *every_tensor, *against, "--fail-fast")
     if not re.search("PASSED|FAILED", log):
         raise SystemExit(log)
-    failed = re.search(r"FAILED \| Output: '(.*?)'", log)
+    failed = re.search(r"FAILED \| Output: ['`](.*?)['`]", log)
     if reduce:
         run("data", "to-input", inputs, "golden.json", "-o", "fed.json")
         check = (program, "run", "polygraphy_debug.onnx", "--onnxrt", "--load-inputs", "fed.json", *against)
