@@ -255,5 +255,5 @@ def test_the_spreadsheet_holds_a_thousand_issues_that_name_different_revisions(w
         Issue(project=project, number=each.position, title="wrong", broken_from=each, broken_by=each)
         for each in revisions
     )
-    rows = list(csv.reader(io.StringIO(viewer.read("/issues.csv"))))[1:]
-    assert sorted(row[-3] for row in rows) == sorted(each.name for each in revisions)
+    rows = csv.DictReader(io.StringIO(viewer.read("/issues.csv")))
+    assert sorted(row["broken_by"] for row in rows) == sorted(each.name for each in revisions)
