@@ -40,7 +40,7 @@ def compiler(request):
 
 def onnx_job(bench, folder):
     bundle = pack_case(folder)
-    return bench.job("onnx", bundle.content, rtol=bundle.rtol, atol=bundle.atol)
+    return bench.model_job(bundle, rtol=bundle.rtol, atol=bundle.atol)
 
 
 def test_a_compiler_gives_each_outcome(bench, compiler, tmp_path):
