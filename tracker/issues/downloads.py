@@ -69,8 +69,8 @@ def _whole_case(bundle: bytes, files: Mapping[str, str]) -> Iterator[bytes]:
     """`files` has their digests by path. Nothing is compressed, as weights hardly shrink."""
     written = _Pipe()
     with zipfile.ZipFile(io.BytesIO(bundle)) as small, zipfile.ZipFile(written, "w") as whole:
-        for name in small.namelist():
-            whole.writestr(name, small.read(name))
+        for entry in small.infolist():  # each keeps its date, so that a download is the same every time
+            whole.writestr(entry, small.read(entry))
             yield written.take()
         for path, digest in files.items():
             with whole.open(path, "w", force_zip64=True) as member:
