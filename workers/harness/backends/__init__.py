@@ -90,6 +90,11 @@ class Backend(ABC):
         return isinstance(error, NotImplementedError)
 
 
+def refuse_others(options: Options, known: list[str]) -> None:
+    if others := options.keys() - known:
+        raise NoEvidenceError(f"its options are {', '.join(known)}, not {min(others)}")
+
+
 def choose(option: str, value: str, choices: Mapping[str, Value]) -> Value:
     """The choice that an option's value names, in either case."""
     if value.lower() not in choices:

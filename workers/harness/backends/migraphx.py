@@ -12,7 +12,7 @@ import numpy as np
 
 from ..inputs import plain_array, with_float32_inputs
 from ..tensors import NARROW_FLOATS, Tensor
-from . import SWITCH, Backend, NoEvidenceError, Options, Run, choose
+from . import SWITCH, Backend, NoEvidenceError, Options, Run, choose, refuse_others
 
 TARGETS = ("gpu", "cpu", "ref")
 PRECISIONS = ("fp16", "bf16")
@@ -39,8 +39,7 @@ class Runtime(Backend):
             raise NoEvidenceError("this module is a placeholder; the real one comes with ROCm or a source build")
         self.target = migraphx.get_target(self.device)
         known = [*(name for name in PRECISIONS if hasattr(migraphx, f"quantize_{name}")), *COMPILE_OPTIONS]
-        if options.keys() - known:
-            raise NoEvidenceError(f"its options are {', '.join(known)}, not {min(options.keys() - known)}")
+        refuse_others(options, known)
         switches = {key: choose(key, value, SWITCH) for key, value in options.items()}
         self.precisions = [name for name in PRECISIONS if switches.pop(name, False)]
         self.compile_options = switches

@@ -14,7 +14,7 @@ from tvm.relax.frontend.onnx import from_onnx  # type: ignore[import-not-found, 
 
 from ..inputs import plain_array
 from ..tensors import NARROW_FLOATS, NARROW_TYPES, Tensor
-from . import Backend, NoEvidenceError, Options, Run, whole_number
+from . import Backend, NoEvidenceError, Options, Run, refuse_others, whole_number
 
 
 class Runtime(Backend):
@@ -27,9 +27,7 @@ class Runtime(Backend):
         self.place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
         if not (tvm.runtime.enabled(kind) and self.place.exist):
             raise NoEvidenceError(f"it has no {kind} device, or was built without it")
-        known = ("opt_level", "pipeline")
-        if options.keys() - known:
-            raise NoEvidenceError(f"its options are {', '.join(known)}, not {min(options.keys() - known)}")
+        refuse_others(options, ["opt_level", "pipeline"])
         self.level = whole_number("opt_level", options.get("opt_level", "2"))
         self.pipeline = options.get("pipeline", "default")
         relax.get_pipeline(self.pipeline)  # refuses a name that it lacks
