@@ -9,6 +9,7 @@ from tracker.web.views import (
     approvals,
     backlog,
     case,
+    checks,
     conformance,
     inbox,
     issue,
@@ -116,9 +117,9 @@ urlpatterns = [
     action("drafts/<int:draft>/accept/", conformance.accept, "draft-accept"),
     action("drafts/<int:draft>/dismiss/", conformance.dismiss, "draft-dismiss"),
     # Trying a fix
-    action(f"{ISSUE}try/", revisions.try_fix, "issue-try"),
-    page("trials/<int:trial>/", revisions.show_trial, "trial"),
-    action("trials/<int:trial>/approve/", revisions.approve_trial, "trial-approve", APPROVE),
+    action(f"{ISSUE}try/", checks.try_fix, "issue-try"),
+    page("trials/<int:trial>/", checks.show_trial, "trial"),
+    action("trials/<int:trial>/approve/", checks.approve_trial, "trial-approve", APPROVE),
     # Settings
     page("settings/", people.account, "account", OWN),
     action("settings/password/", people.set_password, "account-password", OWN),

@@ -1,22 +1,19 @@
-"""A project's revisions: the list, one of them, two side by side, and a commit that is tried as a fix."""
+"""A project's revisions: the list, one of them, and two side by side."""
 
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, prefetch_related_objects
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 
 from tracker.base.errors import UserError
-from tracker.investigations import trials
-from tracker.investigations.trials import jobs_of, lines_of
 from tracker.issues import comparison
-from tracker.jobs.building import awaited_by, distinct, under_way
+from tracker.jobs.building import distinct, under_way
 from tracker.jobs.revisions import stored_revision
-from tracker.models import Build, Issue, Project, Revision, Run, Tag, Trial
+from tracker.models import Build, Issue, Project, Revision, Run, Tag
 from tracker.models.addresses import site_url
-from tracker.web.forms import actor_of, go_to, page_of, posted
+from tracker.web.forms import page_of
 from tracker.web.rows import Row, rows_by_id
-from tracker.web.tags import link
 
 PAGE_SIZE = 50
 MOST_SUGGESTIONS = 100
@@ -70,27 +67,6 @@ def compare(request: HttpRequest, project: Project) -> HttpResponse:
         except UserError as error:
             context["problem"] = str(error)
     return render(request, "revisions/compare.html", context)
-
-
-def show_trial(request: HttpRequest, trial: int) -> HttpResponse:
-    found = get_object_or_404(Trial.objects.select_related("issue__project", "revision", "base"), pk=trial)
-    project = found.issue.project
-    jobs = jobs_of(found)
-    context = {"trial": found, "issue": found.issue, "left": jobs.count(), "builds": awaited_by(jobs)}
-    if repository := found.pull_repository or project.github_repository:
-        context["changes_url"] = f"{site_url()}/{repository}/compare/{project.branch}...{found.revision.name}"
-    return render(request, "revisions/trial.html", context | {"page": page_of(request, lines_of(found), PAGE_SIZE)})
-
-
-def try_fix(request: HttpRequest, issue: Issue) -> HttpResponse:
-    return go_to(request, link("trial", trials.ask_for_ref(issue, posted(request, "ref"), actor_of(request))))
-
-
-def approve_trial(request: HttpRequest, trial: int) -> str:
-    """A trial's commit never changes, so what is approved is what was shown."""
-    found = get_object_or_404(Trial, pk=trial)
-    trials.approve(found, posted(request, "commit"), actor_of(request))
-    return f"Approved {found.revision}."
 
 
 def _fixed_and_broken(revision: Revision) -> list[tuple[str, list[Row], int]]:
