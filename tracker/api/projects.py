@@ -91,12 +91,15 @@ class ProjectOut(Schema):
     location: str
     branch: str
     since: str
+    pre_releases: bool
+    nightly_index: Secret
     build_command: Secret
     incremental: bool
     onnx_version: str
     github_repository: str
     mode: Project.Mode
     sync_label: str
+    check_pull_requests: bool
     webhook_url: Secret
     public_logs: bool
     test_paths: list[str]
@@ -123,12 +126,15 @@ class ProjectOut(Schema):
 class ProjectSettings(Input):
     branch: Name | None = None
     since: Name | None = Field(None, description="The oldest revision.")
+    pre_releases: bool | None = Field(None, description="Whether it follows the package's pre-releases too.")
+    nightly_index: str | None = Field(None, description="An index or page with more of them. Empty turns it off.")
     build_command: str | None = None
     incremental: bool | None = Field(None, description="Whether each build starts from the files of the last.")
     onnx_version: Name | None = None
     github_repository: str | None = None
     mode: Annotated[Project.Mode, BY_VALUE] | None = None
     sync_label: str | None = None
+    check_pull_requests: bool | None = Field(None, description="Whether the repository's pull requests are checked.")
     webhook_url: str | None = Field(None, description="Slack-compatible. Empty turns it off.")
     public_logs: bool | None = Field(None, description="Whether the public sees its logs, reproducers and machines.")
     test_paths: list[str] | None = None

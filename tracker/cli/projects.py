@@ -39,6 +39,11 @@ Incremental = Annotated[
 GitHub = Annotated[str | None, typer.Option(metavar="OWNER/REPO")]
 OnnxVersion = Annotated[str | None, typer.Option(metavar="V", help="The onnx release to take conformance tests from.")]
 Since = Annotated[str | None, typer.Option(metavar="REV", help="Ignore all revisions before this one.")]
+Pre = Annotated[bool | None, typer.Option(help="Follow the package's pre-releases too, such as release candidates.")]
+NightlyIndex = Annotated[
+    str | None, typer.Option(metavar="URL", help="Follow its pre-releases on this index or page too. '' turns it off.")
+]
+CheckPulls = Annotated[bool | None, typer.Option(help="Check the repository's pull requests, and answer on each.")]
 Mode = Annotated[str | None, typer.Option(help="What is sent upstream: dry-run (the default), comment or close.")]
 PublicLogs = Annotated[
     bool | None, typer.Option(help="Under `serve --public`, show anyone its logs, reproducers and machines.")
@@ -56,8 +61,11 @@ def add_project(
     build: Build = None,
     incremental: Incremental = None,
     since: Since = None,
+    pre: Pre = None,
+    nightly_index: NightlyIndex = None,
     github: GitHub = None,
     mode: Mode = None,
+    check_pull_requests: CheckPulls = None,
     onnx_version: OnnxVersion = None,
     public_logs: PublicLogs = None,
     backend: Backend = None,
@@ -78,9 +86,20 @@ def add_project(
     from tracker.models import Project
 
     details = _given(
-        branch=branch, build_command=build, since=since, github_repository=github, mode=mode, onnx_version=onnx_version
+        branch=branch,
+        build_command=build,
+        incremental=incremental,
+        since=since,
+        pre_releases=pre,
+        nightly_index=nightly_index,
+        github_repository=github,
+        mode=mode,
+        check_pull_requests=check_pull_requests,
+        onnx_version=onnx_version,
+        public_logs=public_logs,
     )
-    project = Project(name=name, incremental=bool(incremental), public_logs=bool(public_logs), **source, **details)
+    _check_repository(github, check_pull_requests=check_pull_requests)
+    project = Project(name=name, **source, **details)
     environment = projects.new_environment(project, **given_environment(context))
     projects.add_project(project, environment)
     say(f"Added {project}, with {count(project.revisions.count(), 'revision')} and the environment local.")
@@ -93,8 +112,11 @@ def set_project(
     build: Build = None,
     incremental: Incremental = None,
     since: Since = None,
+    pre: Pre = None,
+    nightly_index: NightlyIndex = None,
     github: GitHub = None,
     mode: Mode = None,
+    check_pull_requests: CheckPulls = None,
     onnx_version: OnnxVersion = None,
     public_logs: PublicLogs = None,
     streak: Annotated[int | None, typer.Option(help="The fewest passes in a row that close a case.")] = None,
@@ -118,8 +140,11 @@ def set_project(
         build_command=build,
         incremental=incremental,
         since=since,
+        pre_releases=pre,
+        nightly_index=nightly_index,
         github_repository=github,
         mode=mode,
+        check_pull_requests=check_pull_requests,
         onnx_version=onnx_version,
         base_streak=streak,
         flake_seconds=flake_seconds,
@@ -132,8 +157,9 @@ def set_project(
         webhook_url=webhook,
         public_logs=public_logs,
     )
-    if sync_label and not (github or project.github_repository):
-        raise UserError("--sync-label needs the project's repository: give --github OWNER/REPO too.")
+    _check_repository(
+        github or project.github_repository, sync_label=sync_label, check_pull_requests=check_pull_requests
+    )
     if not changes:
         raise UserError("Say what to change. See `allclose project set --help`.")
     update_project(project, **changes)
@@ -249,6 +275,12 @@ def source_of(git: str | None, pypi: str | None) -> dict[str, str]:
     if (git is None) == (pypi is None):
         raise UserError("Give either --git URL or --pypi PACKAGE.")
     return {"kind": "pypi" if git is None else "git", "location": git or pypi or ""}
+
+
+def _check_repository(repository: str | None, **options: object) -> None:
+    for name, value in options.items():
+        if value and not repository:
+            raise UserError(f"--{name.replace('_', '-')} needs the project's repository: give --github OWNER/REPO too.")
 
 
 def _delete(record: "Project | Environment", typed_name: str | None) -> None:

@@ -163,6 +163,10 @@ def _check_settings(project: Project) -> None:
         raise UserError("Give a git URL or the name of a package.")
     if project.kind == Project.Kind.PYPI and (project.branch or project.build_command or project.incremental):
         raise UserError("Releases from PyPI have no branch and no build command.")
+    if project.kind == Project.Kind.PYPI and project.check_pull_requests:
+        raise UserError("Releases from PyPI have no pull requests to check.")
+    if project.kind == Project.Kind.GIT and (project.pre_releases or project.nightly_index):
+        raise UserError("Only a package from PyPI has pre-releases and a nightly index.")
     if re.search(r"[\s:*?\[\\^~\0]", project.branch):
         raise UserError(f"{project.branch!r} is not the name of a branch.")
     try:

@@ -54,11 +54,15 @@ class Project(models.Model):
     build_command = models.TextField(blank=True)
     incremental = models.BooleanField("incremental builds", default=False)  # as in protocol.Source
     since = models.CharField("oldest revision", max_length=100, blank=True)
+    pre_releases = models.BooleanField("pre-releases", default=False, db_default=False)  # of the package's own index
+    # More pre-releases of the package, and nothing else. Its user and password are a secret.
+    nightly_index = models.CharField(max_length=1000, blank=True, default="", db_default="", validators=[HTTP_URL])
     onnx_version = models.CharField("onnx version", max_length=32, blank=True)
     github_repository = models.CharField("GitHub repository", max_length=200, blank=True, validators=[REPOSITORY])
     mode = models.CharField(max_length=8, choices=Mode, default=Mode.DRY_RUN)
     sync_label = models.CharField(max_length=100, blank=True)  # the repository's issues with it are imported
     label_polled_at = models.DateTimeField(null=True, blank=True)
+    check_pull_requests = models.BooleanField(default=False, db_default=False)
 
     webhook_url = models.CharField("webhook URL", max_length=1000, blank=True, validators=[HTTP_URL])  # a secret
     public_logs = models.BooleanField(default=False)  # under `serve --public`: see access.Ability.READ_LOGS

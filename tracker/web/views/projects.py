@@ -24,8 +24,9 @@ else:
 
 SECTIONS = {
     "Source": ["location", "branch", "build_command", "incremental", "since", "poll_seconds", "onnx_version"],
+    "Before a release": ["pre_releases", "nightly_index"],
     "Sweeps": ["sweep_each_revision"],
-    "Upstream and notices": ["github_repository", "mode", "sync_label", "webhook_url"],
+    "Upstream and notices": ["github_repository", "mode", "check_pull_requests", "sync_label", "webhook_url"],
     "The public": ["public_logs"],
     "Evidence": ["base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day", "test_paths"],
 }
@@ -35,6 +36,9 @@ HELP = {
     "build_command": "For git. A shell line, run in each revision's checkout. It may install into $ALLCLOSE_PREFIX.",
     "incremental": "Each build starts from the files of the last, and so compiles only what changed.",
     "since": "Nothing older is tried.",
+    "pre_releases": "For PyPI. Follows the package's release candidates and other pre-releases too.",
+    "nightly_index": "For PyPI. The URL of an index, or of a page of wheels, with more pre-releases of the package.",
+    "check_pull_requests": "For git. Runs the cases on each pull request's merge, and answers there.",
     "onnx_version": "The onnx release that conformance cases come from.",
     "sweep_each_revision": "Runs ONNX's conformance suite on the newest revision, after all other work.",
     "github_repository": "OWNER/REPO",
@@ -85,6 +89,8 @@ class NewProjectForm(RemembersInitial, _ModelForm):
             "build_command",
             "incremental",
             "since",
+            "pre_releases",
+            "nightly_index",
             "github_repository",
             "onnx_version",
         ]
