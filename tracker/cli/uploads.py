@@ -1,7 +1,5 @@
 """`upload`, `reread` and `inbox`: results from CI, and the failures among them that no case knows."""
 
-import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +44,7 @@ def upload(
     send = (
         _local_sender(project_name, revision, env)
         if server is None
-        else _remote_sender(server, project_name, revision, env)
+        else sending.Server(server, project_name, revision, env).send
     )
     receipts = []
     for file in files:
@@ -111,15 +109,6 @@ def _local_sender(project_name: str, revision: str, environment: str | None) -> 
 
     place = find_place(project, revision, environment)
     return lambda stream, name: receive(read_log(stream, name), *place, actor())
-
-
-def _remote_sender(address: str, project_name: str, revision: str, environment: str | None) -> Sender:
-    from tracker.issues.uploads.sending import Server
-
-    token = os.environ.get("ALLCLOSE_TOKEN", "").strip()
-    if not re.fullmatch("[!-~]+", token):
-        raise UserError("Set ALLCLOSE_TOKEN to a triager's API token.")
-    return Server(address, token, project_name, revision, environment).send
 
 
 @contextmanager

@@ -8,21 +8,16 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
-from typing import IO
-from urllib.parse import quote
-
-import httpx
+from typing import IO, Any
 
 from tracker.base.errors import UserError
-from tracker.base.text import without_credentials
+from tracker.base.remote import Remote, project_route
 from tracker.issues.uploads import logs
 from tracker.issues.uploads.logs import Receipt
 from tracker.reports.unpacking import GZIP, ZIP, refuse_if_too_large
-from workers.shared.http_client import connection_options, parse_url
 
 # Set by Jenkins: in a multibranch job, and by the plugins that start a plain job for GitHub and GitLab.
 PULL_REQUEST_VARIABLES = (("CHANGE_ID", "CHANGE_TARGET"), ("ghprbPullId",), ("gitlabMergeRequestId",))
-TIMEOUT = httpx.Timeout(600, connect=10)  # the answer comes once the whole log has been read
 
 
 def is_jenkins() -> bool:
@@ -48,32 +43,17 @@ def resolve_head(revision: str) -> str:
 
 
 class Server:
-    def __init__(self, address: str, token: str, project: str, revision: str, environment: str | None) -> None:
-        self._address, self._token = without_credentials(address), token
-        root = address.rstrip("/").removesuffix("/api/v1")
-        url = parse_url(f"{root}/api/v1/projects/{quote(project, safe='')}/uploads")
-        if url is None:
-            raise UserError(f"The server's address must be an http:// or https:// URL, not {self._address!r}.")
-        self._url = url.copy_merge_params({"revision": revision, "environment": environment or ""})
+    def __init__(self, address: str, project: str, revision: str, environment: str | None) -> None:
+        self._remote, self._route = Remote(address), f"{project_route(project)}/uploads"
+        self._place = {"revision": revision, "environment": environment or ""}
 
     def send(self, stream: IO[bytes], name: str) -> Receipt:
         with _packed(stream, name) as packed:
-            try:
-                answer = httpx.post(
-                    self._url,
-                    files={"file": (name, packed)},
-                    headers={"Authorization": f"Bearer {self._token}"},
-                    timeout=TIMEOUT,
-                    **connection_options(self._url),
-                )
-            except httpx.HTTPError as error:
-                raise UserError(f"Cannot reach {self._address}: {error}") from error
-        try:
-            if answer.is_success:
-                return Receipt.model_validate(answer.json()["uploads"][0])
-            raise UserError(str(answer.json()["detail"]))
-        except (ValueError, LookupError, TypeError) as error:
-            raise UserError(f"{self._address} answered {answer.status_code}, and not as Allclose does.") from error
+            return self._remote.call("POST", self._route, _receipt, params=self._place, files={"file": (name, packed)})
+
+
+def _receipt(answer: Any) -> Receipt:
+    return Receipt.model_validate(answer["uploads"][0])
 
 
 @contextmanager
