@@ -110,6 +110,7 @@ class Heartbeat(Message):
     installs_packages: bool = False  # as in Claim
     sets_build_variables: bool = False  # as in Claim
     runs_whole_models: bool = False  # as in Claim
+    builds_merges: bool = False  # as in Claim
     builds: dict[str, list[str]] = {}  # the revisions that it has built and still has, by the environment's name
 
 
@@ -128,6 +129,14 @@ class Claim(Message):
     installs_packages: bool = False
     sets_build_variables: bool = False  # one that is too old for this would test another configuration
     runs_whole_models: bool = False  # one that is too old for this ignores criteria, options and the kind of reference
+    builds_merges: bool = False  # one that is too old for this would look for a merge in the repository
+
+
+class Merge(Message):
+    """A merge commit that the tracker made, and that the repository does not have."""
+
+    parents: dict[str, str]  # each with the git ref that leads to it
+    pack: str  # in base64: a thin git pack of the commit, and of the trees and files that neither parent has
 
 
 class Source(Message):
@@ -139,9 +148,11 @@ class Source(Message):
     ref: str = ""  # the git ref that leads to the commit
     build_command: str = ""
     incremental: bool = False  # the command runs in the build tree, and the checkout is a copy of that
-    unmerged: bool = False  # off the branch, so it shares no build tree and no disk budget with what is on it
+    unmerged: bool = False  # its code or tests are off the branch, so it shares no build tree and no disk budget
     test_paths: list[str] = []  # as in .gitignore; with the files that a command names, they are the tests
     tests_from: str = ""  # a commit whose tests take the place of the revision's own
+    tests_ref: str = ""  # the git ref that leads to that one
+    merges: dict[str, Merge] = {}  # by commit, for either of the two that is one
 
 
 class Environment(Message):

@@ -5,6 +5,7 @@
 3. A runner claims a batch of jobs from `claims`, as `placement` allows, and reports its results to `leases`.
 4. `results` stores each as a run, deletes its job, and marks its issue for review. `tracker.review` goes on from there.
 
+`merges` makes the revision that merging a commit would give, and `checkouts` tells a runner how to get a revision.
 `verdicts` weighs a script's result against what is known of its case. `fleet` knows which runners are alive,
 `building` what they are building, `problems` records background work that fails, and `turns` keeps two
 processes from doing the same chore at once.

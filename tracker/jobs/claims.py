@@ -10,10 +10,10 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from tracker.base.text import clean
-from tracker.jobs.fleet import SCRIPTS, has_build_variables, is_too_old, whole_model_jobs
+from tracker.jobs.checkouts import source_of
+from tracker.jobs.fleet import MERGES, SCRIPTS, has_build_variables, is_too_old, whole_model_jobs
 from tracker.jobs.placement import SLOW_SECONDS, Placement, unlocked
-from tracker.models import Case, CaseStatus, Environment, Job, Lease, Project, Reproducer, Revision, Run, Runner, Token
-from tracker.models.projects import USUAL_TEST_PATHS
+from tracker.models import Case, CaseStatus, Environment, Job, Lease, Project, Reproducer, Run, Runner, Token
 from tracker.policy.evidence import GRAVE
 from tracker.policy.tolerance import Tolerance
 from tracker.policy.types import ROUTINE, Purpose
@@ -45,6 +45,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
         waiting = waiting.exclude(pk__in=unfit.values("pk"))
     if not request.runs_whole_models:
         waiting = waiting.exclude(pk__in=whole_model_jobs(environment).values("pk"))
+    if not request.builds_merges:
+        waiting = waiting.exclude(pk__in=environment.jobs.filter(MERGES).values("pk"))
     if token.purpose:
         waiting = waiting.filter(purpose=token.purpose)
     share = Placement(environment).share_for(runner.name, waiting)
@@ -101,23 +103,6 @@ def _fitting_one_batch(jobs: QuerySet[Job], share_seconds: float) -> list[int]:
             break
         chosen.append(job_id)
     return chosen
-
-
-def source_of(revision: Revision, tests_from: Revision | None = None) -> protocol.Source:
-    project = revision.project
-    return protocol.Source.model_validate(
-        {
-            "kind": project.kind,
-            "location": project.location,
-            "revision": revision.name,
-            "ref": revision.ref or (project.branch and f"refs/heads/{project.branch}"),
-            "build_command": project.build_command,
-            "incremental": project.incremental,
-            "unmerged": revision.position is None,
-            "test_paths": [*USUAL_TEST_PATHS, *project.test_paths],
-            "tests_from": tests_from.name if tests_from else "",
-        }
-    )
 
 
 def _days_of_first_failures(jobs: list[Job]) -> dict[int, date]:

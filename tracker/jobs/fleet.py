@@ -21,10 +21,12 @@ TOO_OLD = "It is too old to confine programs. Upgrade it."
 TOO_OLD_FOR_SCRIPTS = "It is too old to run scripts or to install packages. Upgrade it."
 TOO_OLD_FOR_BUILDS = "It is too old to give builds their variables. Upgrade it."
 TOO_OLD_FOR_MODELS = "It is too old for criteria, other references, large models and backends' options. Upgrade it."
+TOO_OLD_FOR_MERGES = "It is too old to build the result of a merge. Upgrade it."
 # The jobs that run a script: that of their case, of their ad hoc run, or of the run that they repeat.
 SCRIPTS = (
     Q(case__reproducer__kind=SCRIPT) | Q(adhoc_run__reproducer__kind=SCRIPT) | Q(original__reproducer__kind=SCRIPT)
 )
+MERGES = Q(revision__made_by__isnull=False) | Q(tests_from__made_by__isnull=False)  # the jobs that need one
 METHODS = {"namespaces": "namespaces", "landlock": "Landlock"}
 
 
@@ -88,6 +90,8 @@ def _out_of_service(heartbeat: Heartbeat, environment: Environment) -> str:
         return TOO_OLD_FOR_BUILDS
     if not heartbeat.runs_whole_models and (environment.options or whole_model_jobs(environment).exists()):
         return TOO_OLD_FOR_MODELS
+    if not heartbeat.builds_merges and environment.jobs.filter(MERGES).exists():
+        return TOO_OLD_FOR_MERGES
     return heartbeat.out_of_service.get(environment.pk, "")
 
 

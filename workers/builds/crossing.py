@@ -70,9 +70,7 @@ class Crossing:
 def cross(request: BuildRequest, commands: Set[str]) -> dict[str, Crossing]:
     """The crossing for each command, since a command may name test files. A script's command is empty."""
     source = request.source
-    mirrors, tests_from = Mirrors(request.launcher), source.tests_from or source.revision
-    for commit in {source.revision, tests_from}:
-        mirror = mirrors.fetch(source.location, commit, source.ref)
+    mirror, tests_from = Mirrors(request.launcher).fetch_source(source), source.tests_from or source.revision
     return {line: _cross(mirror, source.revision, tests_from, tuple(source.test_paths), line) for line in commands}
 
 

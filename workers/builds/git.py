@@ -173,6 +173,7 @@ class GitRecipe(Recipe):
             [source.revision, source.tests_from] if source.tests_from and self._commit != source.revision else []
         )
         mirrors = Mirrors(self.request.launcher)
+        mirrors.fetch_source(source)
         return mirrors.check_out(source.location, self._commit, source.ref, target, made_from=made_from)
 
     @cached_property

@@ -3,14 +3,16 @@
 import os
 import re
 import time
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from workers.builds.objects import LfsFile, hide_lfsconfig, lfs_files
+from workers.builds.objects import LfsFile, hide_lfsconfig, lfs_files, object_format, open_objects
 from workers.builds.remotes import NEVER_PROMPT, depth_option, fetch_cause, fetching_into
 from workers.confinement.launcher import Access, Launcher
 from workers.confinement.processes import Finished, run_trusted
 from workers.machine.cache import key, lock, remove
+from workers.protocol import Merge, Source
 from workers.shared import disk
 from workers.shared.errors import InconclusiveError
 from workers.shared.variables import inherited_variables, trusted_variables
@@ -85,6 +87,25 @@ class Mirrors:
             _output(run(*GIT, "-C", target, "-c", "filter.lfs.clean=git cat-file blob :0:%f", "add", "--update"), "add")
         return borrowed
 
+    def fetch_source(self, source: Source) -> Path:
+        """The mirror, once it has the revision and the commit that gives the tests."""
+        wanted = {source.tests_from: source.tests_ref or source.ref} if source.tests_from else {}
+        for commit, ref in (wanted | {source.revision: source.ref}).items():
+            if merge := source.merges.get(commit):
+                mirror = self._add_merge(source.location, commit, merge)
+            else:
+                mirror = self.fetch(source.location, commit, ref)
+        return mirror
+
+    def _add_merge(self, url: str, commit: str, merge: Merge) -> Path:
+        for parent, ref in merge.parents.items():
+            mirror = self.fetch(url, parent, ref)
+        with lock(mirror.with_suffix(".lock"), self._cancelled):
+            if not self._has(mirror, commit):
+                with fetching_into(mirror), open_objects(mirror) as git:
+                    git("index-pack", "--stdin", "--fix-thin", stdin=b64decode(merge.pack))
+        return mirror
+
     def fetch(self, url: str, commit: str, ref: str) -> Path:
         """The mirror, once it has the commit."""
         if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", commit):
@@ -94,9 +115,8 @@ class Mirrors:
         with lock(mirror.with_suffix(".lock"), self._cancelled):
             if not mirror.exists():
                 remove(draft := mirror.with_suffix(".new"))
-                algorithm = "sha1" if len(commit) == 40 else "sha256"
-                made = self._git(self._folder, "init", "--quiet", "--bare", f"--object-format={algorithm}", draft)
-                _output(made, "init")
+                algorithm = f"--object-format={object_format(commit)}"
+                _output(self._git(self._folder, "init", "--quiet", "--bare", algorithm, draft), "init")
                 draft.rename(mirror)
             elif self._has(mirror, commit):
                 return mirror
@@ -109,7 +129,8 @@ class Mirrors:
                     disk.note_if_full(mirror)
                 if self._has(mirror, commit):
                     return mirror
-        problem = fetch_cause(fetch.output) or "the repository does not have it"
+        gone = f"{ref} was moved or deleted, and no branch has it" if ref else "the repository does not have it"
+        problem = fetch_cause(fetch.output) or gone
         raise InconclusiveError(f"Could not fetch {commit[:10]} from {CREDENTIALS.sub('', url)}: {problem}")
 
     def _fetch_lfs(self, mirror: Path, url: str, commit: str) -> list[LfsFile]:

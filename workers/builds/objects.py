@@ -65,6 +65,11 @@ class Objects:
         return {path: stream.read(int(stream.readline()) + 1)[:-1] for path in small}
 
 
+def object_format(commit: str) -> str:
+    """Of the repository in which this is a full id."""
+    return "sha1" if len(commit) == 40 else "sha256"
+
+
 @contextmanager
 def open_objects(mirror: Path) -> Iterator[Objects]:
     with TemporaryDirectory() as folder:

@@ -15,12 +15,14 @@ from filelock import FileLock
 from tracker.base.errors import UserError
 from tracker.base.text import clean, without_credentials
 from tracker.jobs.sources import Listed, run_program
+from workers.builds.objects import object_format
 from workers.builds.remotes import NEVER_PROMPT, depth_option, fetch_cause, fetching_into
 
 SECONDS_TO_ASK = 60
 SECONDS_TO_FETCH = 3600
 MOST_LINES = 64
 UNMERGED = "refs/unmerged"
+BRANCHES = f"{UNMERGED}/heads"
 # The repacking that may follow a fetch has to end before the mirror's lock is let go.
 ATTACHED = ("-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false")
 
@@ -67,17 +69,52 @@ class Mirror:
             raise UserError(f"{name} is ambiguous: say {' or '.join(refs)}.")
         commit = None
         if refs:
-            self.fetch(refs[0], into=(local := f"{UNMERGED}/{hashlib.sha256(refs[0].encode()).hexdigest()}"))
-            commit = self.resolve(local)
+            commit = self.resolve(self._fetch_unmerged(refs[0]))
         elif re.fullmatch(r"[0-9a-fA-F]{4,64}", name):
-            self.fetch("refs/heads/*", into=f"{UNMERGED}/heads/*")
-            if len(name) >= 40 and not self.resolve(name):
-                with suppress(UserError):  # not every server hands out a commit by its id
-                    self.fetch(name, into=f"{UNMERGED}/{name}.commit")
-            commit = self.resolve(name)
+            commit = self._fetch_by_id(name)
         if commit is None:
             raise UserError(f"The repository has no branch, tag or commit named {name}.")
         return self._log("-1", commit)[0], refs[0] if refs else ""
+
+    def fetch_commit(self, commit: str, ref: str) -> None:
+        """Unless it is here already. The ref led to it once."""
+        if self.resolve(commit):
+            return
+        with suppress(UserError):  # it may be deleted; any other trouble comes again below
+            self._fetch_unmerged(ref)
+        if not (self.resolve(commit) or self._fetch_by_id(commit)):
+            raise UserError(f"The repository no longer has {commit[:10]}: {ref} was moved or deleted. Ask again.")
+
+    def is_on_a_branch(self, commit: str, ref: str) -> bool:
+        """The ref that led to it is tried first, as there may be thousands of branches."""
+
+        def holds(local: str) -> bool:
+            return bool(self.resolve(commit) and self._git("for-each-ref", "--count=1", f"--contains={commit}", local))
+
+        with suppress(UserError):  # as above
+            if ref.startswith("refs/heads/") and holds(self._fetch_unmerged(ref)):
+                return True
+        self.fetch("refs/heads/*", into=f"{BRANCHES}/*")
+        return holds(BRANCHES)
+
+    def _fetch_unmerged(self, ref: str) -> str:
+        """Gives its name here."""
+        self.fetch(ref, into=(local := f"{UNMERGED}/{hashlib.sha256(ref.encode()).hexdigest()}"))
+        return local
+
+    def _fetch_by_id(self, name: str) -> str | None:
+        """Gives the full id."""
+        self.fetch("refs/heads/*", into=f"{BRANCHES}/*")
+        if len(name) >= 40 and not self.resolve(name):
+            with suppress(UserError):  # not every server hands out a commit by its id
+                self.fetch(name, into=f"{UNMERGED}/{name}.commit")
+        return self.resolve(name)
+
+    def merge_base(self, first: str, second: str) -> str | None:
+        return self._git("merge-base", first, second, fine=(0, 1)).strip() or None
+
+    def changed_between(self, first: str, second: str) -> list[str]:
+        return self._git("diff-tree", "-r", "-z", "--name-only", first, second).split("\0")[:-1]
 
     def _log(self, *arguments: str) -> list[Listed]:
         log = self._git("log", "-z", "--format=%H %ct %s", *arguments, "--")
@@ -92,12 +129,19 @@ class Mirror:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             if not (self.path / "HEAD").exists():
-                self._git("init", "--bare", "--quiet", str(self.path), outside=True)
+                self._create()
             refs = [f"+{ref}:{into}"] if into else [f"+{ref}:{ref}", "+refs/tags/*:refs/tags/*"]
             options = ["--quiet", "--prune", "--no-tags", depth_option(self.path)]
             with fetching_into(self.path, loose_objects=True):
                 self._git(*ATTACHED, "fetch", *options, "--", self.url, *refs, seconds=SECONDS_TO_FETCH)
             self._join_history()
+
+    def _create(self) -> None:
+        """A fetch needs both ends to name objects by the same hash."""
+        ids = self._git("ls-remote", "--heads", "--", self.url, outside=True).split()
+        if not ids:
+            raise self._unreadable("it has no commits yet.")
+        self._git("init", "--bare", "--quiet", f"--object-format={object_format(ids[0])}", str(self.path), outside=True)
 
     def boundary(self) -> list[str]:
         """The commits whose parents a shallow source did not have."""

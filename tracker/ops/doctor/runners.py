@@ -8,7 +8,7 @@ from django.utils.timesince import timesince
 
 from tracker.base.text import count
 from tracker.jobs import fleet
-from tracker.jobs.claims import source_of
+from tracker.jobs.checkouts import source_of
 from tracker.models import Case, Environment, Project, Run
 from tracker.ops.doctor.findings import Finding, Level, quoted
 from workers import protocol
