@@ -11,6 +11,7 @@ from tracker.models.integrations import BulkImport, Notice, Outgoing, Quota, Thr
 from tracker.models.investigations import DraftIssue, Experiment, Sweep, SweptTest, Trial, TriedCase
 from tracker.models.issues import Blocker, BulkChange, Event, Issue, Label, Report, Summary
 from tracker.models.jobs import AdhocRun, Job, Lease, Offer, Problem, Runner
+from tracker.models.merges import Merge
 from tracker.models.people import Person, SavedView, SignInAttempt, Token
 from tracker.models.projects import Build, Environment, Following, HiddenValue, Project, Revision, Tag
 from tracker.models.runs import Run
