@@ -391,6 +391,7 @@ class Result(Message):
     changed_tests: list[str] = []  # the first files in which the tests that ran differ from the revision's own
     test_diff: str = ""  # from the tests that ran to the revision's own
     fresh: bool = False
+    gpu: str = ""  # that its slot is pinned to
     seconds: float = 0.0
     fingerprint: dict[str, str] = {}
 

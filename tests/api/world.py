@@ -82,7 +82,9 @@ class World:
         self.group = self.project.inbox.get()
         self.draft = plant_draft(self.project)
         self.sweep = self.run.environment.sweeps.create(revision=self.run.revision, finished_at=timezone.now())
-        self.trial = self.issue.trials.create(ref="fix", revision=self.project.revisions.get(name=self.old))
+        self.trial = self.issue.trials.create(
+            project=self.issue.project, ref="fix", revision=self.project.revisions.get(name=self.old)
+        )
         self.experiment = plant_experiment(self.run)
         self.bulk_import = self.project.bulk_imports.create(repository="acme/kernels", state="done")
         self.people = {role: people.add_person(role, Person.Role[role.upper()]) for role in ROLES}

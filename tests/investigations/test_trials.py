@@ -5,7 +5,7 @@ from tests.support import BAD, GOOD
 from tests.web.world import Visitor
 from tracker.base.errors import UserError
 from tracker.investigations import trials
-from tracker.investigations.trials import lines_of
+from tracker.investigations.trial_lines import lines_of
 from tracker.jobs.revisions import poll
 from tracker.models import Build, Job, Run
 from tracker.server.foreground import run_trial
@@ -19,7 +19,7 @@ def on_branch(repository, name, kernel=None, **details):
 
 
 def tried(issue, ref):
-    trial = trials.ask_for_ref(issue, ref, "tests")
+    trial = trials.ask_for_ref(issue.project, ref, "tests", issue)
     trials.approve(trial, trial.revision.name, "tests")
     run_trial(trial, lambda: None)
     return trial
@@ -51,12 +51,13 @@ def test_a_trial_touches_neither_history_nor_closing_nor_the_branchs_builds(repo
     assert seen.read_text().split() == [first, fix]  # built once in the branch's tree, and only after the merge
 
 
-def test_a_commit_that_does_not_build_is_not_compared(repository, track):
+def test_a_commit_that_does_not_build_is_an_error(repository, track):
     repository.commit(BAD)
     issue = track(build_command="test ! -e broken").add().issue
     on_branch(repository, "fix", GOOD, files={"broken": ""})
-    [line] = lines_of(tried(issue, "fix"))
-    assert (line.change, line.before.outcome, line.after.outcome) == ("not compared", "mismatch", "inconclusive")
+    [line] = lines_of(trial := tried(issue, "fix"))
+    assert (trial.verdict, line.change, line.after.outcome) == ("error", "not compared", "inconclusive")
+    assert trial.problem.startswith("The merge does not build on local. The build failed")
 
 
 def test_nothing_runs_until_a_maintainer_approves_the_very_commit(repository, track):
@@ -70,13 +71,14 @@ def test_nothing_runs_until_a_maintainer_approves_the_very_commit(repository, tr
     old, stale = on_branch(repository, "fix", GOOD), ask()
     assert ask() == stale
     new, page = on_branch(repository, "fix"), ask()
-    assert maintainer.send(stale + "approve/", commit=old).status_code == 404
+    assert "a newer commit" in maintainer.is_refused(stale + "approve/", commit=old)
     assert "not the commit" in maintainer.is_refused(page + "approve/", commit=old)
     assert triager.send(page + "approve/", commit=new).status_code == 403
     assert not Job.objects.exists()
     on_branch(repository, "fix")
     for _ in range(2):
         maintainer.does(page + "approve/", commit=new)
+    trials.advance_trials()
     assert list(Job.objects.filter(revision__position=None).values_list("revision__name", flat=True)) == [new]
     assert "2 runs to go" in triager.read(page)
 
@@ -89,7 +91,7 @@ def test_a_ref_is_a_branch_a_tag_a_commit_or_a_pull_requests_head(repository, tr
     repository.git("update-ref", "refs/pull/7/head", pull)
     repository.git("branch", "-q", "-D", "gone")
     refs = {fix[:8]: fix, "rc": fix, pull: pull, "refs/pull/7/head": pull}
-    assert {ref: trials.ask_for_ref(issue, ref, "tests").revision.name for ref in refs} == refs
+    assert {ref: trials.ask_for_ref(issue.project, ref, "tests", issue).revision.name for ref in refs} == refs
     repository.git("tag", "fix", pull)
     for ref, why in {
         "fix": "ambiguous",
@@ -99,4 +101,4 @@ def test_a_ref_is_a_branch_a_tag_a_commit_or_a_pull_requests_head(repository, tr
         "a:b": "Name",
     }.items():
         with pytest.raises(UserError, match=why):
-            trials.ask_for_ref(issue, ref, "tests")
+            trials.ask_for_ref(issue.project, ref, "tests", issue)

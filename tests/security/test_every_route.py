@@ -82,8 +82,9 @@ def plant(world):
     lease.live_builds.create(attempt=uuid4(), stage="builds", log=logged("live"), lines=1, **where, **times)
     result = Result(job=1, outcome="error", reason=logged("tried"), log=logged("tried")).model_dump()
     tried = {"environment": environment, "reproducer": case.reproducer, "outcome": "error", "result": result}
-    before, after = (world.run.revision.adhoc_runs.create(**tried) for _ in range(2))
-    world.trial.tried.create(case=case, before=before, after=after)
+    line = world.trial.tried.create(case=case, environment=environment, change="same")
+    for side in ("head", "merge"):
+        world.run.revision.adhoc_runs.create(**tried, tried=line, side=side)
     models.Trial.objects.update(base=world.run.revision, finished_at=timezone.now())
 
 

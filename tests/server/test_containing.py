@@ -179,15 +179,14 @@ def test_a_sweep_that_raises_holds_up_no_other(two, monkeypatch):
 def test_a_try_that_cannot_finish_holds_up_no_other(two, monkeypatch):
     for each in two:
         commit = on_branch(each.repository, "fix", GOOD)
-        trials.approve(trials.ask_for_ref(each.add().issue, "fix", "tests"), commit, "tests")
-    Job.objects.all().delete()
-    break_for(monkeypatch, trials, "lines_of", lambda trial: trial.issue.project.name == "first")
-    trials.finish_trials()
-    assert Trial.objects.exclude(finished_at=None).get().issue.project.name == "second"
+        trials.approve(trials.ask_for_ref(each.project, "fix", "tests", each.add().issue), commit, "tests")
+    break_for(monkeypatch, trials, "merge_of", lambda base, *_: base.project.name == "first")
+    trials.advance_trials()
+    assert Trial.objects.exclude(started_at=None).get().project.name == "second"
     assert "A try on #1 cannot finish first ZeroDivisionError" in overview()
     monkeypatch.undo()
     two[0].verify()
-    assert not Trial.objects.filter(finished_at=None).exists() and "Problems" not in overview()
+    assert not two[0].project.trials.filter(finished_at=None).exists() and "Problems" not in overview()
 
 
 def test_a_whole_loop_that_fails_shows_until_it_works(transactional_db, monkeypatch):

@@ -144,7 +144,7 @@ def test_a_try_shows_until_it_is_approved(repository, track):
     commit = on_branch(repository, "fix", GOOD)
     issue = track().add().issue
     Issue.objects.update(priority=Issue.Priority.LOW)
-    trial = trials.ask_for_ref(issue, "fix", "ana")
+    trial = trials.ask_for_ref(issue.project, "fix", "ana", issue)
     assert f"before it runs. fix at {commit[:10]} #1 dense ana" in overview()
     assert "Nothing needs a person" not in overview()
     assert f"The try of fix at {commit[:10]} on #1 waits" in command("status", "kernels").stdout

@@ -44,7 +44,7 @@ def case(world):
     plant_draft(world.project, MARKUP)
     plant_experiment(case.runs.last())
     world.project.environments.create(name="spare", retired=True)  # as the only one cannot be deleted
-    case.issue.trials.create(ref=MARKUP, revision=world.revisions[0], asked_by=MARKUP)
+    case.issue.trials.create(project=case.issue.project, ref=MARKUP, revision=world.revisions[0], asked_by=MARKUP)
     return case
 
 

@@ -147,9 +147,10 @@ def test_what_an_environment_leaves_behind(world, maintainer):
     plant_draft(world.project)
     save_views(maintainer.person, "environment=local", "environment=gpu")
     here = {"revision": world.revisions[0], "environment": local, "reproducer": case.reproducer}
-    send_adhoc_runs(adhoc_runs := [AdhocRun(**here), AdhocRun(**here)])
-    trial = case.issue.trials.create(ref="fix", revision=world.revisions[0], base=world.revisions[5])
-    trial.tried.create(case=case, before=adhoc_runs[0], after=adhoc_runs[1])
+    trial = case.issue.trials.create(
+        project=case.issue.project, ref="fix", revision=world.revisions[0], base=world.revisions[5]
+    )
+    send_adhoc_runs([AdhocRun(**here, tried=trial.tried.create(case=case, environment=local))])
     batch = claims.claim(protocol.Claim(runner="box", installs_packages=True, environment=local.pk), Token())
 
     assert "Nothing was deleted" in maintainer.is_refused(path_of(local) + "delete/", confirm="gpu")
@@ -157,7 +158,7 @@ def test_what_an_environment_leaves_behind(world, maintainer):
     connection.check_constraints()
     late = protocol.Progress(results=[protocol.Result(job=batch.jobs[0].id, outcome="pass")])
     assert not leases.report(UUID(batch.lease), late)
-    assert (Job.objects.exists(), world.project.drafts.exists(), case.issue.trials.exists()) == (False, False, False)
+    assert (Job.objects.exists(), world.project.drafts.exists(), trial.tried.exists()) == (False, False, False)
     assert (Issue.objects.get().summary.mismatch_percent, queries()) == (10, ["environment=gpu"])
     assert (InboxTest.objects.get().latest.environment, world.project.inbox.count()) == (gpu, 1)
     assert without_secrets("made-up-value") == "$TOKEN"

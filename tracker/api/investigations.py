@@ -12,6 +12,7 @@ from tracker.api.issues import Head, IssueOut, describe_one
 from tracker.api.lookups import ISSUE, PROJECT, Page, Paged, Paging, issue_at, one, project_at
 from tracker.investigations import drafts, trials
 from tracker.investigations.sweeps import Tally, request_sweeps
+from tracker.investigations.trial_lines import Line, lines_of
 from tracker.issues.projects import find_environments
 from tracker.jobs.revisions import find_revision
 from tracker.models import DraftIssue, Sweep, Trial
@@ -66,8 +67,8 @@ class TrialInFull(TrialOut):
     cases: list[TriedOut]
 
     @staticmethod
-    def resolve_cases(trial: Trial) -> list[trials.Line]:
-        return trials.lines_of(trial)
+    def resolve_cases(trial: Trial) -> list[Line]:
+        return lines_of(trial)
 
 
 class NewTrial(Input):
@@ -144,7 +145,8 @@ def list_trials(request: Request, project: str, number: int, paging: Query[Pagin
 @trial_router.post(ISSUE + "/trials", auth=TRIAGE, response={201: TrialOut})
 def ask_for_trial(request: Request, project: str, number: int, body: NewTrial) -> Trial:
     """Fetches the ref and pins its commit. Nothing runs until a maintainer approves that."""
-    return trials.ask_for_ref(issue_at(project, number), body.ref, request.auth.name)
+    issue = issue_at(project, number)
+    return trials.ask_for_ref(issue.project, body.ref, request.auth.name, issue)
 
 
 @trial_router.get("trials/{trial}", auth=READ, response=TrialInFull)

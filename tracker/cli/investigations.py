@@ -124,13 +124,14 @@ def try_fix(
     found = load_issue(project_name, issue)
     from tracker.cli.narration import narrating
     from tracker.investigations import trials
+    from tracker.investigations.trial_lines import lines_of
     from tracker.server.foreground import run_trial
 
-    trial = trials.ask_for_ref(found, ref, actor())
+    trial = trials.ask_for_ref(found.project, ref, actor(), found)
     trials.approve(trial, trial.revision.name, actor())
     with narrating(found.project, quiet=as_json) as tell:
         run_trial(trial, tell)
-    lines = trials.lines_of(trial)
+    lines = lines_of(trial)
     assert trial.base is not None
     if as_json:
         cases = [

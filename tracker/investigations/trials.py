@@ -1,199 +1,224 @@
-"""Trying a fix: running an issue's cases on an unmerged commit and on the head, and comparing the two.
+"""The life of a trial: someone asks for it, a maintainer approves its commit, its cases run, and it gets a verdict.
 
-The manual calls this a try. Someone asks for it, and nothing of the commit runs until a maintainer approves it.
+The manual calls a trial of a whole project a check, and one of an issue a try.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from tracker.base.errors import UserError
 from tracker.base.text import clean
+from tracker.investigations import trial_runs
 from tracker.issues.editing import log_change
-from tracker.jobs.problems import Work
-from tracker.jobs.queue import send_adhoc_runs, wakeup
-from tracker.jobs.revisions import mirror_of, poll
-from tracker.models import (
-    AdhocRun,
-    Case,
-    CaseStatus,
-    Environment,
-    Event,
-    Issue,
-    Job,
-    Outgoing,
-    Problem,
-    Project,
-    Revision,
-    Run,
-    Trial,
-    TriedCase,
-)
+from tracker.jobs import fleet
+from tracker.jobs.merges import changed_paths, merge_of, unmerged_revision
+from tracker.jobs.placement import unlocked
+from tracker.jobs.problems import Work, without_any_secret
+from tracker.jobs.queue import wakeup
+from tracker.models import AdhocRun, Event, Issue, Job, Problem, Project, Revision, Trial
 from tracker.models.addresses import Address
-from tracker.policy.trend import CHANGES, change
-from tracker.review.comments import MOST_ROWS, code, figures_text, quoted, table
-from tracker.review.outbox import enqueue
+from tracker.models.signals import trial_moved
+from tracker.policy.trend import CHANGES
+from tracker.policy.trial import Side
+from tracker.review.points import Point
+from workers.protocol import Outcome
 
-COPIED = ("reproducer", "rtol", "atol", "criteria", "timeout", "expect")  # what an ad hoc run copies from its case
-FEWER_ASSERTIONS = "It now makes fewer assertions."
-FLAKY = "The case is flaky, so one run says little."
+WAIT_FOR_A_RUNNER = timedelta(minutes=10)
 
 
-def ask_for_ref(issue: Issue, ref: str, actor: str) -> Trial:
+class Ending(NamedTuple):
+    verdict: Trial.Verdict
+    summary: str = ""  # in place of the count of each change; anyone may read it
+    problem: str = ""
+
+
+def ask_for_ref(project: Project, ref: str, actor: str, issue: Issue | None = None) -> Trial:
     """Pins the commit that a branch, a tag, a pull request's ref or a commit id stands for now."""
-    project, ref = issue.project, ref.strip()
-    _check_triable(issue)
-    found, source = mirror_of(project).find_unmerged(ref)
-    poll(project)
-    details = {"ref": source, "subject": clean(found.subject, 255), "dated": found.dated, "position": None}
-    revision, _ = project.revisions.get_or_create(name=found.name, defaults=details)
-    return ask(issue, revision, ref, actor)
+    check_triable(project, issue)
+    return ask(project, unmerged_revision(project, ref.strip()), ref.strip(), actor, issue)
 
 
 @transaction.atomic
-def ask(issue: Issue, revision: Revision, ref: str, actor: str, pull: Address | None = None) -> Trial:
-    """Asking twice makes one trial. One that still waits for an earlier commit of the ref is withdrawn."""
-    _lock(issue)
-    _check_triable(issue)
-    issue.trials.filter(ref=ref, base=None).exclude(revision=revision).delete()
-    trial, is_new = issue.trials.get_or_create(
-        revision=revision, finished_at=None, defaults={"ref": ref, "asked_by": clean(actor, 200)}
-    )
+def ask(
+    project: Project, revision: Revision, ref: str, actor: str, issue: Issue | None = None, pull: Address | None = None
+) -> Trial:
+    """Asking twice makes one trial. A check of the ref's earlier commit is cancelled, as is a try that still waits."""
+    _lock(project)
+    check_triable(project, issue)
+    unfinished = _locking().filter(project=project, issue=issue, finished_at=None)
+    same_ref = Q(ref=ref) | Q(pull_repository=pull.repository, pull_number=pull.number) if pull else Q(ref=ref)
+    for earlier in unfinished.filter(same_ref).exclude(revision=revision):
+        if issue is None or earlier.base_id is None:
+            cancel(earlier, f"A newer commit, {revision}, took its place.")
+    # Another pull request with the same commit is told of a trial of its own.
+    ours = Q(pull_number=None) | same_ref if pull else Q()
+    if trial := unfinished.filter(ours, Q(base=None) | Q(base=project.tip), revision=revision).order_by("pk").first():
+        trial.askers += 1
+    else:
+        trial = Trial(project=project, issue=issue, revision=revision, ref=ref, asked_by=clean(actor, 200))
+        if issue:
+            log_change(issue, actor, f"Asked to try {trial}")
     if pull:
         trial.pull_repository, trial.pull_number = pull
-        trial.save()
-    if is_new:
-        log_change(issue, actor, f"Asked to try {trial}")
+    trial.save()
+    trial_moved.send(Trial, trial=trial)
     return trial
 
 
 def approve(trial: Trial, commit: str, actor: str) -> None:
     """`commit` is the full id of the commit that the maintainer read."""
-    issue = trial.issue
     with transaction.atomic():
-        _lock(issue)
-        current = issue.trials.filter(pk=trial.pk, revision__name=commit).first()
+        _lock(trial.project)
+        current = _locking().filter(pk=trial.pk, revision__name=commit).first()
         if current is None:
             raise UserError("That is not the commit to be tried. Read it again before you approve it.")
+        if current.verdict == Trial.Verdict.CANCELLED:
+            raise UserError("This was cancelled, or a newer commit has taken its place.")
         if current.base_id is None:
-            _check_triable(issue)
-            current.approved_by, current.base = clean(actor, 200), issue.project.tip
+            check_triable(current.project, current.issue)
+            current.approved_by, current.base = clean(actor, 200), current.project.tip
             current.save()
-            _send(current)
-            log_change(issue, actor, f"Approved {current} to run")
+            if current.issue:
+                log_change(current.issue, actor, f"Approved {current} to run")
+            trial_moved.send(Trial, trial=current)
     trial.refresh_from_db()
     wakeup.set()
 
 
-def _send(trial: Trial) -> None:
-    environments = trial.issue.project.environments.filter(retired=False)
-    pairs = [(case, environment) for case in _runnable(trial.issue) for environment in environments]
-    before, after = (
-        [
-            AdhocRun(revision=revision, environment=environment, **{name: getattr(case, name) for name in COPIED})
-            for case, environment in pairs
-        ]
-        for revision in (trial.base, trial.revision)
-    )
-    send_adhoc_runs(before + after, awaited=True)
-    TriedCase.objects.bulk_create(
-        TriedCase(trial=trial, case=case, before=old, after=new)
-        for (case, _), old, new in zip(pairs, before, after, strict=True)
-    )
-
-
-def _runnable(issue: Issue) -> QuerySet[Case]:
-    return issue.cases.filter(approved=True, reproducer__needs_reference=False).select_related("reproducer")
-
-
-def _check_triable(issue: Issue) -> None:
-    if issue.project.kind != Project.Kind.GIT:
-        raise UserError(f"The project {issue.project} tracks releases, so it has no unmerged commits to try.")
-    if not _runnable(issue).exists():
-        raise UserError(f"Issue {issue.number} has no case with an approved reproducer.")
-    if not issue.project.environments.filter(retired=False).exists():
-        raise UserError(f"Every environment of {issue.project} is retired.")
-
-
-def _lock(issue: Issue) -> None:
-    Issue.objects.select_for_update(no_key=True).get(pk=issue.pk)
-
-
-class Line(NamedTuple):
-    case: Case
-    environment: Environment
-    before: Run | None  # None until it has run
-    after: Run | None
-    change: str
-    caveat: str
-
-
-def lines_of(trial: Trial) -> list[Line]:
-    """One for each case and environment, the most important changes first."""
-    flaky = set(CaseStatus.objects.filter(case__issue=trial.issue_id, flaky=True).values_list("case", "environment"))
-    lines = []
-    for tried in trial.tried.select_related("case", "before", "after__environment").order_by("pk"):
-        before, after = (
-            each.as_run() if each.outcome or trial.finished_at else None for each in (tried.before, tried.after)
-        )
-        verdict, environment = change(before, after), tried.after.environment
-        caveat = FLAKY if (tried.case_id, environment.pk) in flaky else ""
-        if verdict == "fixed" and _assertions(tried.after) < _assertions(tried.before):
-            verdict, caveat = "changed", FEWER_ASSERTIONS
-        lines.append(Line(tried.case, environment, before, after, verdict, caveat))
-    return sorted(lines, key=lambda line: CHANGES.index(line.change))
-
-
-def jobs_of(trial: Trial | OuterRef) -> QuerySet[Job]:
-    return Job.objects.filter(Q(adhoc_run__tried_before__trial=trial) | Q(adhoc_run__tried_after__trial=trial))
-
-
-def finish_trials(project: Project | None = None) -> list[Trial]:
-    """Finish and return those that have nothing left to run."""
-    trials = Trial.objects.filter(issue__project=project) if project else Trial.objects.all()
-    running = trials.filter(finished_at=None).exclude(base=None)
-    done = list(running.filter(~Exists(jobs_of(OuterRef("pk")))).select_related("issue"))
-    for trial in done:
-        Work(Problem.Kind.TRIAL, trial.pk, trial.issue.project_id, trial.issue_id).attempt(partial(_finish, trial))
-    return done
+@transaction.atomic
+def cancel(trial: Trial, why: str = "") -> None:
+    if current := _locking().filter(pk=trial.pk, finished_at=None).first():
+        _finish(current, Ending(Trial.Verdict.CANCELLED, "cancelled", why))
+    trial.refresh_from_db()
 
 
 @transaction.atomic
-def _finish(trial: Trial) -> None:
-    if Trial.objects.filter(pk=trial.pk, finished_at=None).update(finished_at=timezone.now()):
-        trial.refresh_from_db()
-        _report(trial)
+def withdraw(trial: Trial, why: str = "") -> None:
+    """One who asked for it no longer waits. It goes on for any other, and for a pull request."""
+    if current := _locking().filter(pk=trial.pk, finished_at=None).first():
+        current.askers = max(current.askers - 1, 0)
+        current.save()
+        if not (current.askers or current.pull_number):
+            cancel(trial, why)
 
 
-def _report(trial: Trial) -> None:
-    lines = lines_of(trial)
-    verdicts = Counter(line.change for line in lines)
-    trial.summary = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items())
-    trial.save(update_fields=["summary"])
-    event = trial.issue.events.create(kind=Event.Kind.TRIED, text=f"Tried {trial}: {trial.summary}")
-    if trial.pull_number:
-        enqueue(event, Outgoing.Action.REPLY, trial.pull_repository, trial.pull_number, _reply(trial, lines))
+def check_triable(project: Project, issue: Issue | None = None) -> None:
+    if project.kind != Project.Kind.GIT:
+        raise UserError(f"The project {project} tracks releases, so it has no unmerged commits to try.")
+    if not trial_runs.cases_of(project, issue).exists():
+        raise UserError(f"{f'Issue {issue.number}' if issue else project} has no case with an approved reproducer.")
+    if not project.environments.filter(retired=False).exists():
+        raise UserError(f"Every environment of {project} is retired.")
 
 
-def _reply(trial: Trial, lines: Sequence[Line]) -> str:
-    rows = []
-    for line in lines[:MOST_ROWS]:
-        sides = figures_text(line.before), figures_text(line.after)
-        names = quoted(line.case.name), code(line.environment.name)
-        rows.append((*names, *sides, f"{line.change}. {line.caveat}".strip(". ")))
-    paragraphs = (
-        f"**Tried** {trial.revision.name} on the cases of {quoted(trial.issue.title)}: {trial.summary}.",
-        table(["Case", "Environment", "Before", "After", "Change"], rows, total=len(lines)),
-        "Each case ran once. The issue closes only on evidence from the branch.",
-    )
-    return "\n\n".join(paragraphs)
+def jobs_of(trial: Trial) -> QuerySet[Job]:
+    return Job.objects.filter(adhoc_run__tried__trial=trial)
 
 
-def _assertions(adhoc_run: AdhocRun) -> int:
-    result = adhoc_run.result or {}
-    return int((result.get("assertions") or 0) + (result.get("comparisons") or 0))
+def running_trials(project: Project | None = None) -> QuerySet[Trial]:
+    return (project.trials if project else Trial.objects).filter(finished_at=None).exclude(base=None)
+
+
+def advance_trials(project: Project | None = None, patience: timedelta = WAIT_FOR_A_RUNNER) -> list[Trial]:
+    """Takes each approved trial as far as its results allow, and gives those that have now finished."""
+    running = list(running_trials(project).select_related("project", "revision", "base").order_by("pk"))
+    for trial in running:
+        Work(Problem.Kind.TRIAL, trial.pk, trial.project_id, trial.issue_id).attempt(partial(_advance, trial, patience))
+    return list(Trial.objects.filter(pk__in=[trial.pk for trial in running]).exclude(finished_at=None))
+
+
+def _advance(trial: Trial, patience: timedelta) -> None:
+    if trial.started_at is None:
+        _start(trial)
+        return
+    is_given_up = _has_waited_in_vain(trial, patience)
+    if trial_runs.due(trial).exists() or is_given_up or not jobs_of(trial).exists():
+        with transaction.atomic():
+            if current := _locking().filter(pk=trial.pk, finished_at=None).first():
+                if is_given_up:
+                    troubles = {each.environment.pk: each.trouble for each in fleet.queues(trial.project)}
+                    trial_runs.give_up(current, troubles)
+                trial_runs.judge_due(current)
+                if not current.tried.filter(change="").exists():
+                    _finish(current, _ending(current))
+        wakeup.set()
+
+
+def _start(trial: Trial) -> None:
+    assert trial.base is not None
+    merge, paths, problem = None, list[str](), ""
+    try:
+        merge = merge_of(trial.base, trial.revision)
+        paths = changed_paths(trial.base, merge)
+    except UserError as error:
+        problem = str(error)
+    with transaction.atomic():
+        if current := _locking().filter(pk=trial.pk, started_at=None, finished_at=None).first():
+            current.merge, current.started_at = merge, timezone.now()
+            current.save()
+            if problem:
+                _finish(current, Ending(Trial.Verdict.ERROR, "cannot be merged", problem))
+            else:
+                trial_runs.queue_first_runs(current, paths)
+    wakeup.set()
+
+
+def _has_waited_in_vain(trial: Trial, patience: timedelta) -> bool:
+    """Whether all that is left has long lacked a runner. Jobs that were kept for one that has gone go to any."""
+    waiting = set(jobs_of(trial).values_list("environment", "only_on").distinct())
+    serving = {
+        (queue.environment.pk, offer.runner.name)
+        for queue in fleet.queues(trial.project)
+        for offer in queue.offers
+        if offer.runner.slots and not offer.out_of_service
+    }
+    for environment, runner in waiting - serving:
+        if runner:
+            unlocked(jobs_of(trial).filter(environment=environment, only_on=runner)).update(only_on="")
+    is_stalled = bool(waiting) and {each for each, _ in waiting}.isdisjoint(each for each, _ in serving)
+    if is_stalled != bool(trial.stalled_at):
+        Trial.objects.filter(pk=trial.pk).update(stalled_at=timezone.now() if is_stalled else None)
+    return is_stalled and trial.stalled_at is not None and timezone.now() - trial.stalled_at > patience
+
+
+def _ending(trial: Trial) -> Ending:
+    """Only a positive result counts, so a trial that learned nothing of the merge has not passed."""
+    if trial.tried.filter(change="broke").exists():
+        return Ending(Trial.Verdict.BROKE)
+    if unbuilt := trial_runs.without_a_build(trial).first():
+        problem = f"The merge does not build on {unbuilt.environment}. {unbuilt.as_run().reason}"
+        return Ending(Trial.Verdict.ERROR, "does not build", problem)
+    runs = AdhocRun.objects.filter(tried__trial=trial)
+    all_pass = set(runs.filter(side=Side.MERGE).values_list("outcome", flat=True).distinct()) == {Outcome.PASS}
+    if trial.tried.exclude(change="not compared").exists() or (all_pass and not trial.tried.exclude(caveat="")):
+        return Ending(Trial.Verdict.PASSED)  # even if the head does not build, which the merge may mend
+    explained = trial.tried.exclude(caveat="").order_by("pk").first()
+    run = runs.exclude(outcome__in=Point.EVIDENCE).order_by("-side", "pk").first()
+    cause = explained.caveat if explained else run.as_run().summary if run else "None is left."
+    return Ending(Trial.Verdict.ERROR, "nothing compared", f"No case could be compared. {cause}")
+
+
+def _finish(trial: Trial, ending: Ending) -> None:
+    trial_runs.drop(trial.tried.filter(change=""))
+    changes = Counter(trial.tried.values_list("change", flat=True))
+    trial.summary = ending.summary or ", ".join(f"{changes[each]:,} {each}" for each in CHANGES if changes[each])
+    trial.verdict, trial.problem, trial.finished_at = ending.verdict, without_any_secret(ending.problem), timezone.now()
+    trial.save()
+    Work(Problem.Kind.TRIAL, trial.pk).succeeded()
+    if trial.issue and trial.verdict != Trial.Verdict.CANCELLED:
+        trial.issue.events.create(kind=Event.Kind.TRIED, text=f"Tried {trial}: {trial.summary}")
+    trial_moved.send(Trial, trial=trial)
+
+
+def _lock(project: Project) -> None:
+    Project.objects.select_for_update(no_key=True).get(pk=project.pk)
+
+
+def _locking() -> QuerySet[Trial]:
+    return Trial.objects.select_for_update(no_key=True, of=["self"])

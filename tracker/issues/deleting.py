@@ -32,7 +32,6 @@ from tracker.models import (
     Run,
     Sweep,
     Token,
-    Trial,
     Upload,
 )
 from tracker.models.signals import environment_deleting
@@ -184,9 +183,6 @@ def _delete_environment(environment: Environment, actor: str) -> None:
     _delete_runs(only)
     current.delete()
     project.inbox.filter(tests=None).delete()
-    emptied = Trial.objects.filter(issue__project=project, finished_at=None, tried=None).exclude(base=None)
-    _delete_problems(Problem.Kind.TRIAL, emptied)
-    emptied.delete()
     for issue in held | tested:
         text = f"Deleted the environment {environment}" + (", with its runs" if issue in tested else "")
         if issue in held:
@@ -215,7 +211,7 @@ def _lock(project_id: int, environments: QuerySet[Environment]) -> Project:
     return project
 
 
-def _delete_problems(kind: str, subjects: QuerySet[Sweep] | QuerySet[Trial]) -> None:
+def _delete_problems(kind: str, subjects: QuerySet[Sweep]) -> None:
     Problem.objects.filter(kind=kind, subject__in=[str(pk) for pk in subjects.values_list("pk", flat=True)]).delete()
 
 

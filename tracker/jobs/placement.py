@@ -37,9 +37,10 @@ class Group:
     seconds: float  # of the slow ones
     held_since: datetime | None
     has_adhoc_runs: bool
+    only_on: str  # as in Job
 
     def among(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
-        return jobs.filter(revision=self.revision, tests_from=self.tests_from)
+        return jobs.filter(revision=self.revision, tests_from=self.tests_from, only_on=self.only_on)
 
 
 @dataclass(eq=False)
@@ -80,9 +81,9 @@ class Placement:
         """The most urgent jobs that are not better left to another. Those that are left start their wait."""
         place, groups = self._places.setdefault(runner, Place(runner)), _groups(waiting)
         for group in groups:
-            if self._is_busy_building(place, group):
+            if not self._may_take(place, group):
                 continue
-            if not place.free and any(not self._is_busy_building(other, group) for other in self._idle):
+            if not place.free and any(self._may_take(other, group) for other in self._idle):
                 continue  # here they would wait for a slot, however long that took
             if self._is_held_from(place, group):
                 if group.held_since is None:
@@ -99,7 +100,7 @@ class Placement:
         woken: Counter[str] = Counter()
         for group in _groups(waiting)[:MOST_GROUPS_TO_WAKE_FOR] if self._idle else ():
             batches = max(1, int(group.seconds / SMALLEST_SHARE_SECONDS))
-            able = [place for place in self._idle if not self._is_busy_building(place, group)]
+            able = [place for place in self._idle if self._may_take(place, group)]
             for place in (place for place in able if self._has_build(place, group)):
                 slots = min(batches, place.free - woken[place.name])
                 woken[place.name] += slots
@@ -122,6 +123,9 @@ class Placement:
     def _holders(self, group: Group) -> list[Place]:
         return [each for each in self._places.values() if self._has_build(each, group) or group.build in each.making]
 
+    def _may_take(self, place: Place, group: Group) -> bool:
+        return group.only_on in ("", place.name) and not self._is_busy_building(place, group)
+
     def _is_busy_building(self, place: Place, group: Group) -> bool:
         """The jobs would wait there behind a build, where no other runner could take them.
 
@@ -130,7 +134,9 @@ class Placement:
         return bool(place.making) and not self._has_build(place, group) and not group.has_adhoc_runs
 
     def _is_held_from(self, place: Place, group: Group) -> bool:
-        if self._has_build(place, group) or not (holders := self._holders(group)) or place in holders:
+        if group.only_on or self._has_build(place, group):
+            return False
+        if not (holders := self._holders(group)) or place in holders:
             return False
         if self._pays_for_a_build(group.seconds, sum(holder.slots for holder in holders)):
             return False
@@ -175,14 +181,14 @@ def unlocked(jobs: QuerySet[Job]) -> QuerySet[Job]:
 def _groups(waiting: QuerySet[Job]) -> list[Group]:
     """The most urgent first."""
     rows = (
-        waiting.values_list("revision", "tests_from", "revision__name")
+        waiting.values_list("revision", "tests_from", "revision__name", "only_on")
         .annotate(seconds=Sum("likely_seconds", filter=SLOW, default=0), held=Min("held_since"))
         .annotate(adhoc_runs=Count("adhoc_run"), first_rank=Min("rank"), first_job=Min("pk"))
         .order_by("first_rank", "first_job")
     )
     return [
-        Group(revision, tests_from, name, seconds, held_since, adhoc_runs > 0)
-        for revision, tests_from, name, seconds, held_since, adhoc_runs, *_ in rows
+        Group(revision, tests_from, name, seconds, held_since, adhoc_runs > 0, only_on)
+        for revision, tests_from, name, only_on, seconds, held_since, adhoc_runs, *_ in rows
     ]
 
 

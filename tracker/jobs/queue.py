@@ -19,6 +19,7 @@ wakeup = threading.Event()
 HANDICAP_MINUTES = {
     Purpose.REQUESTED: 0,
     Purpose.HEAD: 0,
+    Purpose.COMPARE: 0,
     Purpose.CONFIRM: 5,
     Purpose.CROSSING: 10,
     Purpose.ORIGINAL: 10,
@@ -86,18 +87,24 @@ def request_runs(
 def send_adhoc_runs(adhoc_runs: Sequence[AdhocRun], *, awaited: bool = False) -> None:
     """Save and queue them: behind all else, unless a person awaits them."""
     rank = timezone.now() + timedelta(minutes=0 if awaited else HANDICAP_MINUTES[Purpose.ADHOC])
-    jobs = [
-        Job(
-            adhoc_run=adhoc_run,
-            environment_id=adhoc_run.environment_id,
-            revision_id=adhoc_run.revision_id,
-            purpose=Purpose.ADHOC,
-            seed=new_seed(),
-            likely_seconds=_guessed_seconds(adhoc_run, adhoc_run.is_experiment),
-            rank=rank,
-        )
-        for adhoc_run in AdhocRun.objects.bulk_create(adhoc_runs, batch_size=500)
-    ]
+    send_adhoc_jobs([adhoc_job(adhoc_run, rank) for adhoc_run in adhoc_runs])
+
+
+def adhoc_job(adhoc_run: AdhocRun, rank: datetime) -> Job:
+    """Both are unsaved."""
+    return Job(
+        adhoc_run=adhoc_run,
+        environment_id=adhoc_run.environment_id,
+        revision_id=adhoc_run.revision_id,
+        purpose=Purpose.ADHOC,
+        seed=new_seed(),
+        likely_seconds=_guessed_seconds(adhoc_run, adhoc_run.is_experiment),
+        rank=rank,
+    )
+
+
+def send_adhoc_jobs(jobs: Sequence[Job]) -> None:
+    AdhocRun.objects.bulk_create([job.adhoc_run for job in jobs if job.adhoc_run], batch_size=500)
     Job.objects.bulk_create(jobs, batch_size=1000)
 
 

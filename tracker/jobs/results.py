@@ -50,7 +50,7 @@ def store_results(lease: Lease, results: Sequence[Result]) -> None:
         jobs = jobs.exclude(adhoc_run__in=adhoc_runs.keys() - kept)
         adhoc_runs = {pk: result for pk, result in adhoc_runs.items() if pk in kept}
     for adhoc_run in AdhocRun.objects.filter(pk__in=adhoc_runs).select_related("reproducer"):
-        _store_adhoc_result(adhoc_run, adhoc_runs[adhoc_run.pk])
+        _store_adhoc_result(adhoc_run, adhoc_runs[adhoc_run.pk], lease.runner.name)
     jobs.delete()
 
 
@@ -119,13 +119,14 @@ def run_of(job: Job, case: Case, result: Result, runner_name: str) -> Run:
     )
 
 
-def _store_adhoc_result(adhoc_run: AdhocRun, result: Result) -> None:
+def _store_adhoc_result(adhoc_run: AdhocRun, result: Result, runner_name: str) -> None:
     if adhoc_run.reproducer.kind != ReproducerKind.ONNX:
         result, checks = _corrected(result, expects=bool(adhoc_run.expect))
-        result, _ = for_cases(result, checks, adhoc_run.reproducer.cases.all(), adhoc_run.environment_id)
-    adhoc_run.outcome, adhoc_run.finished_at = result.outcome, timezone.now()
+        result, checks = for_cases(result, checks, adhoc_run.reproducer.cases.all(), adhoc_run.environment_id)
+        adhoc_run.checks = to_json(asdict(checks))
+    adhoc_run.outcome, adhoc_run.runner_name, adhoc_run.finished_at = result.outcome, runner_name, timezone.now()
     adhoc_run.result = to_json(result.model_dump(exclude={"findings"}))
-    adhoc_run.save(update_fields=["outcome", "result", "finished_at"])
+    adhoc_run.save(update_fields=["outcome", "result", "checks", "runner_name", "finished_at"])
     if adhoc_run.reproducer.needs_reference or adhoc_run.checks_reference:
         Issue.objects.filter(pk__in=adhoc_run.reproducer.cases.values("issue")).mark_for_review()
     if adhoc_run.is_experiment and result.findings:

@@ -74,20 +74,33 @@ class DraftIssue(models.Model):
 
 
 class Trial(models.Model):
-    """A try: an issue's cases, run on one unmerged commit and on the branch's head."""
+    """Cases, run on the branch's head and on its merge with one commit: a project's in a check, an issue's in a try."""
 
-    issue = models.ForeignKey("Issue", models.CASCADE, related_name="trials")
+    class Verdict(models.TextChoices):
+        PASSED = "passed"
+        BROKE = "broke"
+        ERROR = "error"
+        CANCELLED = "cancelled"
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="trials")
+    issue = models.ForeignKey("Issue", models.CASCADE, null=True, related_name="trials")  # None for a check
     ref = models.CharField(max_length=255)  # as it was asked for
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="trials")
     asked_by = models.CharField(max_length=200)
+    askers = models.PositiveIntegerField(default=1)  # who still wait for it
     created_at = models.DateTimeField(default=timezone.now)
-    # The pull request whose comment asked for it, and which is told the result.
+    # The pull request that is told the result.
     pull_repository = models.CharField(max_length=200, blank=True)
     pull_number = models.PositiveIntegerField(null=True)
 
     approved_by = models.CharField(max_length=200, blank=True)
     base = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # the head when it was approved
+    merge = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # which may be either of those
+    started_at = models.DateTimeField(null=True)
+    stalled_at = models.DateTimeField(null=True)  # since when all its jobs have lacked a runner
     finished_at = models.DateTimeField(null=True)
+    verdict = models.CharField(max_length=10, choices=Verdict, blank=True)
+    problem = models.TextField(blank=True)  # behind the verdict `error`; it may quote a log
     summary = models.CharField(max_length=300, blank=True)
 
     def __str__(self) -> str:
@@ -99,12 +112,18 @@ class Trial(models.Model):
 
 
 class TriedCase(models.Model):
-    """One case of a try, on the environment of its two ad hoc runs."""
+    """One case of a trial, on one environment. Once it has its change, it keeps one ad hoc run of each side."""
 
     trial = models.ForeignKey(Trial, models.CASCADE, related_name="tried")
     case = models.ForeignKey("Case", models.CASCADE, related_name="+")
-    before = models.OneToOneField("AdhocRun", models.CASCADE, related_name="tried_before")
-    after = models.OneToOneField("AdhocRun", models.CASCADE, related_name="tried_after")
+    environment = models.ForeignKey("Environment", models.CASCADE, related_name="+")
+    seed = models.BigIntegerField(default=0)  # of each side's first run; the next ones count up from it
+    old_tests = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # the head is held to them
+
+    # As in policy.trial.Finding.
+    change = models.CharField(max_length=12, blank=True)
+    caveat = models.TextField(blank=True)
+    test_changed = models.BooleanField(default=False)
 
 
 class Experiment(models.Model):

@@ -66,9 +66,14 @@ class AdhocRun(models.Model):
     case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="runs_elsewhere")
     epoch = models.PositiveIntegerField(null=True)
     queued_at = models.DateTimeField(null=True)
+    # Only for a trial.
+    tried = models.ForeignKey("TriedCase", models.CASCADE, null=True, related_name="runs")
+    side = models.CharField(max_length=16, blank=True)  # a policy.trial.Side
 
     outcome = models.CharField(max_length=12, blank=True)  # empty until it has run
     result = models.JSONField(null=True)  # as protocol.Result
+    checks = models.JSONField(null=True)  # as a run's
+    runner_name = models.CharField(max_length=200, blank=True)
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -87,6 +92,11 @@ class AdhocRun(models.Model):
             outcome=self.outcome,
             reason=result.reason,
             error_type=result.error_type,
+            exit_status=result.exit_status,
+            checks=self.checks,
+            criteria=self.criteria,
+            tests_digest=result.tests_digest,
+            seconds=result.seconds,
             diagnosis=diagnosis.label if diagnosis else "",
             diagnosis_text=diagnosis.evidence if diagnosis else "",
             log=result.log,
@@ -116,6 +126,8 @@ class Job(models.Model):
     tests_from = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # if not its own
     original = models.ForeignKey("Run", models.CASCADE, null=True, related_name="+")  # whose earlier test it repeats
     built_after = models.DateTimeField(null=True)  # an older build will not do
+    fresh = models.BooleanField(default=False, db_default=False)  # in a process of its own, whatever its purpose
+    only_on = models.CharField(max_length=200, blank=True, default="", db_default="")  # the runner that must take it
     purpose = models.CharField(max_length=12, choices=choices(Purpose))
     seed = models.BigIntegerField()
     likely_seconds = models.FloatField()

@@ -8,3 +8,4 @@ environment_deleting = Signal()  # environment
 issue_reviewed = Signal()  # issue, reviews: one for each case and environment
 failures_repeated = Signal()  # failures: a case and its newest run, for each that fails as before
 findings_received = Signal()  # adhoc_run, findings
+trial_moved = Signal()  # trial, which was asked for, approved or finished

@@ -37,7 +37,8 @@ def project_status(project: Project) -> dict[str, Any]:
         for each in list_problems(project)
     ]
     tries = [
-        {"issue": each.issue.number, "ref": each.ref, "commit": each.revision.name} for each in waiting_trials(project)
+        {"issue": each.issue and each.issue.number, "ref": each.ref, "commit": each.revision.name}
+        for each in waiting_trials(project)
     ]
     lists = {"issues": found, "builds": builds, "problems": problems, "waiting_tries": tries}
     return {"project": project.name, **to_json(lists)}

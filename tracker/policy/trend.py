@@ -11,7 +11,7 @@ from workers.protocol import FAILURES, Outcome
 FACTOR = 2.0  # smaller changes come from the seed alone
 PERCENT_POINTS = 10.0
 DECIBELS = 20 * math.log10(FACTOR)
-CHANGES = ("broke", "fixed", "worse", "better", "changed", "same", "not compared")  # the most important first
+CHANGES = ("broke", "fixed", "worse", "better", "changed", "flaky", "same", "not compared")  # most important first
 
 
 class Error(NamedTuple):

@@ -21,13 +21,14 @@ class Purpose(StrEnum):
     BISECT = "bisect"
     SEARCH = "search"  # for any revision that fails
     HISTORY = "history"  # so that a model's chart has a point for each release
+    COMPARE = "compare"  # for `allclose changes`, on either of its two revisions
     REPORTED = "reported"  # only runs have it: CI made the run, which is never evidence
     ADHOC = "adhoc"  # only jobs have it: the result goes to an ad hoc run
 
 
 ROUTINE = frozenset({Purpose.ADHOC, Purpose.REQUESTED, Purpose.HEAD})
 EACH_REVISION = frozenset({Purpose.HEAD, Purpose.CROSSING, Purpose.ORIGINAL})  # may be due on every new revision
-UNBUDGETED = ROUTINE | EACH_REVISION | {Purpose.HISTORY}  # these cost nothing of the time budget
+UNBUDGETED = ROUTINE | EACH_REVISION | {Purpose.HISTORY, Purpose.COMPARE}  # these cost nothing of the time budget
 PROBES = frozenset({Purpose.BISECT, Purpose.SEARCH, Purpose.HISTORY})
 
 

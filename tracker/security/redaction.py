@@ -22,7 +22,7 @@ PROJECT_LOOKUPS = {
     "case": "issues__cases",
     "run": "issues__cases__runs",
     "report": "issues__reports",
-    "trial": "issues__trials",
+    "trial": "trials",
     "experiment": "issues__cases__experiments",
     "sweep": "environments__sweeps",
 }

@@ -6,6 +6,7 @@ Each starts a scheduler for its project and, without Redis, a runner of its own.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from functools import partial
 
 from django.conf import settings
@@ -18,7 +19,7 @@ from tracker.integrations.github.polling import visiting
 from tracker.integrations.notifications import send_before_exit
 from tracker.investigations.runtimes import planning
 from tracker.investigations.sweeps import advance, advance_sweeps
-from tracker.investigations.trials import finish_trials, jobs_of
+from tracker.investigations.trials import advance_trials, jobs_of, running_trials
 from tracker.issues.cases import CaseOptions
 from tracker.issues.reproducers import NewReproducer, no_reference
 from tracker.jobs import fleet
@@ -52,6 +53,7 @@ from tracker.server.serving import local_runner
 from workers.protocol import Result
 
 SECONDS_TO_WAIT_FOR_A_RUNNER = 20
+TRIALS_WAIT_FOR_A_RUNNER = timedelta(seconds=15)  # sooner, so that the other environments still give their answer
 
 
 class Unfinished(UserError):
@@ -70,16 +72,20 @@ def verify(project: Project, on_step: Callable[[], None]) -> None:
         retry_stalled(CaseStatus.objects.filter(environment__project=project), last_tried_before=started)
         advance_sweeps(project)
         stall = _StallCheck(project, scheduler.jobs)
-        while not scheduler.is_idle() or github.send(has_work=lambda: not scheduler.is_idle()):
+        trials = running_trials(project)
+
+        def has_work() -> bool:
+            return not scheduler.is_idle() or _can_go_on(trials)
+
+        while has_work() or github.send(has_work=has_work):
             wakeup.clear()
+            advance_trials(project, TRIALS_WAIT_FOR_A_RUNNER)
             scheduler.step()
             stall.check()
             on_step()
-            if not scheduler.is_idle():
+            if has_work():
                 wakeup.wait(STEP_SECONDS)
         advance_sweeps(project)
-        if finish_trials(project):
-            github.send()
     _raise_if_failing(project, Problem.Kind.REVIEW, Problem.Kind.SWEEP, Problem.Kind.TRIAL)
 
 
@@ -181,16 +187,31 @@ def repeat_run(run: Run) -> Result:
 
 
 def run_trial(trial: Trial, on_step: Callable[[], None]) -> None:
-    project = trial.issue.project
-    run_until_done(project, jobs_of(trial), Purpose.ADHOC, on_step)
+    project, running = trial.project, running_trials().filter(pk=trial.pk)
     end_backoffs(project)
-    finish_trials(project)
+    stall = _StallCheck(project, jobs_of(trial))
+    with _scheduler_for(project, Purpose.ADHOC) as scheduler:
+        while True:
+            wakeup.clear()
+            advance_trials(project, TRIALS_WAIT_FOR_A_RUNNER)
+            if not _can_go_on(running):
+                break
+            scheduler.dispatch()
+            stall.check()
+            on_step()
+            wakeup.wait(STEP_SECONDS)
     trial.refresh_from_db()
     if not trial.finished_at:
         _raise_if_failing(project, Problem.Kind.TRIAL)
     if trial.pull_number:
         with visiting(project) as github:
             github.send()
+
+
+def _can_go_on(trials: QuerySet[Trial]) -> bool:
+    """One whose last step failed is not waited for."""
+    failing = Problem.objects.filter(kind=Problem.Kind.TRIAL).values_list("subject", flat=True)
+    return trials.exclude(pk__in=[int(pk) for pk in failing]).exists()
 
 
 def run_until_done(project: Project, jobs: QuerySet[Job], purpose: Purpose, on_step: Callable[[], None]) -> None:

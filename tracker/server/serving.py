@@ -11,7 +11,7 @@ from tracker.integrations.github import bulk, polling
 from tracker.integrations.github.client import Client
 from tracker.investigations.runtimes import planning
 from tracker.investigations.sweeps import advance_sweeps
-from tracker.investigations.trials import finish_trials
+from tracker.investigations.trials import advance_trials
 from tracker.jobs.polling import Poller
 from tracker.jobs.problems import end_backoffs
 from tracker.jobs.queue import wakeup
@@ -51,7 +51,7 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
             Loop("scheduler", scheduler.step, STEP_SECONDS, wakeup),
             Loop("poller", poller.step, STEP_SECONDS),
             Loop("sweep loop", in_turn("sweeps", advance_sweeps), 1.0),
-            Loop("try loop", finish_trials, 1.0),
+            Loop("try loop", advance_trials, 1.0),
             Loop("runtime loop", in_turn("runtimes", planning.advance_runtimes), planning.SECONDS_BETWEEN_STEPS),
             Loop("GitHub sync", in_turn("github-sync", polling.Poller(reader).step), polling.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: polling.send_step(writer), polling.SECONDS_BETWEEN_STEPS),

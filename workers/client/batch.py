@@ -208,7 +208,7 @@ class BatchRun:
         fault = self._health.find_fault(result, slot)
         if fault and result.outcome != Outcome.INCONCLUSIVE:
             result = result.model_copy(update={"outcome": Outcome.INCONCLUSIVE, "reason": fault.reason})
-        self.lease.add(result)
+        self.lease.add(result.model_copy(update={"gpu": slot.gpu}) if slot and slot.gpu else result)
         if fault and self._runner.leaves_service:
             logger.warning("Out of service for %s. %s", self._batch.environment.name, fault.reason)
             self._runner.pool.withdraw(self._environment_id, slot, fault)

@@ -19,7 +19,7 @@ def test_problems_and_waiting_tries_fit_the_overview_and_lead_to_their_pages(pag
     Work(Problem.Kind.DELIVERY, project.pk, project.pk).failed("The signature does not match.")
     unmerged = Revision.objects.create(project=project, name="f" * 40)
     for ref in (LONG[:200], "fix"):
-        issue.trials.create(ref=ref, revision=unmerged, asked_by="ana")
+        issue.trials.create(project=issue.project, ref=ref, revision=unmerged, asked_by="ana")
     visit("/")
     expect(page.locator("#problems li")).to_have_count(4)
     expect(page.locator("#problems")).to_contain_text(MARKUP)

@@ -90,7 +90,7 @@ def _try_pull_request(pull: Issue, description: str, actor: str) -> None:
     address = Address(pull.upstream_repository, pull.upstream_number)
     for issue in _fixed_issues(pull, description) or [pull]:
         try:
-            ask(issue, pull.pull_head, f"refs/pull/{address.number}/head", actor, address)
+            ask(issue.project, pull.pull_head, f"refs/pull/{address.number}/head", actor, issue, address)
         except UserError as error:
             note(pull, f"Ignored /allclose test: {error}", actor)
 
