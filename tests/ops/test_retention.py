@@ -39,7 +39,7 @@ def test_only_the_bulk_of_old_repeats_goes():
     assert list(Run.objects.order_by("pk").values_list("outcome", "mismatch_percent", "seed")) == figures
     assert Run.objects.filter(log="", outputs=[]).count() == 2
     assert "pruned with age" in Visitor("viewer").read(f"/runs/{Run.objects.filter(pruned=True).first().pk}/")
-    assert retention.prune(90) == (0, 0, 0)
+    assert retention.prune(90) == (0, 0, 0, 0)
 
 
 def test_the_evidence_of_a_close_outlasts_every_pruning():
@@ -72,7 +72,7 @@ def test_logs_of_failed_builds_and_of_uploads_in_the_inbox_stay():
     group = InboxGroup.objects.create(project=world.project, first_seen=LONG_AGO, last_seen=LONG_AGO)
     group.tests.create(name="dense", latest=upload, failure={}).uploads.add(upload)
 
-    assert retention.prune(90) == (0, 1, 1)
+    assert retention.prune(90) == (0, 1, 1, 0)
     assert dict(Build.objects.values_list("succeeded", "log")) == {True: "", False: "make"}
     assert UploadText.objects.get().upload == upload
 

@@ -71,9 +71,11 @@ def prune(
 
     from tracker.ops import retention
 
-    runs, builds, uploads = retention.prune(days, dry_run=dry_run)
+    runs, builds, uploads, checks = retention.prune(days, dry_run=dry_run)
     verb = "Would prune" if dry_run else "Pruned"
     say(f"{verb} the logs of {count(runs, 'run')}, {count(builds, 'build')} and {count(uploads, 'upload')}.")
+    if checks:
+        say(f"{verb} {count(checks, 'old check')}.")
     if sizes := retention.tidy_store(dry_run=dry_run):
         say(f"{verb} {count(len(sizes), 'large file')} that nothing uses ({decimal(sum(sizes))}).")
 

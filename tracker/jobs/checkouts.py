@@ -2,8 +2,7 @@
 
 from base64 import b64encode
 
-from tracker.models import Revision
-from tracker.models.merges import Merge
+from tracker.models import Merge, Revision
 from tracker.models.projects import USUAL_TEST_PATHS
 from workers import protocol
 
@@ -11,7 +10,7 @@ from workers import protocol
 def source_of(revision: Revision, tests_from: Revision | None = None) -> protocol.Source:
     project = revision.project
     off_the_branch = [each for each in (revision, tests_from) if each and each.position is None]
-    merges = Merge.objects.filter(revision__in=off_the_branch).exclude(pack=None).order_by("pk")
+    merges = Merge.objects.filter(revision__in=off_the_branch)
     return protocol.Source.model_validate(
         {
             "kind": project.kind,
@@ -36,4 +35,4 @@ def ref_of(revision: Revision) -> str:
 
 def _message(merge: Merge) -> protocol.Merge:
     parents = {each.name: ref_of(each) for each in (merge.base, merge.merged)}
-    return protocol.Merge(parents=parents, pack=b64encode(merge.pack or b"").decode())
+    return protocol.Merge(parents=parents, pack=b64encode(merge.pack).decode())

@@ -12,8 +12,7 @@ from tracker.jobs.checkouts import ref_of
 from tracker.jobs.revisions import mirror_of, poll
 from tracker.jobs.sources import merging
 from tracker.jobs.sources.merging import Conflict
-from tracker.models import Project, Revision
-from tracker.models.merges import Merge
+from tracker.models import Merge, Project, Revision
 
 __all__ = ["Conflict", "changed_paths", "is_on_a_branch", "merge_of", "unmerged_revision"]
 
@@ -42,9 +41,8 @@ def merge_of(base: Revision, revision: Revision) -> Revision:
 
     That is `base` if the merge changes nothing, and `revision` if it holds the head already.
     """
-    made = Merge.objects.filter(base=base, merged=revision).exclude(pack=None)
-    if made.update(used_at=timezone.now()):
-        return Revision.objects.filter(pk__in=made.values("pk")).earliest("pk")
+    if made := Revision.objects.filter(made_by__base=base, made_by__merged=revision).first():
+        return made
     mirror = mirror_of(base.project)
     for each in (base, revision):
         mirror.fetch_commit(each.name, ref_of(each))
@@ -63,8 +61,8 @@ def changed_paths(base: Revision, merge: Revision) -> list[str]:
     """What differs between the head and its `merge_of`. A renamed file counts under both names."""
     if merge == base:
         return []
-    if made := Merge.objects.filter(revision=merge, base=base).first():
-        return list(made.revision.changed_files or [])
+    if made := Revision.objects.filter(pk=merge.pk, made_by__base=base).first():
+        return list(made.changed_files or [])
     return [clean(path) for path in mirror_of(base.project).changed_between(base.name, merge.name)]
 
 
@@ -86,6 +84,5 @@ def _store(base: Revision, revision: Revision, merged: merging.Merged) -> Revisi
         "changed_files": [clean(path) for path in merged.changed],
     }
     result, _ = base.project.revisions.get_or_create(name=merged.commit, defaults=details)
-    how = {"base": base, "merged": revision, "pack": merged.pack, "used_at": timezone.now()}
-    Merge.objects.update_or_create(revision=result, defaults=how)
+    Merge.objects.get_or_create(revision=result, defaults={"base": base, "merged": revision, "pack": merged.pack})
     return result

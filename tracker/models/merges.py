@@ -1,7 +1,6 @@
 """The merges that the tracker has made."""
 
 from django.db import models
-from django.utils import timezone
 
 
 class Merge(models.Model):
@@ -10,5 +9,4 @@ class Merge(models.Model):
     revision = models.OneToOneField("Revision", models.CASCADE, primary_key=True, related_name="made_by")
     base = models.ForeignKey("Revision", models.CASCADE, related_name="+")
     merged = models.ForeignKey("Revision", models.CASCADE, related_name="+")
-    pack = models.BinaryField(null=True)  # as in protocol.Merge; None once it is pruned
-    used_at = models.DateTimeField(default=timezone.now)
+    pack = models.BinaryField()  # as in protocol.Merge

@@ -1,4 +1,4 @@
-"""Pruning the bulk of what is old, and the files that nothing uses. No run, figure or outcome is ever deleted."""
+"""Pruning the bulk of what is old, and the files that nothing uses. No evidence is ever deleted."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -14,6 +14,7 @@ from tracker.issues import collecting
 from tracker.models import Build, CaseStatus, Event, Experiment, InboxTest, Run, UploadText
 from tracker.models.runs import PRUNABLE
 from tracker.ops.moving import move_to_store
+from tracker.ops.old_checks import checks_finished_before, delete_checks
 
 SECONDS_BETWEEN_PRUNINGS = 3600.0
 BATCH = 1000  # so that no writer waits long
@@ -23,6 +24,7 @@ class Pruned(NamedTuple):
     runs: int
     builds: int
     uploads: int
+    checks: int  # which go whole
 
 
 def prune_as_configured() -> None:
@@ -62,9 +64,12 @@ def prune(days: int, *, dry_run: bool = False) -> Pruned:
     in_inbox = Exists(InboxTest.uploads.through.objects.filter(upload=OuterRef("upload")))
     texts = UploadText.objects.filter(~in_inbox, upload__created_at__lt=before)
     if dry_run:
-        return Pruned(runs.count(), builds.count(), texts.count())
+        return Pruned(runs.count(), builds.count(), texts.count(), checks_finished_before(before).count())
     return Pruned(
-        _update(runs, pruned=True, log="", outputs=[], test_diff=""), _update(builds, log=""), texts.delete()[0]
+        _update(runs, pruned=True, log="", outputs=[], test_diff=""),
+        _update(builds, log=""),
+        texts.delete()[0],
+        delete_checks(before),
     )
 
 
