@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import cache
 from statistics import median
 
 from django.db.models import QuerySet
@@ -45,9 +46,13 @@ def _begin(lease: Lease, progress: BuildProgress, facts: dict[str, object]) -> N
         lease.live_builds.create(attempt=progress.id, tests_from_id=tests_from, **where, **facts)
 
 
-def usual_seconds(project_id: int) -> float | None:
-    """The median time of the project's last builds. One that was found in a cache has no time."""
+def usual_seconds(project_id: int, unmerged: bool = False) -> float | None:
+    """The median time of the project's last builds. One that was found in a cache has no time.
+
+    Those off the branch are counted apart, since each starts from clean.
+    """
     timed = Build.objects.filter(environment__project=project_id, succeeded=True, seconds__gt=0)
+    timed = timed.filter(revision__position__isnull=unmerged)
     recent = list(timed.order_by("-finished_at").values_list("seconds", flat=True)[:RECENT_BUILDS])
     return median(recent) if recent else None
 
@@ -64,9 +69,10 @@ def under_way(**filters: object) -> list[LiveBuild]:
     if not LiveBuild.objects.filter(ending="", lease__isnull=False).exists():
         return []  # as is usual, and the whole query takes milliseconds to compile
     builds = list(live_builds().filter(ending="", lease__expires_at__gt=timezone.now(), **filters))
-    usual = {project: usual_seconds(project) for project in {each.environment.project_id for each in builds}}
+    usual = cache(usual_seconds)
     for build in builds:
-        build.usual_seconds = usual[build.environment.project_id]
+        unmerged = any(each and each.position is None for each in (build.revision, build.tests_from))
+        build.usual_seconds = usual(build.environment.project_id, unmerged)
     return builds
 
 
