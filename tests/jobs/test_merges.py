@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -14,8 +15,7 @@ from tracker.jobs.fleet import queues, take_heartbeat
 from tracker.jobs.merges import Conflict, changed_paths, is_on_a_branch, merge_of, unmerged_revision
 from tracker.jobs.queue import send_adhoc_runs
 from tracker.jobs.revisions import mirror_of
-from tracker.models import AdhocRun, Job, Revision, Token
-from tracker.models.merges import Merge
+from tracker.models import AdhocRun, Job, Merge, Revision, Token
 from tracker.policy.types import Purpose
 from tracker.server.foreground import run_until_done
 from workers.protocol import Claim, Confinement, Heartbeat
@@ -75,6 +75,7 @@ def printed_on(revision, command, tests_from=None):
     return result["log"].split()
 
 
+@pytest.mark.slow
 def test_a_runner_builds_what_git_merge_gives(repository, track):
     common = {".gitattributes": "NEWS merge=union\n* text eol=crlf", "NEWS": "old", "run": "", "gone": "soon"}
     diverge(repository, {"code": None, "src/moved": edited(1), "NEWS": "ours"}, {"code": edited(18)}, common)
@@ -101,7 +102,7 @@ def test_no_merge_is_made_where_none_is_needed(repository, track):
 
 def test_a_conflict_names_its_files(repository, track):
     diverge(repository, {"code": "ours", "d/é f": "ours", "a": "a"}, {"code": None, "d/é f": "theirs", "b": "b"})
-    with pytest.raises(Conflict, match=r"conflicts with \w{10} in code, d/é f\. Merge or rebase"):
+    with pytest.raises(Conflict, match=r"conflicts with \w{10} in code, d/é f\. Merge the branch"):
         merged(track().project)
 
 
@@ -149,9 +150,11 @@ def test_a_criss_cross_history_with_binary_files_and_a_submodule(repository, tra
 
     def pin(commit):
         repository.git("update-index", "--add", "--cacheinfo", f"160000,{commit},library")
-        repository.git("commit", "-q", "-m", "Pin")
+        repository.git("commit", "-q", "--allow-empty", "-m", "Pin")
 
-    repository.commit(GOOD, {".gitmodules": f'[submodule "l"]\npath = library\nurl = {library.path}', "blob": "\0a"})
+    repository.commit(
+        GOOD, {".gitmodules": f'[submodule "l"]\npath = library\nignore = all\nurl = {library.path}', "blob": "\0a"}
+    )
     (repository.path / "library").mkdir()
     pin(old)
     diverge(repository, {"code": edited(1)}, {"code": edited(9)})
@@ -164,8 +167,9 @@ def test_a_criss_cross_history_with_binary_files_and_a_submodule(repository, tra
     pin(new)
     repository.git("checkout", "-q", "main")
     assert len(repository.git("merge-base", "--all", "main", "topic").split()) == 2
-    printed = printed_on(merged(track().project), f"cat library/version; grep -c ! code; {TREE}")
-    assert printed == ["new", "2", tree_by_git(repository)]
+    project = track().project
+    assert changed_paths(project.tip, merge := merged(project)) == ["code", "library"]
+    assert printed_on(merge, f"cat library/version; grep -c ! code; {TREE}") == ["new", "2", tree_by_git(repository)]
 
 
 @pytest.mark.slow
@@ -272,3 +276,25 @@ def test_only_a_branch_that_holds_a_commit_now_vouches_for_it(repository, track)
     repository.git("branch", "-q", "-D", "topic/renamed")
     assert not is_on_a_branch(revision)
     assert unmerged_revision(project, "refs/pull/1/head").ref == "refs/pull/1/head"
+
+
+@pytest.mark.slow
+def test_mirrors_keep_few_refs_and_packs_and_lose_no_commit(repository, track, monkeypatch, settings):
+    monkeypatch.setattr("tracker.jobs.sources.git.MOST_UNMERGED", 2)
+    monkeypatch.setattr("workers.builds.mirrors.MOST_PACKS", 3)
+    repository.commit(GOOD)
+    for name in "abcd":
+        on_topic(repository, {"name": name}, name)
+    repository.commit()
+    project = track().project
+    merges = [merged(project, name) for name in "abcd"]
+    assert len(list(mirror_of(project).path.glob("refs/unmerged/*"))) == 2
+    runs = [queue(merge, "cat name") for merge in merges]
+    assert printed_on(merges[0], "git show HEAD:name") == ["a"]
+    assert [AdhocRun.objects.get(pk=run.pk).result["log"] for run in runs] == ["a\n", "b\n", "c\n", "d\n"]
+    [mirror] = [each.parent for each in settings.HOME.glob("runner/mirrors/*/objects") if has(each.parent, merges[0])]
+    assert len(list(mirror.glob("objects/pack/*.pack"))) <= 4 and all(has(mirror, merge) for merge in merges)
+
+
+def has(mirror, revision):
+    return subprocess.run(["git", "--git-dir", mirror, "cat-file", "-e", revision.name]).returncode == 0

@@ -17,7 +17,7 @@ from posixpath import normpath
 from typing import NamedTuple
 
 from workers.builds.mirrors import Mirrors
-from workers.builds.objects import Entries, open_objects
+from workers.builds.objects import CHANGED_PATHS, Entries, open_objects
 from workers.builds.recipe import BuildRequest
 from workers.protocol import MOST_CHANGED_TESTS
 
@@ -93,7 +93,7 @@ def _cross(mirror: Path, revision: str, tests_from: str, test_paths: tuple[str, 
         git("update-index", "-z", "--index-info", stdin=fsencode(listing))
         tree = git("write-tree").strip()
         commit = git("commit-tree", "--no-gpg-sign", "-p", revision, "-m", f"With the tests of {tests_from}", tree)
-        changed = git("diff-tree", "-r", "-z", "--name-only", tree, revision).split("\0")[:-1]
+        changed = git(*CHANGED_PATHS, tree, revision).split("\0")[:-1]
         changed = sorted(changed, key=lambda path: _irrelevance(path, command))[:MOST_CHANGED_TESTS]
         diff = "".join(git("diff-tree", "-p", tree, revision, "--", f":(literal){path}") for path in changed)
     return Crossing(commit.strip(), other, changed, diff[:MOST_DIFF_CHARACTERS])

@@ -18,6 +18,7 @@ from workers.shared.errors import InconclusiveError
 from workers.shared.variables import inherited_variables, trusted_variables
 
 GIT_SECONDS = 3600
+MOST_PACKS = 50  # each fetch and each merge adds one, and git slows down with many
 SETTINGS = (
     "gc.auto=0",  # checkouts borrow the mirror's objects, and a force-pushed commit may still be a control
     "maintenance.auto=false",
@@ -102,6 +103,7 @@ class Mirrors:
             mirror = self.fetch(url, parent, ref)
         with lock(mirror.with_suffix(".lock"), self._cancelled):
             if not self._has(mirror, commit):
+                self._join_packs(mirror)
                 with fetching_into(mirror), open_objects(mirror) as git:
                     git("index-pack", "--stdin", "--fix-thin", stdin=b64decode(merge.pack))
         return mirror
@@ -120,8 +122,10 @@ class Mirrors:
                 draft.rename(mirror)
             elif self._has(mirror, commit):
                 return mirror
+            self._join_packs(mirror)
             # The ref may have moved since, and not every server hands out a commit by its id.
-            refspecs = [f"+{name}:refs/heads/{key(name)}" for name in (ref, commit) if name]
+            # Here a ref only tells the server what need not be sent, so all share 256 names.
+            refspecs = [f"+{name}:refs/heads/{key(name)[:2]}" for name in (ref, commit) if name]
             for refspec in (*refspecs, "+refs/heads/*:refs/upstream/*"):
                 options = ("--quiet", "--force", "--prune", depth_option(mirror), "--no-recurse-submodules")
                 with fetching_into(mirror):
@@ -132,6 +136,12 @@ class Mirrors:
         gone = f"{ref} was moved or deleted, and no branch has it" if ref else "the repository does not have it"
         problem = fetch_cause(fetch.output) or gone
         raise InconclusiveError(f"Could not fetch {commit[:10]} from {CREDENTIALS.sub('', url)}: {problem}")
+
+    def _join_packs(self, mirror: Path) -> None:
+        """Only the small ones, and it drops no object. If that fails, as before git 2.32, they stay as they are."""
+        if len(list(mirror.glob("objects/pack/*.pack"))) >= MOST_PACKS:
+            with fetching_into(mirror):
+                self._git(mirror, "repack", "--quiet", "-d", "--geometric=2")
 
     def _fetch_lfs(self, mirror: Path, url: str, commit: str) -> list[LfsFile]:
         """This is unconfined and has the user's credentials, so no commit may say where the files come from."""

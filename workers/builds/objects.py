@@ -23,6 +23,8 @@ AUTHOR = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in {"NAME": "Allclose", "EMAIL": "", "DATE": "2000-01-01T00:00:00Z"}.items()
 }
+# Lists the paths that differ between two trees. Left to itself, git lets .gitmodules hide a submodule's change.
+CHANGED_PATHS = ("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none")
 LONGEST_POINTER = 1023
 VERSION = re.compile(rb"\s*version https?://(git-lfs\.github\.com|hawser\.github\.com|git-media\.io)/")
 POINTER = re.compile(rb"\s*version \S+\s+oid sha256:([0-9a-f]{64})\s+size \d+\s*")

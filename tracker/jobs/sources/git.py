@@ -15,12 +15,13 @@ from filelock import FileLock
 from tracker.base.errors import UserError
 from tracker.base.text import clean, without_credentials
 from tracker.jobs.sources import Listed, run_program
-from workers.builds.objects import object_format
+from workers.builds.objects import CHANGED_PATHS, object_format
 from workers.builds.remotes import NEVER_PROMPT, depth_option, fetch_cause, fetching_into
 
 SECONDS_TO_ASK = 60
 SECONDS_TO_FETCH = 3600
 MOST_LINES = 64
+MOST_UNMERGED = 200  # refs, besides the branches. What the others led to is left to git to collect.
 UNMERGED = "refs/unmerged"
 BRANCHES = f"{UNMERGED}/heads"
 # The repacking that may follow a fetch has to end before the mirror's lock is let go.
@@ -31,6 +32,7 @@ class Mirror:
     def __init__(self, url: str, mirrors: Path) -> None:
         self.url = url
         self.path = mirrors / hashlib.sha256(url.encode()).hexdigest()[:16]
+        self._lock = FileLock(self.path.with_suffix(".lock"))
 
     def default_branch(self) -> str:
         listing = self._git("ls-remote", "--symref", "--", self.url, "HEAD", "refs/heads/*", outside=True)
@@ -69,7 +71,7 @@ class Mirror:
             raise UserError(f"{name} is ambiguous: say {' or '.join(refs)}.")
         commit = None
         if refs:
-            commit = self.resolve(self._fetch_unmerged(refs[0]))
+            commit = self._fetch_unmerged(refs[0])
         elif re.fullmatch(r"[0-9a-fA-F]{4,64}", name):
             commit = self._fetch_by_id(name)
         if commit is None:
@@ -87,34 +89,37 @@ class Mirror:
 
     def is_on_a_branch(self, commit: str, ref: str) -> bool:
         """The ref that led to it is tried first, as there may be thousands of branches."""
-
-        def holds(local: str) -> bool:
-            return bool(self.resolve(commit) and self._git("for-each-ref", "--count=1", f"--contains={commit}", local))
-
         with suppress(UserError):  # as above
-            if ref.startswith("refs/heads/") and holds(self._fetch_unmerged(ref)):
+            tip = self._fetch_unmerged(ref) if ref.startswith("refs/heads/") else None
+            if tip and self.merge_base(commit, tip) == commit:
                 return True
         self.fetch("refs/heads/*", into=f"{BRANCHES}/*")
-        return holds(BRANCHES)
+        return bool(self.resolve(commit) and self._git("for-each-ref", "--count=1", f"--contains={commit}", BRANCHES))
 
-    def _fetch_unmerged(self, ref: str) -> str:
-        """Gives its name here."""
-        self.fetch(ref, into=(local := f"{UNMERGED}/{hashlib.sha256(ref.encode()).hexdigest()}"))
-        return local
+    def _fetch_unmerged(self, ref: str) -> str | None:
+        """Gives the commit that a ref or a full id stands for."""
+        local = f"{UNMERGED}/{hashlib.sha256(ref.encode()).hexdigest()}"
+        with self._lock:
+            self.fetch(ref, into=local)
+            commit = self.resolve(local)
+            newest_first = self._git("for-each-ref", "--sort=-creatordate", "--format=%(refname)", f"{UNMERGED}/*")
+            for old in newest_first.split()[MOST_UNMERGED:]:
+                self._git("update-ref", "-d", old)
+        return commit
 
     def _fetch_by_id(self, name: str) -> str | None:
         """Gives the full id."""
         self.fetch("refs/heads/*", into=f"{BRANCHES}/*")
         if len(name) >= 40 and not self.resolve(name):
             with suppress(UserError):  # not every server hands out a commit by its id
-                self.fetch(name, into=f"{UNMERGED}/{name}.commit")
+                self._fetch_unmerged(name)
         return self.resolve(name)
 
     def merge_base(self, first: str, second: str) -> str | None:
         return self._git("merge-base", first, second, fine=(0, 1)).strip() or None
 
     def changed_between(self, first: str, second: str) -> list[str]:
-        return self._git("diff-tree", "-r", "-z", "--name-only", first, second).split("\0")[:-1]
+        return self._git(*CHANGED_PATHS, first, second).split("\0")[:-1]
 
     def _log(self, *arguments: str) -> list[Listed]:
         log = self._git("log", "-z", "--format=%H %ct %s", *arguments, "--")
@@ -126,8 +131,7 @@ class Mirror:
 
     def fetch(self, ref: str, into: str = "") -> None:
         """The branch comes with every tag. Left to itself, git would never move or delete one."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_suffix(".lock")):
+        with self._lock:
             if not (self.path / "HEAD").exists():
                 self._create()
             refs = [f"+{ref}:{into}"] if into else [f"+{ref}:{ref}", "+refs/tags/*:refs/tags/*"]
@@ -138,7 +142,7 @@ class Mirror:
 
     def _create(self) -> None:
         """A fetch needs both ends to name objects by the same hash."""
-        ids = self._git("ls-remote", "--heads", "--", self.url, outside=True).split()
+        ids = self._git("ls-remote", "--heads", "--", self.url, outside=True, seconds=SECONDS_TO_FETCH).split()
         if not ids:
             raise self._unreadable("it has no commits yet.")
         self._git("init", "--bare", "--quiet", f"--object-format={object_format(ids[0])}", str(self.path), outside=True)

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from tracker.base.errors import UserError
 from tracker.base.text import visible
 from tracker.jobs.sources.git import Mirror
-from workers.builds.objects import AUTHOR, object_format
+from workers.builds.objects import AUTHOR, CHANGED_PATHS, object_format
 from workers.builds.remotes import fetch_cause
 
 SECONDS_TO_MERGE = 600
+REMEDY = "Merge the branch into it, or rebase it."
 MOST_NAMED = 10  # of the files that conflict
 # The few files that are written must read back as they were, or git would take them for local changes.
 AS_STORED = "* -text -eol -ident -filter -working-tree-encoding"
@@ -38,13 +39,13 @@ def merge(mirror: Mirror, base: str, other: str) -> Merged:
     with TemporaryDirectory() as folder:
         git = Scratch(Path(folder))
         git.stand_on(mirror, base)
-        merging = git.run("merge", "--no-commit", "--no-stat", other, fine=(0, 1))
+        merging = git.run("merge", "--no-commit", "--no-stat", other, check=False)
         if merging.returncode:
-            raise Conflict(f"{other[:10]} conflicts with {base[:10]}{_where(git, merging.stdout)}")
+            raise Conflict(f"{other[:10]} conflicts with {base[:10]}{_where(git, merging)}. {REMEDY}")
         tree = git.text("write-tree")
         commit = git.text("commit-tree", "-p", base, "-p", other, "-m", f"Merge {other} into {base}", tree)
         pack = git.run("pack-objects", "--revs", "--thin", "--stdout", stdin=f"{commit}\n^{base}\n^{other}\n").stdout
-        return Merged(commit, pack, git.paths("diff-tree", "-r", "-z", "--name-only", base, tree))
+        return Merged(commit, pack, git.paths(*CHANGED_PATHS, base, tree))
 
 
 class Scratch:
@@ -80,7 +81,7 @@ class Scratch:
     def paths(self, *arguments: str) -> list[str]:
         return self.run(*arguments).stdout.decode(errors="replace").split("\0")[:-1]
 
-    def run(self, *arguments: str, stdin: str = "", fine: tuple[int, ...] = (0,)) -> subprocess.CompletedProcess[bytes]:
+    def run(self, *arguments: str, stdin: str = "", check: bool = True) -> subprocess.CompletedProcess[bytes]:
         try:
             done = subprocess.run(
                 ["git", *arguments],
@@ -92,16 +93,24 @@ class Scratch:
             )
         except subprocess.TimeoutExpired as error:
             raise UserError(f"The merge took more than {SECONDS_TO_MERGE} seconds.") from error
-        if done.returncode not in fine:
-            raise UserError(f"The merge failed: {visible(fetch_cause(done.stderr.decode(errors='replace')))}")
+        if check and done.returncode:
+            raise _failure(done)
         return done
 
 
-def _where(git: Scratch, output: bytes) -> str:
-    """The end of the sentence. A folder that was split in two conflicts without leaving any file unmerged."""
-    paths = list(dict.fromkeys(entry.partition("\t")[2] for entry in git.paths("ls-files", "-z", "--unmerged")))
-    if not paths:
-        said = re.search(r"CONFLICT \(.*?\): (.*)", output.decode(errors="replace"))
-        return f": {visible(said[1])}" if said else "."
-    more = f" and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
-    return f" in {' '.join(visible(', '.join(paths[:MOST_NAMED])).split())}{more}. Merge or rebase it, and ask again."
+def _where(git: Scratch, merging: subprocess.CompletedProcess[bytes]) -> str:
+    if paths := list(dict.fromkeys(entry.partition("\t")[2] for entry in git.paths("ls-files", "-z", "--unmerged"))):
+        more = f" and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
+        return f" in {_one_line(', '.join(paths[:MOST_NAMED]))}{more}"
+    # A folder that was split in two conflicts without leaving any file unmerged.
+    if said := re.search(r"(?m)^CONFLICT \(.*?\): (.*?)\.?$", merging.stdout.decode(errors="replace")):
+        return f": {_one_line(said[1])}"
+    raise _failure(merging)
+
+
+def _failure(done: subprocess.CompletedProcess[bytes]) -> UserError:
+    return UserError(f"The merge failed: {_one_line(fetch_cause(done.stderr.decode(errors='replace')))}")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(visible(text).split())
