@@ -8,10 +8,11 @@ import sys
 import tomllib
 
 import pytest
+from packaging.version import Version
 
 from tests.ops.make_fixture import FIXTURES, ROOT
 
-VERSIONS = sorted(folder.name for folder in FIXTURES.iterdir())
+VERSIONS = sorted((folder.name for folder in FIXTURES.iterdir()), key=Version)
 
 
 def narrowed(found, expected):

@@ -74,6 +74,9 @@ TIGHT = {"checks": Checks(1, tolerances=[(1e-6, 0)])}
         ((WRONG, PASS, MISFIT, MISFIT), "changed", True),
         ((WRONG, PASS, MISFIT, PASS), "changed", True),
         ((NO_TEST, PASS, None, WRONG), "fixed", False),
+        ((MISFIT, PASS, MISFIT, WRONG), "fixed", False),  # such as a shell that finds no script
+        ((MISFIT, PASS, PASS), "fixed", False),
+        ((MISFIT, PASS, WRONG), "changed", True),
         ((SKIPPED, PASS, None, WRONG), "fixed", False),
     ],
 )

@@ -155,11 +155,10 @@ def _runs_to_show(tried: TriedCase) -> int:
 
 
 def _samples(runs: Sequence[AdhocRun], case: Case) -> dict[Side, list[Sample]]:
-    results = [(each, each.as_run()) for each in runs]
-    on_head = [run.signatures for each, run in results if each.side == Side.HEAD and run.may_be_the_bug]
-    bug = VERDICTS.union(case.reported_bug, case.accepted_failures, *on_head) - SETUP_ERRORS
+    bug = VERDICTS.union(case.reported_bug, case.accepted_failures) - SETUP_ERRORS
     samples = defaultdict(list)
-    for each, run in results:
+    for each in runs:
+        run = each.as_run()
         reached = not run.failed or run.may_be_the_bug
         sample = Sample(
             number=each.pk,

@@ -56,6 +56,11 @@ class Sample:
     def has_verdict(self) -> bool:
         return self.passed or self.failed
 
+    @property
+    def fits(self) -> bool:
+        """Whether its test could judge this code."""
+        return self.passed or (self.failed and self.disagreed)
+
 
 @dataclass(frozen=True, slots=True)
 class Known:
@@ -93,14 +98,14 @@ def judge(runs: Runs, known: Known) -> Finding | More:
     if more := own.first_runs():
         return more
     head, merge = shown(own.before), shown(own.after)
-    same_tests = head.tests == merge.tests or Outcome.INCONCLUSIVE in (head.outcome, merge.outcome)
-    if merge.outcome == Outcome.INCONCLUSIVE or (same_tests and not known.has_old_tests):
+    same_tests = head.tests == merge.tests
+    if Outcome.INCONCLUSIVE in (head.outcome, merge.outcome) or (same_tests and not known.has_old_tests):
         return own.compare()
     old = _Pair(runs, known, Side.HEAD_OLD if known.has_old_tests else Side.HEAD, Side.MERGE_OLD)
     if known.has_old_tests or (head.has_verdict and head.reached_the_code):
         if more := old.first_runs():
             return more
-        if old.fits:
+        if shown(old.before).has_verdict and shown(old.after).fits:
             return _by_old_tests(old, own)
     if merge.passed and not (head.passed or same_tests):
         return _by_new_tests(_Pair(runs, known, Side.HEAD_NEW, Side.MERGE))
@@ -119,7 +124,7 @@ def _by_old_tests(old: "_Pair", own: "_Pair") -> Finding | More:
         return found
     if found.change == "broke":
         return replace(found, caveat="A changed test hides this.", test_changed=True) if not merge.failed else found
-    if head.passed and merge.failed and merge.disagreed:
+    if head.passed and merge.failed and merge.fits:
         found = own.compare()
         if isinstance(found, Finding) and found.change == "broke":
             return replace(found, caveat="It is the changed test that fails.")
@@ -139,7 +144,7 @@ def _by_new_tests(new: "_Pair") -> Finding | More:
         return more
     if shown(new.before).passed:
         return Finding("changed", "The test changed, and the new test passes without the change too.", True)
-    if not new.fits:
+    if not shown(new.before).fits:
         return Finding("changed", "The test changed, and neither version of it runs on both sides.", True)
     return new.compare()
 
@@ -160,11 +165,6 @@ class _Pair:
     @property
     def after(self) -> Sequence[Sample]:
         return self.runs.get(self.second, ())
-
-    @property
-    def fits(self) -> bool:
-        """Whether one test ran to a verdict on both sides' code."""
-        return all(run.passed or (run.failed and run.disagreed) for run in map(shown, (self.before, self.after)))
 
     def first_runs(self) -> More | None:
         """One on each side, and another if that one says nothing."""

@@ -1,0 +1,200 @@
+"""Checks of a whole project, on real repositories."""
+
+from datetime import timedelta
+from uuid import UUID
+
+import pytest
+from django.utils import timezone
+
+from tests.investigations.test_trials import on_branch
+from tests.support import BAD, GOOD, mismatch
+from tracker.investigations import trials
+from tracker.investigations.trial_lines import fixed_issues, lines_of
+from tracker.issues import reproducers
+from tracker.issues.cases import CaseOptions, add_cases
+from tracker.jobs import claims, fleet, leases
+from tracker.models import AdhocRun, Environment, Issue, Job, Run, Runner, Token
+from tracker.server.foreground import run_trial
+from workers.protocol import Claim, Confinement, Heartbeat, Progress, Result
+
+ABLE = dict.fromkeys(("installs_packages", "sets_build_variables", "runs_whole_models", "builds_merges"), True)
+
+
+def start(project, ref):
+    trial = trials.ask_for_ref(project, ref, "tests")
+    trials.approve(trial, trial.revision.name, "tests")
+    return trial
+
+
+def check(project, ref):
+    run_trial(trial := start(project, ref), lambda: None)
+    return trial
+
+
+def changes(trial):
+    return {line.case.name: (line.change, line.test_changed) for line in lines_of(trial)}
+
+
+@pytest.mark.slow
+def test_a_changed_test_neither_hides_a_break_nor_makes_a_fix(repository, track):
+    names = ("hidden", "reverted", "loosened", "mended", "renamed", "grown")
+    kernels = {f"src/{name}.sh": BAD for name in names}
+    repository.commit(files=kernels | {f"tests/{name}.sh": f". ./src/{name}.sh" for name in names})
+    repository.commit(files=dict.fromkeys(("src/hidden.sh", "src/reverted.sh", "src/renamed.sh"), GOOD))
+    tracked = track()
+    for number, name in enumerate((*names, "added"), 1):
+        tracked.add(f"sh tests/{name}.sh", name=name, issue=number)
+    repository.commit(files={"src/added.sh": BAD})
+    files = {"src/hidden.sh": BAD, "tests/hidden.sh": GOOD, "src/reverted.sh": BAD, "tests/reverted.sh": None}
+    files |= {"tests/loosened.sh": GOOD, "src/mended.sh": GOOD, "tests/renamed.sh": None}
+    files |= {"src/added.sh": GOOD, "tests/added.sh": ". ./src/added.sh", "src/grown.sh": mismatch(max_diff=8)}
+    on_branch(repository, "mixed", files=files)
+    repository.commit()
+    trial = check(tracked.project, "mixed")
+    assert changes(trial) == {
+        "hidden": ("broke", True),
+        "reverted": ("broke", False),
+        "loosened": ("changed", True),
+        "mended": ("fixed", False),
+        "renamed": ("changed", False),
+        "grown": ("worse", False),
+        "added": ("fixed", False),
+    }
+    assert (trial.verdict, [issue.number for issue in fixed_issues(lines_of(trial))]) == ("broke", [4, 7])
+    assert (AdhocRun.objects.count(), Run.objects.count(), Job.objects.count()) == (14, 0, 0)
+
+
+@pytest.mark.slow
+def test_a_bug_that_main_s_loosened_test_would_miss_is_still_caught(repository, track):
+    repository.commit(BAD)
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    repository.commit(GOOD)
+    assert not tracked.verify().is_open
+    repository.commit(files={"tests/check.sh": GOOD})
+    assert not tracked.verify().is_open
+    on_branch(repository, "back", BAD)
+    assert changes(check(tracked.project, "back")) == {"dense": ("broke", True)}
+
+
+@pytest.mark.slow
+def test_a_flaky_bug_that_was_fixed_can_be_brought_back(repository, track, tmp_path):
+    (counter := tmp_path / "runs").touch()
+    race = f"n=$(wc -l < {counter}); echo >> {counter}; [ $((n % 2)) != 0 ] && exit 0; {BAD}"
+    repository.commit(race)
+    tracked = track()
+    tracked.add()
+    tracked.verify()
+    on_branch(repository, "fix", GOOD)
+    assert changes(check(tracked.project, "fix")) == {"dense": ("fixed", False)}
+    repository.git("merge", "-q", "fix")
+    assert not tracked.verify().is_open
+    on_branch(repository, "back", race)
+    counter.write_text("\n")  # its first run passes
+    assert check(tracked.project, "back").verdict == "broke"
+
+
+@pytest.mark.slow
+def test_a_machine_that_has_changed_since_the_head_was_built_is_not_the_branch_s_fault(repository, track, tmp_path):
+    (library := tmp_path / "library").write_text(GOOD)
+    repository.commit('. "$ALLCLOSE_PREFIX/linked"')
+    tracked = track(build_command=f'cp {library} "$ALLCLOSE_PREFIX/linked"')
+    tracked.add()
+    tracked.verify("main")
+    library.write_text(BAD)
+    on_branch(repository, "innocent")
+    trial = check(tracked.project, "innocent")
+    assert (trial.verdict, trial.problem) == (
+        "error",
+        "No case could be compared. The head fails too when it is built and run again.",
+    )
+
+
+class Team:
+    """Runners that only claim and report."""
+
+    def __init__(self, project):
+        self.project, self.environment = project, project.environments.first()
+
+    def beat(self, *runners):
+        served = {"environments": [f"{self.project}/{self.environment}"], "confinement": Confinement(method="landlock")}
+        for runner in runners:
+            fleet.take_heartbeat(Heartbeat(runner=runner, slots=1, **served, **ABLE), Token())
+
+    def work(self, runner, outcome):
+        """Answers one batch, and gives it."""
+        trials.advance_trials()
+        if batch := claims.claim(Claim(runner=runner, environment=self.environment.pk, **ABLE), Token()):
+            results = [Result(job=job.id, outcome=outcome, tests_digest="") for job in batch.jobs]
+            leases.report(UUID(batch.lease), Progress(results=results, finished=True))
+        return batch
+
+
+@pytest.fixture
+def team(repository, track):
+    repository.commit(GOOD)
+    on_branch(repository, "change")
+    tracked = track()
+    tracked.add()
+    return Team(tracked.project)
+
+
+def test_the_runner_that_saw_a_failure_must_pass_the_head_unless_it_is_lost(team):
+    team.beat("sick", "well")
+    trial = start(team.project, "change")
+    assert team.work("sick", "mismatch").source.revision == trial.revision.name
+    assert team.work("well", "pass").source.revision == trial.base.name
+    assert team.work("well", "pass") is None
+    Runner.objects.filter(name="sick").update(seen_at=timezone.now() - timedelta(hours=1))
+    while batch := team.work("well", "pass"):
+        assert all(job.fresh for job in batch.jobs)
+    trial.refresh_from_db()
+    assert (trial.verdict, trial.summary) == ("passed", "1 flaky")
+
+
+def test_an_environment_with_no_runner_is_given_up_and_the_others_answer(team):
+    Environment.objects.create(project=team.project, name="gpu")
+    team.beat("well")
+    trial = start(team.project, "change")
+    while team.work("well", "pass"):
+        pass
+    assert not trials.advance_trials()
+    assert trials.advance_trials(patience=timedelta(0)) == [trial]
+    trial.refresh_from_db()
+    assert (trial.verdict, lines_of(trial)[-1].caveat) == ("passed", "Nothing runs on gpu: no live runner.")
+    assert not Job.objects.exists()
+
+
+@pytest.mark.slow
+def test_a_push_cancels_the_check_before_it_and_so_does_the_last_asker(team, repository):
+    first = start(team.project, "change")
+    trials.advance_trials()
+    on_branch(repository, "change")
+    second, joined = (start(team.project, "change") for _ in range(2))
+    first.refresh_from_db()
+    assert (first.verdict, joined, Job.objects.count()) == ("cancelled", second, 0)
+    trials.withdraw(second)
+    assert trials.running_trials().get() == second
+    trials.withdraw(second)
+    assert not trials.running_trials().exists()
+
+
+@pytest.mark.slow
+def test_the_cases_whose_fix_is_touched_run_first_and_the_head_s_runs_are_not_made_again(repository, track):
+    names = ("failing", "other", "softmax", "touched")
+    repository.commit(files={f"src/{number}.sh": BAD for number in range(4)})
+    tracked = track()
+    for number, name in enumerate(names):
+        tracked.add(f"cat src/$(({number})).sh | sh", name=name, issue=number + 1)
+    tracked.verify()
+    for number in (1, 2, 3):
+        repository.commit(files={f"src/{number}.sh": GOOD})
+    tracked.verify()
+    add_cases(tracked.project, 5, {"obsolete": reproducers.from_command("true")}, CaseOptions(), "tests")
+    Issue.objects.filter(number=5).update(state="closed", resolution="obsolete")
+    on_branch(repository, "change", files={"src/3.sh": f"{GOOD} still", "src/ops/FusedSoftmax.cpp": ""})
+    trial = start(tracked.project, "change")
+    trials.advance_trials()
+    queued = trials.jobs_of(trial).order_by("rank", "pk").values_list("adhoc_run__tried__case__name", flat=True)
+    assert list(queued) == ["touched", "softmax", "other", "failing"]
