@@ -80,7 +80,7 @@ def test_nothing_runs_until_a_maintainer_approves_the_very_commit(repository, tr
         maintainer.does(page + "approve/", commit=new)
     trials.advance_trials()
     assert list(Job.objects.filter(revision__position=None).values_list("revision__name", flat=True)) == [new]
-    assert "2 runs to go" in triager.read(page)
+    assert "0 of 1 case done" in triager.read(page)
 
 
 def test_a_ref_is_a_branch_a_tag_a_commit_or_a_pull_requests_head(repository, track):

@@ -82,10 +82,13 @@ def plant(world):
     lease.live_builds.create(attempt=uuid4(), stage="builds", log=logged("live"), lines=1, **where, **times)
     result = Result(job=1, outcome="error", reason=logged("tried"), log=logged("tried")).model_dump()
     tried = {"environment": environment, "reproducer": case.reproducer, "outcome": "error", "result": result}
-    line = world.trial.tried.create(case=case, environment=environment, change="same")
+    line = world.trial.tried.create(case=case, environment=environment, change="not compared", caveat=logged("caveat"))
     for side in ("head", "merge"):
         world.run.revision.adhoc_runs.create(**tried, tried=line, side=side)
-    models.Trial.objects.update(base=world.run.revision, finished_at=timezone.now())
+    ending = {"verdict": "error", "problem": logged("conflict"), "merge": world.run.revision}
+    world.project.trials.create(ref=ANYWHERE, revision=world.run.revision)
+    models.Build.objects.update(succeeded=False)
+    models.Trial.objects.update(base=world.run.revision, finished_at=timezone.now(), **ending)
 
 
 def read_everything(world, role):

@@ -16,6 +16,7 @@ from ninja.operation import Operation
 from tracker.api import (
     backlog,
     cases,
+    checks,
     history,
     investigations,
     issues,
@@ -80,7 +81,8 @@ api = DescribedAPI(
 )
 for kind, answer in ERROR_ANSWERS.items():
     api.add_exception_handler(kind, answer)
-for topic in (issues, backlog, history, cases, runs, investigations, revisions, projects, runtimes, people, uploads):
+TOPICS = issues, backlog, history, cases, runs, checks, investigations, revisions, projects, runtimes, people, uploads
+for topic in TOPICS:
     for router in topic.ROUTERS:
         api.add_router("", router)
 

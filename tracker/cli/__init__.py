@@ -2,7 +2,7 @@
 
 A command imports the rest of Allclose in its own body, after it has opened the database. Models cannot be imported
 before Django has started, and starting it would make `--help` five times slower. `diff`, `runner`, `parse`, `compare`
-and `upload --server` never start it.
+and the commands that are given `--server` never start it.
 """
 
 import os
@@ -20,6 +20,7 @@ from tracker.cli import (
     backlog,
     builds,
     cases,
+    checks,
     diff,
     files,
     github,
@@ -53,9 +54,9 @@ for commands in (
     diff.app,
     serving.app,
     verifying.app,
+    checks.app,
     investigations.app,
     investigations.draft_app,
-    investigations.try_app,
     runner.app,
     projects.project_app,
     projects.env_app,

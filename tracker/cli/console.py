@@ -7,7 +7,7 @@ import sys
 import time
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -31,8 +31,8 @@ def plain(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+", " ", clean(_without_secrets(text)))
 
 
-def say(text: str = "") -> None:
-    print(plain(text), flush=True)
+def say(text: str = "", stream: TextIO | None = None) -> None:
+    print(plain(text), file=stream, flush=True)
 
 
 def print_json(data: object) -> None:

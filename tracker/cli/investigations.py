@@ -1,4 +1,4 @@
-"""`sweep` and `draft`, which find new bugs with ONNX's conformance suite, and `try`, which tests a fix."""
+"""`sweep` and `draft`, which find new bugs with ONNX's conformance suite."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,15 +7,14 @@ import typer
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
-from tracker.cli.console import AsJson, ProjectName, Undo, actor, load_issue, load_project, print_json, read_bytes, say
+from tracker.cli.console import AsJson, ProjectName, Undo, actor, load_project, print_json, read_bytes, say
 
 if TYPE_CHECKING:
     from tracker.investigations.exclusions import Coverage
-    from tracker.models import DraftIssue, Run, Sweep
+    from tracker.models import DraftIssue, Sweep
 
 app = typer.Typer()
 draft_app = typer.Typer(name="draft", help="Read, accept and dismiss the issues that sweeps have drafted.")
-try_app = typer.Typer()
 
 DraftIds = Annotated[list[int], typer.Argument(metavar="DRAFT...")]
 
@@ -113,41 +112,6 @@ def dismiss(project_name: ProjectName, ids: DraftIds, undo: Undo = False) -> Non
     say(f"{'Restored' if undo else 'Dismissed'} {count(len(ids), 'draft')}.")
 
 
-@try_app.command("try")
-def try_fix(
-    project_name: ProjectName,
-    issue: Annotated[int, typer.Option(metavar="N", help="The issue whose cases run.")],
-    ref: Annotated[str, typer.Option("--ref", metavar="REF", help="A branch, tag, commit or refs/pull/N/head.")],
-    as_json: AsJson = False,
-) -> None:
-    """Run an issue's cases on an unmerged commit, which this approves, and report before and after."""
-    found = load_issue(project_name, issue)
-    from tracker.cli.narration import narrating
-    from tracker.investigations import trials
-    from tracker.investigations.trial_lines import lines_of
-    from tracker.server.foreground import run_trial
-
-    trial = trials.ask_for_ref(found.project, ref, actor(), found)
-    trials.approve(trial, trial.revision.name, actor())
-    with narrating(found.project, quiet=as_json) as tell:
-        run_trial(trial, tell)
-    lines = lines_of(trial)
-    assert trial.base is not None
-    if as_json:
-        cases = [
-            {"name": line.case.name, "environment": line.environment.name, "change": line.change}
-            | {"caveat": line.caveat, "before": _run_as_json(line.before), "after": _run_as_json(line.after)}
-            for line in lines
-        ]
-        print_json({"ref": trial.ref, "revision": trial.revision.name, "base": trial.base.name, "cases": cases})
-        return
-    say(f"Tried {trial} against {found.project.branch} at {trial.base}: {trial.summary}")
-    for line in lines:
-        say(f"    {line.case} on {line.environment}: {line.change}. {line.caveat}".rstrip(". "))
-        for side, run in (("before", line.before), ("after", line.after)):
-            say(f"        {side + ':':<7} {run.summary if run else 'not run'}")
-
-
 def _print_sweep(sweep: "Sweep") -> None:
     from tracker.investigations.sweeps import Tally
 
@@ -208,9 +172,3 @@ def _exclusions_as_json(coverages: list["Coverage"]) -> dict[str, Any]:
             for each in coverages
         ],
     }
-
-
-def _run_as_json(run: "Run | None") -> dict[str, Any] | None:
-    from tracker.models.runs import FIGURES
-
-    return {name: getattr(run, name) for name in ("outcome", "reason", "diagnosis", *FIGURES)} if run else None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TextIO
 from uuid import UUID
 
 from django.conf import settings
@@ -51,8 +52,8 @@ def tally_of(project: Project) -> str:
 
 
 class Narrator:
-    def __init__(self, project: Project | None = None) -> None:
-        self.screen = Screen()
+    def __init__(self, project: Project | None = None, stream: TextIO | None = None) -> None:
+        self.screen = Screen(stream)
         self._projects = Project.objects.filter(pk=project.pk) if project else Project.objects.all()
         self._last_event = Event.objects.aggregate(last=Max("pk"))["last"] or 0
         self._runs_before = Run.objects.aggregate(last=Max("pk"))["last"] or 0
@@ -72,12 +73,17 @@ class Narrator:
             return
         self._looked_at = time.monotonic()
         self.tell_news()
-        self._tell_waits()
         self._tell_bisections()
         if self._looked_at - self._counted_at >= SECONDS_BETWEEN_COUNTS:
             self._tell_count()
         if self._project and self._looked_at - self._tallied_at >= SECONDS_BETWEEN_TALLIES:
             self._tell_tally(self._project)
+        self.tell_builds()
+
+    def tell_builds(self) -> None:
+        """All that a check needs of the narrator: how builds go and end, and which runners it waits for."""
+        self._tell_endings()
+        self._tell_waits()
         if self.screen.can_redraw:
             self.screen.draw_footer(self._builds.for_a_footer())
         else:
@@ -85,9 +91,12 @@ class Narrator:
                 self.screen.say(line)
 
     def tell_news(self) -> None:
+        self._tell_endings()
+        self._tell_events()
+
+    def _tell_endings(self) -> None:
         for line in self._builds.endings():
             self.screen.say(line)
-        self._tell_events()
 
     def _tell_waits(self) -> None:
         """Of leases that a killed process may have left behind, and of those that have gone silent."""

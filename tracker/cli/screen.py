@@ -6,6 +6,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable
+from typing import TextIO
 
 from tracker.base.text import clean
 from tracker.cli.console import plain, say
@@ -19,7 +20,8 @@ class Screen:
     Rich's `Live` draws above the cursor, and would take the warning with it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream  # None for standard output
         self._has_footer = False
         atexit.register(self.erase_footer)
 
@@ -27,13 +29,14 @@ class Screen:
     def can_redraw(self) -> bool:
         """Not in a file, on a plain terminal, or as a job in the background."""
         try:
-            return os.environ.get("TERM", "dumb") != "dumb" and os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
+            stream = self._stream or sys.stdout
+            return os.environ.get("TERM", "dumb") != "dumb" and os.tcgetpgrp(stream.fileno()) == os.getpgrp()
         except (OSError, ValueError):
             return False
 
     def say(self, text: str) -> None:
         self.erase_footer()
-        say(text)
+        say(text, self._stream)
 
     def draw_footer(self, lines: Iterable[str]) -> None:
         """An indented line is cut to the screen's width, and any other is wrapped."""
@@ -46,10 +49,10 @@ class Screen:
             return
         text = "".join(f"\n{row}" for row in rows)
         # A row of wide characters must not wrap either, or the cursor would not find its way back.
-        print(f"{ERASE_BELOW}{NO_WRAP}{text}{WRAP}\r\x1b[{len(rows)}A", end="", flush=True)
+        print(f"{ERASE_BELOW}{NO_WRAP}{text}{WRAP}\r\x1b[{len(rows)}A", end="", file=self._stream, flush=True)
         self._has_footer = True
 
     def erase_footer(self) -> None:
         if self._has_footer and self.can_redraw:
-            print(ERASE_BELOW, end="", flush=True)
+            print(ERASE_BELOW, end="", file=self._stream, flush=True)
         self._has_footer = False

@@ -144,7 +144,8 @@ def _print_issues(project: "Project") -> None:
             if queue.trouble:
                 say(f"The environment {queue.environment} has {count(queue.waiting, 'job')} waiting: {queue.trouble}.")
     for trial in waiting_trials(project):
-        say(f"The try of {trial} on #{trial.issue and trial.issue.number} waits for a maintainer's approval.")
+        what = f"try of {trial} on #{trial.issue.number}" if trial.issue else f"check of {trial}"
+        say(f"The {what} waits for a maintainer's approval.")
     for problem in list_problems(project):
         say(str(problem))
         say(f"    {problem.remedy}")

@@ -56,6 +56,8 @@ class Listed:
     def text(self) -> str:
         first = f"#{self.issues[0]}" if self.issues else ""
         more = f" and {count(len(self.issues) - 1, 'other issue')}" if len(self.issues) > 1 else ""
+        if self.kind == Problem.Kind.TRIAL and not self.issues:
+            return "A check cannot finish"
         return WORDS[self.kind][0].format(issues=first + more, subject=self.subject)
 
     @property
@@ -81,9 +83,9 @@ def list_problems(project: Project | None = None) -> list[Listed]:
 
 
 def waiting_trials(project: Project | None = None) -> QuerySet[Trial]:
-    trials = Trial.objects.filter(issue__project=project) if project else Trial.objects.all()
-    waiting = trials.filter(base=None, finished_at=None, issue__state=Issue.State.OPEN)
-    return waiting.select_related("issue__project", "revision").order_by("-pk")
+    trials = project.trials if project else Trial.objects
+    waiting = trials.filter(Q(issue=None) | Q(issue__state=Issue.State.OPEN), base=None, finished_at=None)
+    return waiting.select_related("project", "issue__project", "revision").order_by("-pk")
 
 
 def _failures(projects: dict[int, Project]) -> Iterator[tuple[str, int | None, str, str, int | None]]:

@@ -36,11 +36,10 @@ def project_status(project: Project) -> dict[str, Any]:
         {"kind": each.kind, "text": each.text, "cause": each.cause, "issues": each.issues}
         for each in list_problems(project)
     ]
-    tries = [
-        {"issue": each.issue and each.issue.number, "ref": each.ref, "commit": each.revision.name}
-        for each in waiting_trials(project)
-    ]
-    lists = {"issues": found, "builds": builds, "problems": problems, "waiting_tries": tries}
+    waiting = [(each, {"ref": each.ref, "commit": each.revision.name}) for each in waiting_trials(project)]
+    lists = {"issues": found, "builds": builds, "problems": problems}
+    lists["waiting_tries"] = [{"issue": each.issue.number, **facts} for each, facts in waiting if each.issue]
+    lists["waiting_checks"] = [{"id": each.pk, **facts} for each, facts in waiting if not each.issue]
     return {"project": project.name, **to_json(lists)}
 
 

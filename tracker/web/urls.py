@@ -116,10 +116,13 @@ urlpatterns = [
     action(f"{PROJECT}sweep/", conformance.sweep, "project-sweep"),
     action("drafts/<int:draft>/accept/", conformance.accept, "draft-accept"),
     action("drafts/<int:draft>/dismiss/", conformance.dismiss, "draft-dismiss"),
-    # Trying a fix
+    # Checks and tries
+    page(f"{PROJECT}checks/", checks.index, "project-checks"),
+    action(f"{PROJECT}check/", checks.start, "check-start"),
     action(f"{ISSUE}try/", checks.try_fix, "issue-try"),
-    page("trials/<int:trial>/", checks.show_trial, "trial"),
-    action("trials/<int:trial>/approve/", checks.approve_trial, "trial-approve", APPROVE),
+    page("trials/<int:trial>/", checks.show, "trial"),
+    action("trials/<int:trial>/approve/", checks.approve, "trial-approve", APPROVE),
+    action("trials/<int:trial>/cancel/", checks.cancel, "trial-cancel"),
     # Settings
     page("settings/", people.account, "account", OWN),
     action("settings/password/", people.set_password, "account-password", OWN),
