@@ -1,8 +1,9 @@
 import pytest
 
 from tests.integrations.fake import TOKEN, FakeGitHub
+from tests.integrations.pulls import Checked
 from tests.integrations.support import Linked
-from tests.support import BAD
+from tests.support import BAD, GOOD
 from tracker.integrations.github import client, delivery, transport
 
 
@@ -36,3 +37,14 @@ def fixed(linked):
     """Closed here, with its message still to send."""
     linked.fix_at_once()
     return linked
+
+
+@pytest.fixture
+def checked(github, repository, track):
+    """A project with one passing case, which has opted in and has no pull request yet."""
+    repository.commit(GOOD)
+    tracked = track(github_repository="acme/kernels", mode="comment", check_pull_requests=True)
+    tracked.add()
+    checked = Checked(github, tracked)
+    assert checked.sync() == ""
+    return checked

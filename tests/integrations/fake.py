@@ -43,6 +43,7 @@ class FakeGitHub:
         self.issues, self.moved, self.faults, self.requests, self.tokens = [], {}, [], [], []
         self.lacks = None  # a pattern for endpoints that this server does not have
         self.writers = {"maintainer"}
+        self.statuses = []  # each as it was posted, with its `sha`
         self.private = set()  # repositories
         self.most_results, self.searches_left = 1000, 30
         self.app_key = None
@@ -79,6 +80,10 @@ class FakeGitHub:
 
     def writes(self):
         return [request.split()[0] for request in self.requests if re.match("(POST|PATCH) /repos", request)]
+
+    def states_of(self, commit, context="allclose/kernels"):
+        """Oldest first. GitHub shows the last."""
+        return [each["state"] for each in self.statuses if (each["sha"], each["context"]) == (commit, context)]
 
     def handle(self, method, target, token, body, version):
         self.versions_asked.append(version)
@@ -119,6 +124,12 @@ class FakeGitHub:
                 filed.touch()
                 return 201, filed.as_issue(), {}
             return self._list(found[1].lower(), path, query)
+        if found := re.fullmatch(r"/repos/(.+)/pulls", path):
+            return self._list_pulls(found[1].lower(), path, query)
+        if method == "POST" and (found := re.fullmatch(r"/repos/.+/statuses/([0-9a-f]{40})", path)):
+            return self._add_status(found[1], body)
+        if method == "PATCH" and (found := re.fullmatch(r"/repos/.+/issues/comments/(\d+)", path)):
+            return self._edit_comment(int(found[1]), body)
         if path == "/search/issues":
             return self._search(path, query)
         if not (found := ISSUE.fullmatch(path)):
@@ -144,6 +155,35 @@ class FakeGitHub:
         ]
         status, page, headers = self._page(path, query, wanted if query.get("direction") == "asc" else wanted[::-1])
         return status, [each.as_issue() for each in page], headers
+
+    def _list_pulls(self, repository, path, query):
+        wanted = [
+            each
+            for each in self.issues
+            if each.head and each.repository == repository and not each.deleted
+            if query.get("state", "open") in ("all", each.state) and query.get("base", each.base) == each.base
+        ]
+        assert (query["sort"], query["direction"]) == ("updated", "desc")
+        status, page, headers = self._page(path, query, sorted(wanted, key=lambda each: each.updated_at)[::-1])
+        return status, [each.as_listed_pull() for each in page], headers
+
+    def _add_status(self, commit, body):
+        shaped("ReposOwnerRepoStatusesShaPostBody", **body)
+        assert len(body["description"]) <= 140 and max(map(ord, body["description"])) < 2**16
+        assert body.get("target_url", "http").startswith("http")
+        self.statuses.append(body | {"sha": commit})
+        return 201, shaped("Status", id=len(self.statuses), **body), {}
+
+    def _edit_comment(self, comment_id, body):
+        """Write permission is enough to edit anyone's."""
+        assert set(body) == {"body"} and len(body["body"]) <= 65536
+        for upstream in self.issues:
+            for comment in upstream.comments:
+                if comment["id"] == comment_id:
+                    comment.update(body)
+                    upstream.touch()
+                    return 200, comment, {}
+        return refusal(404, "Not Found")
 
     def _search(self, path, query):
         """It gives only its first results, and has a quota of its own."""

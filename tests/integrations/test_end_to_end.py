@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.integrations.fake import TOKEN
+from tests.investigations.test_trials import on_branch
 from tests.support import BAD, CHECK, GOOD
 from tracker.integrations.github.importing import import_url
 from tracker.issues.actions import approve_head
@@ -91,3 +92,27 @@ def test_kills_between_each_write_and_its_record_repeat_nothing(github, allclose
     [message] = json.loads(allclose("github", "outbox", "kernels", "--json"))["messages"]
     assert (message["state"], upstream.said_by(), upstream.state) == ("sent", [message["body"]], "closed")
     assert github.writes() == ["POST", "PATCH"]
+
+
+@pytest.mark.slow
+def test_a_server_checks_a_pull_request_and_a_kill_makes_no_second_comment(github, allclose, repository):
+    allclose.variables |= {"ALLCLOSE_GITHUB_API": github.url, "ALLCLOSE_GITHUB_TOKEN": TOKEN}
+    repository.commit(GOOD)
+    pull = github.add(80, head=on_branch(repository, "faster", BAD))
+    repository.git("update-ref", "refs/pull/80/head", pull.head)
+    allclose("project", "add", "kernels", "--git", repository.path, "--github", "acme/kernels", "--mode", "comment")
+    allclose("project", "set", "kernels", "--check-pull-requests")
+    allclose("case", "add", "kernels", "--issue", 1, "--name", "dense", "--command", CHECK)
+
+    github.fail("POST .*/comments", lands=True, then=lambda: process.kill())
+    process = allclose.start("serve", "--port", 0)
+    try:
+        _, errors = process.communicate(timeout=120)
+    finally:
+        process.terminate()
+    assert process.returncode == -9, errors
+
+    assert "nothing to send" in allclose("github", "sync", "kernels")
+    *_, status, comment = json.loads(allclose("github", "outbox", "kernels", "--json"))["messages"]
+    assert (comment["state"], pull.said_by()) == ("sent", [comment["body"]])
+    assert (status["commit"], status["status"], github.states_of(pull.head)[-1]) == (pull.head, "failure", "failure")

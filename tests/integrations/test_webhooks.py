@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from tests.integrations.schemas import shaped
 from tracker.integrations.github.client import Client
-from tracker.integrations.github.polling import Poller
+from tracker.integrations.github.polling import Poller, pulls_step
 from tracker.integrations.github.webhooks import is_signed
-from tracker.models import Project
+from tracker.models import Project, Trial
 
 SECRET = "It's a Secret to Everybody"
 
@@ -65,3 +65,19 @@ def test_a_delivery_makes_us_read_the_issue_and_is_not_itself_believed(github, l
             Poller(client).step()
     assert (linked.issue.held, linked.issue.upstream_state) == (True, "open")
     assert linked.issue.events.filter(text="Put on hold", actor="maintainer").count() == 1
+
+
+@pytest.mark.slow
+def test_a_delivery_shortens_the_wait_for_a_check_and_for_a_command(checked, deliver):
+    pull, repository = checked.open(fork="stranger"), {"full_name": "Acme/kernels"}
+    with Client() as client:
+        pulls_step(client)
+        assert not Trial.objects.exists()
+        deliver("pull_request", {"repository": repository, "pull_request": pull.as_pull()})
+        pulls_step(client)
+        pull.comment("maintainer", f"/allclose approve {pull.head}")
+        pulls_step(client)
+        assert Trial.objects.get().state == "waiting"
+        deliver("issue_comment", {"repository": repository, "issue": pull.as_issue()})
+        pulls_step(client)
+    assert Trial.objects.get().state == "running"

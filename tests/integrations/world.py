@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 
 from tests.integrations.schemas import shaped
 
@@ -13,6 +14,11 @@ IDS = itertools.count(2**33)  # GitHub's have outgrown 32 bits
 
 def user(login):
     return shaped("SimpleUser", login=login) if login else None
+
+
+@cache
+def repository_of(owner):
+    return shaped("Repository", id=next(IDS), full_name=f"{owner}/kernels" if owner else REPOSITORY, fork=bool(owner))
 
 
 @dataclass
@@ -26,6 +32,9 @@ class Upstream:
     author: str | None = "reporter"
     labels: tuple = ()
     head: str | None = None
+    base: str = "main"
+    fork: str | None = ""  # its owner, or None once it is deleted
+    draft: bool = False
     merged: bool = False
     deleted: bool = False
     state: str = "open"
@@ -44,6 +53,10 @@ class Upstream:
         self.comments.append(shaped("IssueComment", id=next(IDS), user=user(login), body=body))
         self.touch()
         return self.comments[-1]
+
+    def change(self, **details):
+        vars(self).update(details)
+        self.touch()
 
     def touch(self):
         self.updated_at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -100,5 +113,19 @@ class Upstream:
         return shaped("IssueSearchResultItem", **own, html_url=self.url, user=user(self.author))
 
     def as_pull(self):
-        head = shaped("PullRequestPropHead", sha=self.head)
-        return shaped("PullRequest", number=self.number, state=self.state, merged=self.merged, head=head)
+        return self._pull("PullRequest", merged=self.merged)
+
+    def as_listed_pull(self):
+        return self._pull("PullRequestSimple")
+
+    def _pull(self, schema, **more):
+        source = None if self.fork is None else repository_of(self.fork)
+        return shaped(
+            schema,
+            **{name: getattr(self, name) for name in ("number", "state", "draft", "updated_at")},
+            **more,
+            user=user(self.author),
+            merged_at=self.updated_at if self.merged else None,
+            head=shaped(f"{schema}PropHead", sha=self.head, repo=source),
+            base=shaped(f"{schema}PropBase", ref=self.base, repo=repository_of("")),
+        )

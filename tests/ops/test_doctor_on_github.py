@@ -52,6 +52,12 @@ def test_a_token_is_held_to_what_the_mode_asks(examine):
         assert said.startswith(level) and words in said, (mode, rights)
 
 
+def test_checking_pull_requests_takes_the_right_to_set_a_status(examine):
+    Project.objects.update(check_pull_requests=True)
+    assert "the write role" in examine("comment")
+    assert examine("comment", role="push").startswith("ok") and examine("dry-run").startswith("ok")
+
+
 def test_a_link_that_gets_no_writes_is_told_of_and_needs_no_right_to_write(github, transactional_db, settings):  # noqa: F811
     settings.GITHUB_TOKEN = settings.GITHUB_API = ""
     project = Project.objects.create(name="kernels", kind=Project.Kind.GIT, mode="close")
@@ -72,6 +78,8 @@ def test_an_app_needs_write_access_to_issues(examine, github, settings):  # noqa
     settings.GITHUB_APP_KEY = key.private_bytes(*form).decode()
     assert examine("close").startswith("ok: The mode is close, and the App")
     assert "Give the App write access" in examine("close", app_issues="read")
+    Project.objects.update(check_pull_requests=True)
+    assert "pull requests and commit statuses" in examine("close")
 
 
 def test_what_keeps_github_from_being_read_is_told_apart(examine, github, settings):  # noqa: F811

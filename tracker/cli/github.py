@@ -19,7 +19,7 @@ def sync(
     project_name: ProjectName,
     retry: Annotated[bool, typer.Option("--retry", help="Try again the messages that GitHub refused.")] = False,
 ) -> None:
-    """Read the linked and the labelled issues in full, and send what is due. Runs no case."""
+    """Read the linked and labelled issues and the pull requests, and send what is due. Runs no case."""
     project = load_project(project_name)
     from tracker.integrations.github.client import Client, is_configured
     from tracker.integrations.github.polling import NO_CREDENTIALS, Visit
@@ -43,19 +43,22 @@ def outbox(project_name: ProjectName, as_json: AsJson = False) -> None:
     project = load_project(project_name)
     from tracker.models import Outgoing
 
-    messages = Outgoing.objects.filter(issue__project=project).select_related("issue")
+    messages = Outgoing.objects.of(project).select_related("issue")
     if as_json:
         print_json({"messages": [_as_json(message) for message in messages]})
         return
     for message in messages:
-        say(f"#{message.issue.number}, {message}: {message.get_state_display()}. {message.error}".rstrip())
+        subject = f"#{message.issue.number}" if message.issue else "Pull request"
+        say(f"{subject}, {message}: {message.get_state_display()}. {message.error}".rstrip())
         for line in message.body.splitlines():
             say(f"    {line}".rstrip())
     if not messages:
-        say(f"{project} has no messages. One is made when Allclose closes or reopens a linked issue.")
+        causes = "closes or reopens a linked issue, or checks a pull request"
+        say(f"{project} has no messages. One is made when Allclose {causes}.")
 
 
 def _as_json(message: "Outgoing") -> dict[str, object]:
     own = {name: getattr(message, name) for name in ("action", "state", "body")}
     upstream = f"{message.repository}#{message.number}"
-    return {"issue": message.issue.number, "upstream": upstream, **own, "error": message.error or None}
+    optional = {name: getattr(message, name) or None for name in ("error", "commit", "status", "link")}
+    return {"issue": message.issue and message.issue.number, "upstream": upstream, **own, **optional}

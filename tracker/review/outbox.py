@@ -36,6 +36,22 @@ def enqueue(event: Event, action: Outgoing.Action, repository: str, number: int,
     _store(event, action, repository, number, f"{text}\n\n{link_to(event.issue)}\n\n{marker}", marker)
 
 
+def supersede(message: Outgoing) -> None:
+    """Store a status or the text of a pull request's comment, unless the last one says the same."""
+    message.mode = message.current_project().mode
+    message.state = _first_state(message.mode)
+    last = message.versions().last()
+    is_out = last and last.state in (Outgoing.State.PENDING, Outgoing.State.SENT)
+    if last and is_out and (last.body, last.status, last.link) == (message.body, message.status, message.link):
+        return
+    message.versions().filter(state=Outgoing.State.DRY_RUN).delete()
+    message.save()
+
+
+def _first_state(mode: str) -> Outgoing.State:
+    return Outgoing.State.DRY_RUN if mode == Project.Mode.DRY_RUN else Outgoing.State.PENDING
+
+
 def _store(event: Event, action: Outgoing.Action, repository: str, number: int, body: str, marker: str) -> None:
     mode = event.issue.project.mode
     event.issue.outgoing.create(
@@ -46,7 +62,7 @@ def _store(event: Event, action: Outgoing.Action, repository: str, number: int, 
         action=action,
         body=body,
         marker=marker,
-        state=Outgoing.State.DRY_RUN if mode == Project.Mode.DRY_RUN else Outgoing.State.PENDING,
+        state=_first_state(mode),
     )
 
 

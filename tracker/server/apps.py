@@ -5,7 +5,12 @@ from importlib import import_module
 from django.apps import AppConfig
 
 # The modules that listen to `models.signals`.
-RECEIVERS = ("tracker.issues.uploads.inbox", "tracker.investigations.drafts", "tracker.investigations.experiments")
+RECEIVERS = (
+    "tracker.issues.uploads.inbox",
+    "tracker.investigations.drafts",
+    "tracker.investigations.experiments",
+    "tracker.integrations.github.pulls.reporting",
+)
 
 
 class TrackerConfig(AppConfig):

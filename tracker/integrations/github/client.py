@@ -68,16 +68,21 @@ class Client(Transport):
         return parse(shape, json_of(self.get(repository, path)))
 
     def read_all(self, shape: type[P], repository: str, path: str, **query: str) -> Iterator[P]:
-        path = f"{path}?{httpx.QueryParams(per_page=100, **query)}"
+        yield from self.read_from(shape, repository, self.first_page(repository, path, "", **query))
+
+    def first_page(self, repository: str, path: str, etag: str, **query: str) -> httpx.Response:
+        return self.get(repository, f"{path}?{httpx.QueryParams(per_page=100, **query)}", etag)
+
+    def read_from(self, shape: type[P], repository: str, reply: httpx.Response) -> Iterator[P]:
+        """The items of this page, and then those of each next one."""
         for _ in range(MOST_PAGES):
-            reply = self.get(repository, path)
             items = json_of(reply)
             if not isinstance(items, list):
                 raise Faulted("GitHub's answer is not a list.")
             yield from (parse(shape, item) for item in items)
             if "next" not in reply.links:
                 return
-            path = str(reply.url.join(reply.links["next"]["url"]))
+            reply = self.get(repository, str(reply.url.join(reply.links["next"]["url"])))
         raise Faulted("GitHub's list does not end.")
 
     def write(self, shape: type[P], method: str, message: Outgoing, within: str, **body: str) -> P:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from urllib.parse import quote
 
 from markdown_it import MarkdownIt
@@ -38,24 +38,23 @@ class Command:
 
 def new_commands(client: Client, thread: Thread, snapshot: Snapshot) -> list[Command]:
     """Editing an old comment gives no command."""
-    repository = snapshot.address.repository
-
-    @cache
-    def may_write(login: str) -> bool:
-        path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
-        try:
-            # GitHub tells an anonymous reader nobody's permission, and its 401 would pass for a bad token.
-            can_ask = bool(login and client.credentials.token(repository))
-            return can_ask and client.read(Permission, repository, path).permission in WRITERS
-        except Refused:
-            return False
-
+    is_allowed = cache(partial(may_write, client, snapshot.address.repository))
     posts = [post for post in snapshot.posts if post.key != DESCRIPTION and post.key not in thread.digests]
     return [
-        Command(verb, post.author.name, may_write(post.author.login), snapshot.issue.body)
+        Command(verb, post.author.name, is_allowed(post.author.login), snapshot.issue.body)
         for post in posts
-        for verb in _verbs(post.text)
+        for verb in dict.fromkeys(verb.lower() for verb in COMMAND.findall(own_words(post.text)))
     ]
+
+
+def may_write(client: Client, repository: str, login: str) -> bool:
+    path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
+    try:
+        # GitHub tells an anonymous reader nobody's permission, and its 401 would pass for a bad token.
+        can_ask = bool(login and client.credentials.token(repository))
+        return can_ask and client.read(Permission, repository, path).permission in WRITERS
+    except Refused:
+        return False
 
 
 def obey(issue: Issue, command: Command) -> None:
@@ -72,14 +71,11 @@ def obey(issue: Issue, command: Command) -> None:
         note(issue, f"Ignored /allclose {command.verb}: {error}", command.author)
 
 
-def _verbs(text: str) -> list[str]:
-    """Those that start a line of plain text, not of a quotation or of code."""
+def own_words(text: str) -> str:
+    """The lines that may give a command: plain text, not a quotation or code."""
     if "/allclose" not in text.lower():
-        return []
-    lines = "\n".join(
-        token.content for token in MarkdownIt().parse(text) if token.type == "inline" and token.level == 1
-    )
-    return list(dict.fromkeys(verb.lower() for verb in COMMAND.findall(lines)))
+        return ""
+    return "\n".join(token.content for token in MarkdownIt().parse(text) if token.type == "inline" and token.level == 1)
 
 
 def _try_pull_request(pull: Issue, description: str, actor: str) -> None:

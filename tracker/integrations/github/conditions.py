@@ -17,7 +17,7 @@ UNDER_REVIEW = "New evidence has yet to be reviewed."
 
 
 def reason_to_drop(message: Outgoing) -> str:
-    issue = Issue.objects.select_related("project").get(pk=message.issue_id)
+    issue, event = Issue.objects.select_related("project").get(outgoing=message), Event.objects.get(outgoing=message)
     if reason := reason_unreachable(message):
         return reason
     if issue.project.mode != message.mode:
@@ -26,15 +26,15 @@ def reason_to_drop(message: Outgoing) -> str:
         return "Upstream is a pull request."
     if Thread.objects.filter(issue=issue, state_reason=DUPLICATE).exists():
         return "Upstream is closed as a duplicate."
-    if later := issue.events.filter(kind__in=STATE_CHANGES, pk__gt=message.event_id).first():
+    if later := issue.events.filter(kind__in=STATE_CHANGES, pk__gt=event.pk).first():
         return f"Overtaken: {later.text}."
-    if message.event.kind == Event.Kind.REOPENED and _undoes_nothing(message):
+    if event.kind == Event.Kind.REOPENED and _undoes_nothing(message):
         return "Upstream never heard of the close that this undoes."
     return ""
 
 
 def reason_unreachable(message: Outgoing) -> str:
-    issue = Issue.objects.get(pk=message.issue_id)
+    issue = Issue.objects.get(outgoing=message)
     if (issue.upstream_repository, issue.upstream_number) != (message.repository, message.number):
         return "The issue's link changed."
     return DELETED if issue.upstream_state == Issue.UpstreamState.DELETED else ""
@@ -42,13 +42,13 @@ def reason_unreachable(message: Outgoing) -> str:
 
 def reason_to_wait(message: Outgoing, *, fetch: bool = False) -> str:
     """`fetch` first looks for revisions that came since the decision."""
-    is_fix = message.event.kind == Event.Kind.CLOSED
-    issues = Issue.objects.filter(pk=message.issue_id)
+    event = Event.objects.get(outgoing=message)
+    is_fix, issues = event.kind == Event.Kind.CLOSED, Issue.objects.filter(pk=event.issue_id)
     try:
         if fetch and is_fix:
             poll_unless_slow(issues.get().project)
         if issues.filter(needs_review=True).exists():
-            review_issue(message.issue_id)
+            review_issue(event.issue_id)
         with transaction.atomic():
             issue = issues.select_for_update(no_key=True).get()
             if issue.needs_review:
@@ -74,6 +74,6 @@ def _doubt_about_fix(issue: Issue) -> str:
 def _undoes_nothing(message: Outgoing) -> bool:
     earlier = Outgoing.objects.filter(issue=message.issue_id, pk__lt=message.pk, event__kind__in=STATE_CHANGES)
     previous, last_heard = earlier.last(), earlier.exclude(commented_at=None).last()
-    if last_heard and last_heard.event.kind == Event.Kind.CLOSED:
+    if last_heard and last_heard.event and last_heard.event.kind == Event.Kind.CLOSED:
         return False
     return previous is not None and previous.state != Outgoing.State.DRY_RUN and previous != last_heard

@@ -61,7 +61,7 @@ class Unsettled(Unavailable):
 
 
 class Delivery:
-    """A close or a reopen: a comment, then the change of state. The caller holds the lock on writing."""
+    """The caller holds the lock on writing."""
 
     def __init__(self, client: Client, message: Outgoing) -> None:
         self.client, self.message = client, message
@@ -80,7 +80,93 @@ class Delivery:
             raise
 
     def _step(self) -> bool:
-        """At most one write, straight after reading upstream and checking the decision. True if more may follow."""
+        """At most one write. True if more may follow."""
+        raise NotImplementedError
+
+    def _await_settling(self, read_at: datetime) -> None:
+        message = self.message
+        if message.settles_at and message.settles_at > read_at:
+            raise Unsettled(message.error, message.settles_at)
+        self._set(in_doubt="")
+
+    @contextmanager
+    def _in_doubt(self, write: Outgoing.Write) -> Iterator[None]:
+        self._set(in_doubt=write, settles_at=_after(SECONDS_TO_LAND))
+        try:
+            yield
+        except Faulted as fault:
+            seconds = SECONDS_TO_LAND if isinstance(fault, Unanswered) else SECONDS_TO_SHOW
+            self._set(settles_at=_after(seconds))
+            raise
+        except GitHubError:
+            self._set(in_doubt="")
+            raise
+
+    def _back_off(self, error: Unavailable) -> None:
+        message = self.message
+        if isinstance(error, RateLimited | Unsettled):
+            due_at, setbacks = error.until, max(message.setbacks, 1)
+        else:
+            due_at = _after(min(FIRST_BACKOFF_SECONDS * 2 ** min(message.setbacks, 20), LONGEST_BACKOFF_SECONDS))
+            setbacks = message.setbacks + 1
+        self._set(error=clean(str(error)), due_at=due_at, setbacks=setbacks)
+
+    def _end(self, state: Outgoing.State, reason: str = "") -> bool:
+        self._set(state=state, error=clean(reason))
+        return False
+
+    def _set(self, **values: object) -> None:
+        Outgoing.objects.filter(pk=self.message.pk).update(**values)
+        vars(self.message).update(values)
+
+
+def _after(seconds: float) -> datetime:
+    return timezone.now() + timedelta(seconds=seconds)
+
+
+class AboutIssue(Delivery):
+    def __init__(self, client: Client, message: Outgoing) -> None:
+        super().__init__(client, message)
+        self.issue = Issue.objects.get(outgoing=message)
+
+    def _own_post(self, posts: Sequence[Posted]) -> Posted | None:
+        message = self.message
+        marked = [post for post in posts if message.marker in post.body]
+        login = self.client.credentials.login(message.repository) if marked else ""
+        if login:
+            return next((post for post in marked if post.user.login in (login, "")), None)
+        return next((post for post in marked if post.body.split() == message.body.split()), None)
+
+    def _post_comment(self) -> None:
+        message = self.message
+        with self._in_doubt(Outgoing.Write.COMMENT):
+            comment = self.client.write(
+                Comment, "POST", message, f"issues/{message.number}/comments", body=message.body
+            )
+        self._record_comment(comment)
+
+    @transaction.atomic
+    def _record_comment(self, comment: Comment) -> None:
+        message = self.message
+        self._set(in_doubt="", commented_at=timezone.now(), author=clean(comment.user.login, 200), setbacks=0)
+        note(self.issue, f"Commented on {Address(message.repository, message.number)}")
+
+    @transaction.atomic
+    def _end(self, state: Outgoing.State, reason: str = "") -> bool:
+        message = self.message
+        Issue.objects.filter(pk=self.issue.pk).mark_for_review()  # it may now be closed upstream and failing here
+        super()._end(state, reason)
+        if state != Outgoing.State.SENT:
+            undone = message.action if message.commented_at else "comment on" if message.number else "file this in"
+            note(self.issue, f"Did not {undone} {message.place}. {reason}")
+        return False
+
+
+class StateChange(AboutIssue):
+    """A close or a reopen: a comment, then the change of state."""
+
+    def _step(self) -> bool:
+        """It writes straight after reading upstream and checking the decision."""
         message = self.message
         if reason := reason_unreachable(message):
             return self._end(Outgoing.State.DROPPED, reason)
@@ -88,7 +174,7 @@ class Delivery:
             return False
         transport.wait_before_write()
         read_at = timezone.now()
-        snapshot = sync_issue(self.client, message.issue, in_full=True)
+        snapshot = sync_issue(self.client, self.issue, in_full=True)
         message.refresh_from_db()
         if snapshot is None:
             return self._end(Outgoing.State.DROPPED, DELETED)
@@ -123,44 +209,16 @@ class Delivery:
         elif message.in_doubt:
             self._await_settling(read_at)
 
-    def _await_settling(self, read_at: datetime) -> None:
-        message = self.message
-        if message.settles_at and message.settles_at > read_at:
-            raise Unsettled(message.error, message.settles_at)
-        self._set(in_doubt="")
-
-    def _own_post(self, posts: Sequence[Posted]) -> Posted | None:
-        message = self.message
-        marked = [post for post in posts if message.marker in post.body]
-        login = self.client.credentials.login(message.repository) if marked else ""
-        if login:
-            return next((post for post in marked if post.user.login in (login, "")), None)
-        return next((post for post in marked if post.body.split() == message.body.split()), None)
-
     def _comment(self) -> None:
         message = self.message
         # A force-push may have renamed the fix since the message was made, and an experiment may have ended.
-        issue = Issue.objects.get(pk=message.issue_id)
+        issue = Issue.objects.get(pk=self.issue.pk)
         if (issue.fixed_by and issue.fixed_by.name not in message.body) or explain(issue) not in message.body:
             self._set(body=compose(issue, message.action, message.marker))
         self._post_comment()
 
-    def _post_comment(self) -> None:
-        message = self.message
-        with self._in_doubt(Outgoing.Write.COMMENT):
-            comment = self.client.write(
-                Comment, "POST", message, f"issues/{message.number}/comments", body=message.body
-            )
-        self._record_comment(comment)
-
-    @transaction.atomic
-    def _record_comment(self, comment: Comment) -> None:
-        message = self.message
-        self._set(in_doubt="", commented_at=timezone.now(), author=clean(comment.user.login, 200), setbacks=0)
-        note(message.issue, f"Commented on {Address(message.repository, message.number)}")
-
     def _state_is_due(self) -> bool:
-        issue = Issue.objects.select_related("thread").get(pk=self.message.issue_id)
+        issue = Issue.objects.select_related("thread").get(pk=self.issue.pk)
         if self.message.action == Outgoing.Action.CLOSE:
             return issue.upstream_state == Issue.UpstreamState.OPEN
         return issue.upstream_state == Issue.UpstreamState.CLOSED and issue.thread.closed_by_us
@@ -168,7 +226,7 @@ class Delivery:
     def _state_left(self) -> str:
         if self.message.action == Outgoing.Action.CLOSE:
             return "It was closed already."
-        is_open = self.message.issue.upstream_state == Issue.UpstreamState.OPEN
+        is_open = Issue.objects.get(pk=self.issue.pk).upstream_state == Issue.UpstreamState.OPEN
         return "It was open already." if is_open else "Left closed, as a person closed it."
 
     def _change_state(self) -> None:
@@ -180,54 +238,14 @@ class Delivery:
             )
             if answer.state != state:
                 raise Refused(f"GitHub left the issue {answer.state}: our account may lack the permission.")
-        with editing_thread(message.issue) as (issue, thread):
+        with editing_thread(self.issue) as (issue, thread):
             message.refresh_from_db()
             if message.in_doubt:  # unless another process's sync saw it first
                 record_own_change(issue, thread, message)
         message.refresh_from_db()
 
-    @contextmanager
-    def _in_doubt(self, write: Outgoing.Write) -> Iterator[None]:
-        self._set(in_doubt=write, settles_at=_after(SECONDS_TO_LAND))
-        try:
-            yield
-        except Faulted as fault:
-            seconds = SECONDS_TO_LAND if isinstance(fault, Unanswered) else SECONDS_TO_SHOW
-            self._set(settles_at=_after(seconds))
-            raise
-        except GitHubError:
-            self._set(in_doubt="")
-            raise
 
-    def _back_off(self, error: Unavailable) -> None:
-        message = self.message
-        if isinstance(error, RateLimited | Unsettled):
-            due_at, setbacks = error.until, max(message.setbacks, 1)
-        else:
-            due_at = _after(min(FIRST_BACKOFF_SECONDS * 2 ** min(message.setbacks, 20), LONGEST_BACKOFF_SECONDS))
-            setbacks = message.setbacks + 1
-        self._set(error=clean(str(error)), due_at=due_at, setbacks=setbacks)
-
-    @transaction.atomic
-    def _end(self, state: Outgoing.State, reason: str = "") -> bool:
-        message = self.message
-        Issue.objects.filter(pk=message.issue_id).mark_for_review()  # it may now be closed upstream and failing here
-        self._set(state=state, error=clean(reason))
-        if state != Outgoing.State.SENT:
-            undone = message.action if message.commented_at else "comment on" if message.number else "file this in"
-            note(message.issue, f"Did not {undone} {message.place}. {reason}")
-        return False
-
-    def _set(self, **values: object) -> None:
-        Outgoing.objects.filter(pk=self.message.pk).update(**values)
-        vars(self.message).update(values)
-
-
-def _after(seconds: float) -> datetime:
-    return timezone.now() + timedelta(seconds=seconds)
-
-
-class SingleWrite(Delivery):
+class SingleWrite(AboutIssue):
     """A message that is one write and rests on no verdict: the answer to a comment, or a new issue."""
 
     def _step(self) -> bool:
@@ -239,7 +257,7 @@ class SingleWrite(Delivery):
             self._await_settling(read_at)
         if message.commented_at:
             return self._end(Outgoing.State.SENT)
-        issue = Issue.objects.select_related("project").get(pk=message.issue_id)
+        issue = Issue.objects.select_related("project").get(pk=self.issue.pk)
         if issue.project.mode != message.mode:
             return self._end(Outgoing.State.DROPPED, f"The project's mode changed to {issue.project.mode}.")
         transport.wait_before_write()
@@ -290,15 +308,10 @@ class Filing(SingleWrite):
     def _record_issue(self, filed: UpstreamIssue) -> None:
         message = self.message
         self._set(in_doubt="", number=filed.number, commented_at=timezone.now(), author=clean(filed.user.login, 200))
-        issue = Issue.objects.select_for_update(no_key=True).get(pk=message.issue_id)
+        issue = Issue.objects.select_for_update(no_key=True).get(pk=self.issue.pk)
         note(issue, f"Filed as {message.repository}#{filed.number}")
         try:
             if not issue.upstream_number:
                 link_upstream(issue, message.repository, filed.number, "")
         except UserError as error:
             note(issue, f"Not linked: {error}")
-
-
-def delivery_of(client: Client, message: Outgoing) -> Delivery:
-    kinds: dict[str, type[Delivery]] = {Outgoing.Action.FILE: Filing, Outgoing.Action.REPLY: Reply}
-    return kinds.get(message.action, Delivery)(client, message)

@@ -1,6 +1,7 @@
 """The ways in which a call to GitHub fails. The class says whether a write may have landed, and whether to retry."""
 
 from datetime import datetime
+from http import HTTPStatus
 
 from tracker.base.errors import UserError
 
@@ -17,6 +18,10 @@ class Refused(GitHubError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_missing(self) -> bool:
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 
 
 class Deleted(Refused):

@@ -92,6 +92,38 @@ class Head(Payload):
     sha: str = Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")
 
 
+class Repository(Payload):
+    id: int
+
+
+class Branch(Head):
+    repo: Repository | None = None  # None for a fork that was deleted
+
+
+class Base(Payload):
+    ref: str
+    repo: Repository | None = None
+
+
+class ListedPull(Payload):
+    number: int = Field(gt=0, lt=2**31)
+    state: str
+    draft: bool = False
+    user: User = User()
+    head: Branch
+    base: Base
+    updated_at: AwareDatetime
+    merged_at: Time = None
+
+    @property
+    def from_fork(self) -> bool:
+        return self.head.repo is None or self.head.repo != self.base.repo
+
+
+class CommitStatus(Payload):
+    state: str
+
+
 class Pull(Payload):
     head: Annotated[Head | None, WrapValidator(_or_none)] = None
     merged: bool = False

@@ -16,11 +16,12 @@ from tracker.integrations.github.client import Client, can_write, is_configured
 from tracker.integrations.github.errors import Faulted, RateLimited, Unavailable, Unreachable, is_outage
 from tracker.integrations.github.importing import import_address
 from tracker.integrations.github.payloads import UpstreamIssue
+from tracker.integrations.github.pulls.following import sync_pulls
 from tracker.integrations.github.sending import next_in_line, pending, send_due
 from tracker.integrations.github.sync import address_of, sync_issue
 from tracker.integrations.github.transport import TIMEOUT_SECONDS
 from tracker.jobs.problems import Work, cause_of, without_any_secret
-from tracker.models import Issue, Outgoing, Problem, Project, Thread
+from tracker.models import Issue, Outgoing, Problem, Project, PullList, Thread
 from tracker.models.addresses import Address
 
 log = logging.getLogger(__name__)
@@ -47,10 +48,18 @@ class Poller:
                 self._resting[project.pk] = time.monotonic() + min(SECONDS_AFTER_PROBLEM, project.poll_seconds)
 
 
+def pulls_step(client: Client) -> None:
+    """Apart from the `Poller`, since it runs git, which may be slow."""
+    for project in Project.objects.all() if is_configured() else []:
+        client.patience = 5
+        sync_pulls(client, project, not_since=timezone.now() - timedelta(seconds=project.poll_seconds))
+
+
 def forget_errors_if_off() -> None:
     """With no credentials nothing is read, so no success would ever clear them."""
     if not is_configured():
         Thread.objects.exclude(error="").update(error="")
+        PullList.objects.exclude(error="").update(error="")
         Problem.objects.filter(kind=Problem.Kind.LABEL).delete()
 
 
@@ -75,6 +84,8 @@ class Visit:
     def sync(self, *, in_full: bool = False) -> None:
         if is_configured():
             self._problems = sync_project(self._client, self._project, in_full=in_full)
+            if problem := sync_pulls(self._client, self._project, in_full=in_full):
+                self._problems = list(dict.fromkeys([*self._problems, problem]))
 
     def send(self, has_work: Callable[[], bool] = lambda: False) -> bool:
         """Send what is due. True if it stopped because runs or reviews come first."""
@@ -106,7 +117,7 @@ class Visit:
     def trouble(self) -> str:
         """In one line, what was not read and what was not sent."""
         unsent = pending(self._project)
-        failed = Outgoing.objects.filter(issue__project=self._project, state=Outgoing.State.FAILED)
+        failed = Outgoing.objects.of(self._project).filter(state=Outgoing.State.FAILED)
         sentences = [_unsynced(self._problems)] if self._problems else []
         for messages, verdict in ((unsent, "still pending"), (failed.filter(due_at__gte=self._began), "refused")):
             if first := messages.first():

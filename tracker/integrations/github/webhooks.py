@@ -16,7 +16,7 @@ from pydantic import Field
 
 from tracker.integrations.github.payloads import Payload
 from tracker.jobs.problems import Work
-from tracker.models import Issue, Problem, Project, Thread
+from tracker.models import Issue, Problem, Project, PullList, PullRequest, Thread
 
 ABOUT_A_THREAD = ("issues", "issue_comment", "pull_request")
 MOST_UNSIGNED_BYTES = 2**20  # that are worth parsing
@@ -114,6 +114,9 @@ def _pushed(hook: Hook) -> None:
 def _touched(hook: Hook, event: str) -> None:
     name, number = hook.repository.full_name, hook.issue.number or hook.pull_request.number
     Thread.objects.filter(repository__iexact=name, number=number).update(polled_at=None)
+    pulls = PullRequest.objects.filter(repository__iexact=name, number=number)
+    if pulls.update(has_news=True) or event == "pull_request":
+        PullList.objects.filter(repository__iexact=name).update(polled_at=None)
     if event == "issues":
         Project.objects.filter(github_repository__iexact=name).update(label_polled_at=None)
 

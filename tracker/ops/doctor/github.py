@@ -21,6 +21,7 @@ class Rights(NamedTuple):
     # Each of these is what would mend it, and empty if nothing needs to.
     cannot_comment: str = ""
     cannot_close: str = ""
+    cannot_check: str = ""  # pull requests
     is_certain: bool = True
 
 
@@ -58,7 +59,7 @@ def check_github() -> Iterator[Finding]:
                 yield Finding(Level.WARNING, subject, "It is not synced, as there are no credentials.", NO_CREDENTIALS)
             else:
                 try:
-                    yield _compare(_read_rights(client, repository), mode, project, subject)
+                    yield _compare(_read_rights(client, repository), mode, project, repository, subject)
                 except Refused as error:
                     remedy = "Check the name, and let the token or the App read the repository's issues."
                     yield Finding(Level.BROKEN, subject, f"It cannot be read: {quoted(error)}", remedy)
@@ -67,7 +68,7 @@ def check_github() -> Iterator[Finding]:
                     break
     for project in Project.objects.all():
         yield from _unnamed(project)
-        if failed := Outgoing.objects.filter(issue__project=project, state=Outgoing.State.FAILED).count():
+        if failed := Outgoing.objects.of(project).filter(state=Outgoing.State.FAILED).count():
             remedy = (
                 f"`allclose github outbox {project}` says why, and `allclose github sync {project} --retry` resends."
             )
@@ -81,7 +82,12 @@ def _read_rights(client: Client, name: str) -> Rights:
     client.get(name, f"/repos/{name}/issues?per_page=1")
     if grant := app.grant(name):
         may_write = grant.permissions.get("issues") == "write"
-        rights = Rights("the App", "" if may_write else "Give the App write access to issues")
+        may_check = all(grant.permissions.get(name) == "write" for name in ("pull_requests", "statuses"))
+        rights = Rights(
+            "the App",
+            cannot_comment="" if may_write else "Give the App write access to issues",
+            cannot_check="" if may_check else "Give the App write access to pull requests and commit statuses",
+        )
     elif settings.GITHUB_TOKEN:
         rights = _of_token(app.login(name), repository, reply.headers.get("x-oauth-scopes"))
     else:
@@ -94,11 +100,13 @@ def _of_token(login: str, repository: Repository, scopes: str | None) -> Rights:
     holder = f"the token of {login}" if login else "the token"
     may_triage = any(repository.permissions.get(role) for role in ("triage", "push", "maintain", "admin"))
     cannot_close = "" if may_triage else f"Give {login or 'its account'} the triage role there"
+    may_push = any(repository.permissions.get(role) for role in ("push", "maintain", "admin"))
+    cannot_check = "" if may_push else f"Give {login or 'its account'} the write role there"
     if scopes is None:
-        return Rights(holder, "", cannot_close, is_certain=False)
+        return Rights(holder, "", cannot_close, cannot_check, is_certain=False)
     enough = {"repo"} if repository.private else {"repo", "public_repo"}
     has_scope = enough & {scope.strip() for scope in scopes.split(",")}
-    return Rights(holder, "" if has_scope else f"Give the token the scope {min(enough)}", cannot_close)
+    return Rights(holder, "" if has_scope else f"Give the token the scope {min(enough)}", cannot_close, cannot_check)
 
 
 def _repositories(project: Project) -> dict[str, str]:
@@ -126,7 +134,7 @@ def _unnamed(project: Project) -> Iterator[Finding]:
         yield Finding(Level.WARNING, f"links of {project}", text, remedy)
 
 
-def _compare(rights: Rights, mode: str, project: Project, subject: str) -> Finding:
+def _compare(rights: Rights, mode: str, project: Project, repository: str, subject: str) -> Finding:
     if mode == Project.Mode.DRY_RUN:
         return Finding(Level.OK, subject, f"It can be read by {rights.holder}, and nothing is sent there.")
     if rights.cannot_comment:
@@ -136,9 +144,14 @@ def _compare(rights: Rights, mode: str, project: Project, subject: str) -> Findi
         remedy = f"{rights.cannot_close}, or run `allclose project set {project} --mode comment`."
         text = f"The mode is close, but {rights.holder} can close only the issues that it opened."
         return Finding(Level.BROKEN, subject, text, remedy)
+    checks = project.check_pull_requests and project.is_at(repository)
+    if checks and rights.cannot_check:
+        remedy = f"{rights.cannot_check}, or run `allclose project set {project} --no-check-pull-requests`."
+        return Finding(Level.BROKEN, subject, f"It checks pull requests, but {rights.holder} cannot report.", remedy)
     if not rights.is_certain:
+        what = "issues, pull requests and commit statuses" if checks else "issues"
         text = f"It can be read by {rights.holder}. GitHub does not say whether a fine-grained token may write."
-        return Finding(Level.UNCHECKED, subject, text, "See that it has read and write access to issues there.")
+        return Finding(Level.UNCHECKED, subject, text, f"See that it has read and write access to {what} there.")
     return Finding(Level.OK, subject, f"The mode is {mode}, and {rights.holder} may do so.")
 
 

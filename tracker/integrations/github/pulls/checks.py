@@ -1,0 +1,131 @@
+"""Decides which heads are checked, and which may run. The caller has the turn at the project's pull requests."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from tracker.base.errors import UserError
+from tracker.integrations.github.payloads import ListedPull
+from tracker.integrations.github.pulls.reporting import report
+from tracker.investigations.trials import approve, ask, cancel
+from tracker.jobs.merges import is_on_a_branch, unmerged_revision
+from tracker.models import Project, PullRequest, Revision, Trial
+
+READY, DRAFT, CLOSED = PullRequest.State.READY, PullRequest.State.DRAFT, PullRequest.State.CLOSED
+CHECKED_AT_FIRST = 5  # of those that are open when the project opts in
+OF_THE_HEAD = ["asked_by", "approved_by", "was_misnamed", "trial"]
+BY_SETTING = "the project's settings"
+
+
+def begin(project: Project, newest_first: Sequence[ListedPull]) -> None:
+    """Of the pull requests that are open already, most wait for their next push."""
+    for pull in project.pull_requests.exclude(state=CLOSED).exclude(number__in=[each.number for each in newest_first]):
+        close(pull)
+    checked = [each.number for each in newest_first if not each.draft][:CHECKED_AT_FIRST]
+    for each in reversed(newest_first):
+        follow(project, each, leave_alone=each.number not in checked)
+
+
+def follow(project: Project, listed: ListedPull, *, leave_alone: bool = False) -> None:
+    """Store what GitHub says. A check is due if it has a new head or has become ready, unless it is left alone."""
+    place = {"project": project, "repository": project.github_repository.lower(), "number": listed.number}
+    pull = PullRequest.objects.filter(**place).first() or PullRequest(**place)
+    is_open = listed.state == "open" and listed.base.ref == project.branch
+    state = CLOSED if not is_open else DRAFT if listed.draft else READY
+    was_pushed, has_changed = listed.head.sha != pull.head, listed.updated_at != pull.updated_at
+    is_lagging = pull.updated_at and listed.updated_at < pull.updated_at
+    if is_lagging or state == pull.state == CLOSED or not (was_pushed or has_changed or state != pull.state):
+        return
+    with transaction.atomic():
+        # A break is worth knowing of even after the merge.
+        if was_pushed or (state == CLOSED and not (listed.merged_at and pull.trial and pull.trial.approved_by)):
+            _let_go(pull)
+        if was_pushed:
+            _forget_head(pull)
+        if state == READY and (was_pushed or pull.state != READY) and not leave_alone and not _holds(pull.trial):
+            pull.asked_by = listed.user.name
+        pull.state, pull.head, pull.updated_at = state, listed.head.sha, listed.updated_at
+        pull.from_fork, pull.has_news = listed.from_fork, not leave_alone
+        read = ["state", "head", "updated_at", "from_fork", "has_news"]
+        pull.save(update_fields=[*read, *OF_THE_HEAD] if pull.pk else None)
+
+
+def obey(pull: PullRequest, verb: str, commit: str, author: str) -> None:
+    """`author` has write permission, and so could have the commit run anyway, by pushing it to a branch."""
+    if pull.state == CLOSED:
+        return
+    if verb == "test":
+        pull.asked_by = author
+    elif commit == pull.head:  # in full, since an abbreviation is easy to forge
+        pull.asked_by = pull.approved_by = author
+    else:
+        pull.was_misnamed = True
+    pull.save(update_fields=OF_THE_HEAD)
+    if pull.trial and not pull.asked_by:
+        report(pull)
+
+
+def start(pull: PullRequest) -> None:
+    """Ask for the check that is due. It runs git."""
+    revision = _pinned(pull)
+    # An approval lasts until the next push.
+    approver = pull.approved_by or (pull.trial.approved_by if pull.trial else "")
+    if not approver and not pull.from_fork and is_on_a_branch(revision):
+        approver = BY_SETTING
+    # A status belongs to a commit, so a second pull request with that head must not undo the first one's.
+    twin = None if pull.trial else _others(pull).filter(head=pull.head).exclude(trial=None).first()
+    with transaction.atomic():
+        trial = twin.trial if twin and _holds(twin.trial) else None
+        trial = trial or ask(pull.project, revision, pull.ref, pull.asked_by, pull=pull.address)
+        if approver and not trial.finished_at:
+            approve(trial, pull.head, approver)
+        earlier, pull.asked_by, pull.trial = pull.trial, "", trial
+        pull.save(update_fields=OF_THE_HEAD)
+        if earlier and not earlier.pull_requests.exists():
+            cancel(earlier)
+        report(pull)
+
+
+def stop(project: Project) -> None:
+    """The project no longer follows what it did. What is still open is found again by the next first reading."""
+    for pull in project.pull_requests.exclude(state=CLOSED):
+        close(pull)
+
+
+@transaction.atomic
+def close(pull: PullRequest) -> None:
+    _let_go(pull)
+    _forget_head(pull)
+    pull.state = CLOSED
+    pull.save(update_fields=["state", *OF_THE_HEAD])
+
+
+def _pinned(pull: PullRequest) -> Revision:
+    """The commit that the API named, and never the one that the ref holds by now, or still."""
+    with suppress(UserError):
+        if (revision := unmerged_revision(pull.project, pull.ref)).name == pull.head:
+            return revision
+    if (revision := unmerged_revision(pull.project, pull.head)).name != pull.head:  # a branch may have such a name
+        raise UserError(f"The repository does not give the commit {pull.head}.")
+    return revision
+
+
+def _let_go(pull: PullRequest) -> None:
+    pull.asked_by = ""
+    if pull.trial and not pull.trial.finished_at and not _others(pull).filter(trial=pull.trial).exists():
+        cancel(pull.trial)
+
+
+def _forget_head(pull: PullRequest) -> None:
+    pull.approved_by, pull.was_misnamed, pull.trial = "", False, None
+
+
+def _holds(trial: Trial | None) -> bool:
+    """Whether it has a result, or will have."""
+    return trial is not None and trial.verdict != Trial.Verdict.CANCELLED
+
+
+def _others(pull: PullRequest) -> QuerySet[PullRequest]:
+    return pull.project.pull_requests.exclude(pk=pull.pk).exclude(state=CLOSED)
