@@ -110,6 +110,7 @@ class Heartbeat(Message):
     installs_packages: bool = False  # as in Claim
     sets_build_variables: bool = False  # as in Claim
     runs_whole_models: bool = False  # as in Claim
+    installs_nightlies: bool = False  # as in Claim
     builds_merges: bool = False  # as in Claim
     builds: dict[str, list[str]] = {}  # the revisions that it has built and still has, by the environment's name
 
@@ -129,6 +130,7 @@ class Claim(Message):
     installs_packages: bool = False
     sets_build_variables: bool = False  # one that is too old for this would test another configuration
     runs_whole_models: bool = False  # one that is too old for this ignores criteria, options and the kind of reference
+    installs_nightlies: bool = False  # one that is too old for this would look for a nightly on PyPI
     builds_merges: bool = False  # one that is too old for this would look for a merge in the repository
 
 
@@ -146,6 +148,7 @@ class Source(Message):
     location: str  # a git URL or a package name
     revision: str  # a full commit id or a release number
     ref: str = ""  # the git ref that leads to the commit
+    nightly_index: str = ""  # where a nightly comes from, in place of the usual indexes; it may hold a login
     build_command: str = ""
     incremental: bool = False  # the command runs in the build tree, and the checkout is a copy of that
     unmerged: bool = False  # its code or tests are off the branch, so it shares no build tree and no disk budget

@@ -73,6 +73,7 @@ class IssueOut(Schema):
     labels: list[str]
     upstream: UpstreamOut | None
     fixed: Span | None
+    fixed_in: str | None = Field(description="The first release tag that holds the fix, in a git project.")
     broken: Span | None
     bisections: list[BisectionOut] = Field(description="Those under way.")
     cases: int = Field(description="Not counting waived ones.")
@@ -309,6 +310,7 @@ def _describe(issue: Issue, summary: Summary) -> dict[str, Any]:
         **vars(summary),
         "diagnosis": summary.diagnosis or None,
         "fixed": _span(issue.fixed_from, issue.fixed_by),
+        "fixed_in": issue.fixed_in or None,
         "broken": _span(issue.broken_from, issue.broken_by),
         "bisections": [each.as_data() for each in issue.bisections.all()],
         "project": issue.project.name,

@@ -19,7 +19,7 @@ from tracker.cli.environment_options import (
     Variables,
     given_environment,
 )
-from tracker.cli.projects import Branch, Build, GitHub, Incremental, Since, source_of
+from tracker.cli.projects import Branch, Build, GitHub, Incremental, NightlyIndex, Pre, Since, source_of
 from workers.harness.summary import cosine_text
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def add_runtime(
     build: Build = None,
     incremental: Incremental = None,
     since: Since = None,
+    pre: Pre = None,
+    nightly_index: NightlyIndex = None,
     github: GitHub = None,
     backend: Annotated[str | None, typer.Option(help="By default, the one that is named as the runtime is.")] = None,
     device: Device = None,
@@ -66,7 +68,8 @@ def add_runtime(
     from tracker.models import Environment, Project
 
     given = {"branch": branch, "build_command": build, "incremental": incremental, "since": since}
-    details = {key: value for key, value in (given | {"github_repository": github}).items() if value is not None}
+    given |= {"pre_releases": pre, "nightly_index": nightly_index, "github_repository": github}
+    details = {key: value for key, value in given.items() if value is not None}
     settings = given_environment(context)
     if git is not None or pypi is not None:
         runtime = Project(name=name, **source_of(git, pypi), **details)

@@ -21,14 +21,16 @@ from tracker.issues.editing import save_valid
 from tracker.issues.scrubbing import scrub
 from tracker.jobs import revisions
 from tracker.jobs.sources import Listed
-from tracker.models import Environment, Issue, Job, Outgoing, Project, Run
+from tracker.models import Environment, HiddenValue, Issue, Job, Outgoing, Project, Run
 from tracker.models.signals import environment_renaming
 from tracker.security.masking import remember_environment, remember_project
+from workers.builds.nightlies import LOGIN, secrets_of
 from workers.harness.backends import backend_names
 from workers.shared.imports import family
+from workers.shared.masking import SHORTEST_SECRET
 
 FIRST_ENVIRONMENT = "local"
-SOURCE_FIELDS = {"location", "branch", "since"}
+NIGHTLY_INDEX = re.compile(r"https?://((?P<login>[^\s/?#@\[\]]+)@)?([\w.-]+|\[[\da-f:]+\])(:\d+)?(/[^\s?#@]*)?")
 BUILD_FIELDS = {"location", "build_command"}
 
 
@@ -75,6 +77,7 @@ def add_project(project: Project, environment: Environment) -> None:
     listed = _read_source(project)
     with transaction.atomic():
         save_valid(project)
+        _hide_login(project)
         revisions.store_revisions(project, listed)
         environment.name = environment.name or FIRST_ENVIRONMENT
         _add_environment(project, environment)
@@ -86,7 +89,7 @@ def update_project(project: Project, **changes: Any) -> None:
     changes = {name: value for name, value in changes.items() if getattr(edited, name) != value}
     for name, value in changes.items():
         setattr(edited, name, value)
-    listed = _read_source(edited) if SOURCE_FIELDS & changes.keys() else None
+    listed = _read_source(edited) if revisions.SOURCE_FIELDS & changes.keys() else None
     _check_settings(edited)
     with transaction.atomic():
         current = Project.objects.select_for_update(no_key=True).get(pk=project.pk)
@@ -98,6 +101,7 @@ def update_project(project: Project, **changes: Any) -> None:
         for name in changes:
             setattr(current, name, getattr(edited, name))
         save_valid(current)
+        _hide_login(current)
         if listed is not None:
             revisions.store_revisions(current, listed)
         if BUILD_FIELDS & changes.keys():
@@ -167,6 +171,8 @@ def _check_settings(project: Project) -> None:
         raise UserError("Releases from PyPI have no pull requests to check.")
     if project.kind == Project.Kind.GIT and (project.pre_releases or project.nightly_index):
         raise UserError("Only a package from PyPI has pre-releases and a nightly index.")
+    if project.nightly_index:
+        _check_nightly_index(project.nightly_index)
     if re.search(r"[\s:*?\[\\^~\0]", project.branch):
         raise UserError(f"{project.branch!r} is not the name of a branch.")
     try:
@@ -175,12 +181,33 @@ def _check_settings(project: Project) -> None:
         raise UserError(f"{project.onnx_version!r} is not an onnx release number, such as 1.14.1.") from error
 
 
+def _check_nightly_index(url: str) -> None:
+    """Whatever in it is secret must be where it can be told from the rest. A refusal does not repeat it."""
+    if not (address := NIGHTLY_INDEX.fullmatch(url)) or not (url.isascii() and url.isprintable()):
+        raise UserError(
+            "Give the nightly index as https://HOST/PATH or https://USER:PASSWORD@HOST/PATH, with no query. "
+            "In a password, write @ as %40 and / as %2F."
+        )
+    if f"${LOGIN}" in url:
+        raise UserError("A hidden login does not follow the index to another address. Type it again.")
+    if address["login"] and len(address["login"]) < SHORTEST_SECRET:
+        raise UserError(
+            f"The index's login needs at least {SHORTEST_SECRET} characters, or masking it would ruin logs."
+        )
+
+
+def _hide_login(project: Project) -> None:
+    for name, value in secrets_of(project.nightly_index):
+        if not HiddenValue.objects.filter(name=name, value=value, is_secret=True).exists():
+            HiddenValue.objects.create(name=name, value=value, is_secret=True)
+
+
 def _follow_project_rename(project: Project, name: str) -> None:
     """Mend saved views and unsent messages. A message that may have arrived stays, as it is looked for by its words."""
     _check_project_name(name)
     listing.follow_rename(project, name)
     old, new = (Value(f"/projects/{clean(each)}/issues/") for each in (project.name, name))
-    unsent = Outgoing.objects.filter(issue__project=project, commented_at=None, in_doubt="")
+    unsent = Outgoing.objects.of(project).filter(commented_at=None, in_doubt="")
     unsent.exclude(state=Outgoing.State.SENT).update(body=Replace("body", old, new))
     project.notices.update(text=Replace("text", old, new))
 

@@ -17,6 +17,7 @@ def source_of(revision: Revision, tests_from: Revision | None = None) -> protoco
             "location": project.location,
             "revision": revision.name,
             "ref": ref_of(revision),
+            "nightly_index": project.nightly_index if revision.is_nightly else "",
             "build_command": project.build_command,
             "incremental": project.incremental,
             "unmerged": bool(off_the_branch),

@@ -39,6 +39,8 @@ def claim(request: protocol.Claim, token: Token) -> protocol.Batch | None:
         return None
     if not request.sets_build_variables and has_build_variables(environment):
         return None
+    if not request.installs_nightlies and environment.project.nightly_index:
+        return None
     waiting = environment.jobs.filter(lease=None).order_by("rank", "pk")
     if not request.installs_packages:
         unfit = environment.jobs.all() if environment.packages else environment.jobs.filter(SCRIPTS)

@@ -20,6 +20,7 @@ MOST_SLOTS = 10_000
 TOO_OLD = "It is too old to confine programs. Upgrade it."
 TOO_OLD_FOR_SCRIPTS = "It is too old to run scripts or to install packages. Upgrade it."
 TOO_OLD_FOR_BUILDS = "It is too old to give builds their variables. Upgrade it."
+TOO_OLD_FOR_NIGHTLIES = "It is too old to install nightlies. Upgrade it."
 TOO_OLD_FOR_MODELS = "It is too old for criteria, other references, large models and backends' options. Upgrade it."
 TOO_OLD_FOR_MERGES = "It is too old to build the result of a merge. Upgrade it."
 # The jobs that run a script: that of their case, of their ad hoc run, or of the run that they repeat.
@@ -88,6 +89,8 @@ def _out_of_service(heartbeat: Heartbeat, environment: Environment) -> str:
         return TOO_OLD_FOR_SCRIPTS
     if not heartbeat.sets_build_variables and has_build_variables(environment):
         return TOO_OLD_FOR_BUILDS
+    if not heartbeat.installs_nightlies and environment.project.nightly_index:
+        return TOO_OLD_FOR_NIGHTLIES
     if not heartbeat.runs_whole_models and (environment.options or whole_model_jobs(environment).exists()):
         return TOO_OLD_FOR_MODELS
     if not heartbeat.builds_merges and environment.jobs.filter(MERGES).exists():

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from filelock import FileLock
 from packaging.version import InvalidVersion, Version
@@ -12,12 +13,19 @@ from packaging.version import InvalidVersion, Version
 from tracker.base.errors import UserError
 from tracker.base.text import clean
 from tracker.jobs.problems import cause_of
-from tracker.jobs.sources import Listed, pypi
+from tracker.jobs.releases import list_releases
+from tracker.jobs.sources import Listed, nightlies
 from tracker.jobs.sources.git import Mirror
+from tracker.jobs.tags import store_release_tags
 from tracker.models import Build, Job, Project, Revision, Tag
-from tracker.models.projects import LONGEST_TAG
+from tracker.models.projects import LONGEST_TAG, is_pre_release
 
+SOURCE_FIELDS = frozenset({"location", "branch", "since", "pre_releases", "nightly_index"})
 COMMIT = re.compile(r"[0-9a-fA-F]{4,}")
+
+
+class UnknownRevisionError(UserError):
+    """The source was read, and has no such revision on the branch."""
 
 
 def mirror_of(project: Project) -> Mirror:
@@ -34,20 +42,32 @@ def poll(project: Project) -> None:
             stored.update(polled_at=timezone.now())
             if current := stored.first():
                 # Whoever changes the source meanwhile stores a listing of their own, which ours must not undo.
-                stored = stored.filter(location=current.location, branch=current.branch, since=current.since)
-                listed = list_revisions(current)
-                with transaction.atomic():
-                    if stored.select_for_update(no_key=True).first():
-                        store_revisions(current, listed)
+                stored = stored.filter(**{name: getattr(current, name) for name in SOURCE_FIELDS})
+                _poll(current, stored)
     except Exception as error:
         stored.update(poll_error=(cause := cause_of(error)))
         raise UserError(cause) from error
 
 
-def list_revisions(project: Project) -> list[Listed]:
+def _poll(project: Project, unchanged: QuerySet[Project]) -> None:
+    try:
+        listed, trouble = list_revisions(project), ""
+    except nightlies.Unreadable as error:  # which must not hold up the releases
+        listed, trouble = list_revisions(project, read_nightlies=False), cause_of(error)
+    with transaction.atomic():
+        if not unchanged.select_for_update(no_key=True).first():
+            return
+        store_revisions(project, listed, trouble)
+    if project.kind == Project.Kind.GIT:
+        store_release_tags(project)
+
+
+def list_revisions(project: Project, *, read_nightlies: bool = True) -> list[Listed]:
     """As the source has them now, oldest first, from the project's oldest revision on."""
-    is_git = project.kind == Project.Kind.GIT
-    listed = mirror_of(project).history(project.branch) if is_git else pypi.releases(project.location)
+    if project.kind == Project.Kind.GIT:
+        listed = mirror_of(project).history(project.branch)
+    else:
+        listed = list_releases(project, read_nightlies=read_nightlies)
     return _without_older(project, listed) if project.since else listed
 
 
@@ -82,10 +102,13 @@ def _commits_from(oldest: Revision, listed: list[Listed], mirror: Mirror) -> lis
 
 
 @transaction.atomic
-def store_revisions(project: Project, listed: Sequence[Listed]) -> None:
-    Project.objects.filter(pk=project.pk).update(poll_error="")
+def store_revisions(project: Project, listed: Sequence[Listed], trouble: str = "") -> None:
+    Project.objects.filter(pk=project.pk).update(poll_error=trouble)
     _store_positions(project, listed)
-    _store_tags(project, listed)
+    if project.kind == Project.Kind.GIT:
+        _store_tags(project, listed)
+    else:
+        _store_origins(project, listed)
 
 
 def _store_positions(project: Project, listed: Sequence[Listed]) -> None:
@@ -96,13 +119,15 @@ def _store_positions(project: Project, listed: Sequence[Listed]) -> None:
     ]
     new = [
         Revision(project=project, name=name, position=positions[name], dated=dated, subject=clean(subject, 255))
-        for name, dated, subject, _ in listed
+        for name, dated, subject, *_ in listed
         if name not in stored
     ]
     if not moved and not new:
         return
+    # A final release must be tested even if a pre-release has come after it.
+    hides_a_final = project.follows_pre_releases and not all(is_pre_release(each.name) for each in new)
     # First, as it waits for any review that is reading the old positions.
-    project.issues.all().mark_for_review(routine=not moved)
+    project.issues.all().mark_for_review(routine=not (moved or hides_a_final))
     # A commit that joins the branch is fetched from it and built afresh: how it fared before says nothing.
     joining = [pk for name, (pk, at) in stored.items() if at is None and name in positions]
     Build.objects.filter(revision__in=joining).delete()
@@ -114,6 +139,18 @@ def _store_positions(project: Project, listed: Sequence[Listed]) -> None:
     Revision.objects.bulk_create(new, batch_size=500)
     dropped = [revision.pk for revision in moved if revision.position is None]
     Job.objects.filter(revision__in=dropped, adhoc_run=None).delete()
+
+
+def _store_origins(project: Project, listed: Sequence[Listed]) -> None:
+    wanted = {each.name: (each.is_nightly, each.withdrawn) for each in listed}
+    changed = [
+        Revision(pk=pk, is_nightly=wanted[name][0], withdrawn=wanted[name][1])
+        for pk, name, *stored in project.revisions.values_list("pk", "name", "is_nightly", "withdrawn")
+        if name in wanted and wanted[name] != tuple(stored)
+    ]
+    if changed:
+        project.issues.all().mark_for_review(routine=True)
+        Revision.objects.bulk_update(changed, ["is_nightly", "withdrawn"], batch_size=500)
 
 
 def _store_tags(project: Project, listed: Sequence[Listed]) -> None:
@@ -155,7 +192,7 @@ def find_revision(project: Project, name: str) -> Revision:
         where = (
             f"the first-parent history of {project.branch}" if project.branch else f"the releases of {project.location}"
         )
-        raise UserError(f"Unknown revision {name!r}: it is not in {where}.")
+        raise UnknownRevisionError(f"Unknown revision {name!r}: it is not in {where}.")
     return revision
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from tracker.models.addresses import site_url
 from tracker.models.fields import FigureField
-from tracker.models.projects import REPOSITORY, span_text
+from tracker.models.projects import LONGEST_TAG, REPOSITORY, span_text
 from tracker.policy.luck import CONFIDENCE, rate_ruled_out
 
 
@@ -88,6 +88,7 @@ class Issue(models.Model):
     # Written by the review. A change lies from `_from` to `_by`: one revision, unless untestable ones hide it.
     fixed_from = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
     fixed_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="fixed_issues")
+    fixed_in = models.CharField(max_length=LONGEST_TAG, blank=True, default="", db_default="")  # see jobs.tags
     broken_from = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="+")
     broken_by = models.ForeignKey("Revision", models.SET_NULL, null=True, blank=True, related_name="broken_issues")
     streak = models.PositiveIntegerField(null=True, blank=True)  # the fewest passes in a row that its close rests on

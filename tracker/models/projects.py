@@ -1,9 +1,11 @@
 """A project, its environments, its revisions and their builds."""
 
 import re
+from functools import lru_cache
 
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
+from packaging.version import InvalidVersion, Version
 
 from tracker.policy.luck import BASE_STREAK, FLAKE_SECONDS
 from workers.protocol import NO_SANDBOX
@@ -95,6 +97,10 @@ class Project(models.Model):
         return self.revisions.exclude(position=None).order_by("-position").first()
 
     @property
+    def follows_pre_releases(self) -> bool:
+        return self.pre_releases or bool(self.nightly_index)
+
+    @property
     def compiles(self) -> bool:
         """Whether trying one more revision is dear."""
         return bool(self.build_command)
@@ -158,6 +164,9 @@ class Revision(models.Model):
     ref = models.CharField(max_length=255, blank=True)  # where to fetch it, if not from the branch
     subject = models.CharField(max_length=255, blank=True)
     dated = models.DateTimeField(null=True)
+    is_nightly = models.BooleanField(default=False, db_default=False)  # it comes from the project's nightly index
+    # A pre-release that has left its index. Its runs still count, but no more are asked for.
+    withdrawn = models.BooleanField(default=False, db_default=False)
     # Read when a decision first needs them. The lines are a sample of checksums, which a revert shares.
     changed_files = models.JSONField(null=True)
     changed_lines = models.JSONField(null=True)
@@ -170,8 +179,28 @@ class Revision(models.Model):
         indexes = [models.Index(fields=["project", "position"])]
 
     def __str__(self) -> str:
-        is_commit = len(self.name) >= 40 and "." not in self.name
-        return self.name[:10] if is_commit else self.name
+        return self.name[:10] if _is_commit(self.name) else self.name
+
+    @property
+    def is_pre_release(self) -> bool:
+        return is_pre_release(self.name)
+
+    @property
+    def in_words(self) -> str:
+        """For a sentence, in which nobody should take a pre-release for what users have."""
+        return f"the pre-release {self}" if self.is_pre_release else str(self)
+
+
+def _is_commit(name: str) -> bool:
+    return len(name) >= 40 and "." not in name
+
+
+@lru_cache(maxsize=4096)  # each review asks it of every release
+def is_pre_release(name: str) -> bool:
+    try:
+        return not _is_commit(name) and Version(name).is_prerelease
+    except InvalidVersion:
+        return False
 
 
 class Tag(models.Model):
@@ -187,11 +216,23 @@ class Tag(models.Model):
         return self.name
 
 
+class ReleaseTag(models.Model):
+    """A git tag that is named like a version, on the branch or off it, as of the last poll."""
+
+    project = models.ForeignKey("Project", models.CASCADE, related_name="release_tags")
+    name = models.CharField(max_length=LONGEST_TAG)
+    commit = models.CharField(max_length=64)
+    base = models.ForeignKey(Revision, models.SET_NULL, null=True, related_name="+")  # the newest that it holds
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_release_tag_per_name")]
+
+
 def span_text(first: Revision | None, last: Revision | None) -> str:
     """Names the revision behind a change, or the range that hides it."""
     if last is None:
         return ""
-    return str(last) if first is None or first == last else f"one of {first} to {last}"
+    return last.in_words if first is None or first == last else f"one of {first} to {last.in_words}"
 
 
 class Build(models.Model):

@@ -4,10 +4,11 @@ Nothing is remembered between calls: each looks at the evidence and asks for the
 """
 
 from collections.abc import Callable
+from itertools import islice
 
-from tracker.policy import bisection, luck
+from tracker.policy import bisection, luck, releases
 from tracker.policy.evidence import Evidence, Meaning, Tally
-from tracker.policy.types import PROBES, Assessment, Context, Purpose, Span, Status, Want
+from tracker.policy.types import PASSING, PROBES, Assessment, Context, Purpose, Span, Status, Want
 
 LARGEST_BATCH = 64
 MOST_STEPS_BACK = 10  # from a tip that does not build
@@ -73,7 +74,7 @@ def _look_before_head(assessment: Assessment, evidence: Evidence, context: Conte
 def _judge_fix(assessment: Assessment, evidence: Evidence, context: Context, head: int) -> None:
     """The head passes, and an older revision failed. Ask for the cheapest runs that could still disprove a fix."""
     runnable = (at for at in reversed(evidence.bad) if evidence.tallies[at].latest is not Meaning.INCONCLUSIVE)
-    control = next(runnable, None)
+    control = min(runnable, key=context.withdrawn.__contains__, default=None)  # the newest that is still to be had
     assessment.control = evidence.bad[-1] if control is None else control
     if control is None:
         assessment.status = Status.NO_CONTROL
@@ -171,6 +172,8 @@ def conclude(
     """Add the runs that are due besides the verdict's, and drop those over budget. The verdict rests on `deciding`."""
     assessment.tip_run = _tip_run(own, context)
     assessment.behind = assessment.tip_run is not None and not context.outrun
+    if context.finals and assessment.status in PASSING:
+        releases.judge_finals(assessment, own, context)
     if assessment.status is not Status.CHECKING and assessment.wanted is None:
         assessment.wanted = _known_bad_run(own, context)
         # With nothing more urgent to run, find out when the failures began.
@@ -184,7 +187,8 @@ def conclude(
 
 
 def _tip_run(evidence: Evidence, context: Context) -> Want | None:
-    for position in range(context.tip, max(context.tip - MOST_STEPS_BACK, -1), -1):
+    newest_first = (at for at in range(context.tip, -1, -1) if at == evidence.head or at not in context.withdrawn)
+    for position in islice(newest_first, MOST_STEPS_BACK):
         if position == evidence.head:
             return None
         if position not in context.unbuildable:

@@ -23,6 +23,8 @@ class Reason(StrEnum):
     OWN_REFERENCE = "own_reference"
     TEST_CHANGED = "test_changed"
     REPRODUCER_CHANGED = "reproducer_changed"
+    UNRELEASED = "unreleased"
+    AWAITS_NIGHTLY = "awaits_nightly"
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,8 +111,8 @@ def required_environments(case: CaseFacts) -> list[EnvironmentFacts]:
 
 
 def last_fix(environments: Sequence[EnvironmentFacts]) -> Span | None:
-    """The revision from which all of them pass."""
-    fixes = [env.assessment.fixed for env in environments if env.assessment.fixed]
+    """The revision from which all of them pass. A final release takes the place of the pre-releases before it."""
+    fixes = [env.assessment.released or env.assessment.fixed for env in environments if env.assessment.fixed]
     return Span(max(fix.first for fix in fixes), max(fix.last for fix in fixes)) if fixes else None
 
 
@@ -155,6 +157,10 @@ def _reason(env: EnvironmentFacts, reproduced: bool) -> Reason | Status | None:
         return Reason.BEHIND
     if env.depends_on_tolerance:
         return Reason.TOLERANCE_CHANGED
+    if status in (Status.FIXED, Status.NEVER_FAILED) and env.assessment.failing_final is not None:
+        return Reason.UNRELEASED
+    if env.assessment.awaits_nightly:
+        return Reason.AWAITS_NIGHTLY
     if status is Status.NEVER_FAILED and reproduced:
         return None
     if env.own_reference and status in (Status.FIXED, Status.NEVER_FAILED):

@@ -72,6 +72,10 @@ class Context:
     flake_seconds: float = 0.0  # for going on past the base streak, to rule out a rare flake
     budget_seconds: float = 3600.0
     reverts_of: Callable[[Span], Sequence[int]] = lambda fix: ()  # later revisions that may have undone it
+    # Empty unless pre-releases are followed.
+    finals: Sequence[int] = ()  # the final releases, ascending
+    nightlies: frozenset[int] = frozenset()
+    withdrawn: Set[int] = frozenset()  # these are unbuildable too
 
 
 # What a case's runs on one environment add up to.
@@ -111,3 +115,7 @@ class Assessment:
     streak: int = 0
     streak_needed: int = 0
     test: Test | None = None  # whose runs this rests on, if not on each revision's own
+    # See `releases`.
+    failing_final: int | None = None  # the head passes, but what users have does not
+    released: Span | None = None  # the fix, among final releases
+    awaits_nightly: bool = False

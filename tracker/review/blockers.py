@@ -87,7 +87,8 @@ def _pull_request(issue: Issue) -> tuple[str, str]:
 
 
 def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str, str]:
-    assessment, case, where = review.assessment, review.case, f"{review.head} ({review.environment})"
+    assessment, case = review.assessment, review.case
+    where = f"{review.head and review.head.in_words} ({review.environment})"
     passes = f"{case} passes on {where}"
     control = None if assessment.control is None else review.branch.at(assessment.control)
     match reason:
@@ -121,6 +122,9 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
         case Status.CONTROL_PASSED:
             text = f"{passes}, but {control}, where it failed, now does not: the machine may have changed."
             return text, "Restore the machine and run it again, or close the issue as not reproducible."
+        case Status.NO_CONTROL if control and control.withdrawn:
+            text = f"{passes}, but {control}, where it failed, has left its index, so it cannot be run as a control."
+            return text, "Close the issue yourself."
         case Status.NO_CONTROL:
             text = f"{passes}, but {control}, where it failed, cannot be run again as a control."
             return text, "Mend its build and run it again, or close the issue yourself."
@@ -132,6 +136,14 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
             other = next((run for run in failures.defer(*Run.BULKY).order_by("-pk") if run.may_be_the_bug), None)
             accept = f"Accept the failure of run {other.pk} as the bug, name" if other else "Name"
             return text, f"{accept} a revision where it fails, or close the issue as not reproducible."
+        case Reason.UNRELEASED if assessment.failing_final is not None:
+            fix = f" It is fixed by {span_text(*map(review.branch.at, assessment.fixed))}." if assessment.fixed else ""
+            text = f"{passes}, but still fails on the release {review.branch.at(assessment.failing_final)}.{fix}"
+            return text, "Wait for a release that holds the fix."
+        case Reason.AWAITS_NIGHTLY:
+            nightly = review.branch.at(review.evidence.bad[-1])
+            text = f"{passes}, but that may be older code than the nightly {nightly}, where it failed."
+            return text, "Wait for the next nightly, or close the issue yourself."
         case Reason.TOLERANCE_CHANGED:
             text = f"{passes}, but perhaps only because its tolerance was changed."
             return text, "Close the issue as tolerance accepted, or restore the tolerance."

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from tracker.jobs.fleet import unserved_environments
 from tracker.models import Build, Case, Issue, Job, Project, Revision, Run
+from tracker.models.projects import is_pre_release
 from tracker.policy.types import PROBES, Context, Span
 
 FEW_PROBES, MANY_PROBES = 12, 48
@@ -61,10 +62,12 @@ class Branch:
         # A script that passes where its reporter ran it seldom fails elsewhere, and a backlog has many such.
         is_brief = bool(case.found and case.known_bad)
         probes = FEW_PROBES if self.project.compiles or is_brief else MANY_PROBES
+        finals, nightlies, withdrawn = self._releases
+        unbuildable = {at for at, when in failed.items() if not case.rechecked_at or when > case.rechecked_at}
         return Context(
             tip=self.tip,
             built=self._built if self.is_whole_review else (),
-            unbuildable={at for at, when in failed.items() if not case.rechecked_at or when > case.rechecked_at},
+            unbuildable=unbuildable | withdrawn,
             may_build=not self.is_whole_review or self._may_build,
             outrun=outrun,
             known_bad=case.known_bad.position if case.known_bad else None,
@@ -74,6 +77,9 @@ class Branch:
             base_streak=self.project.base_streak,
             flake_seconds=self.project.flake_seconds if self.issue.is_open else 0,
             budget_seconds=60 * self.project.extra_run_minutes,
+            finals=finals,
+            nightlies=nightlies,
+            withdrawn=withdrawn,
         )
 
     def reverts_of(self, fix: Span, tested: Sequence[int]) -> list[int]:
@@ -92,6 +98,18 @@ class Branch:
             raise ChangesUnread(self.project, positions)
         of_the_fix = {line for position in fixing for line in lines[position]}
         return [position for position in untested if not of_the_fix.isdisjoint(lines[position])]
+
+    @cached_property
+    def _releases(self) -> tuple[list[int], frozenset[int], frozenset[int]]:
+        """The positions of the final releases, the nightlies and the withdrawn, if pre-releases are followed."""
+        line = self.project.revisions.exclude(position=None).order_by("position")
+        rows = line.values_list("position", "name", "is_nightly", "withdrawn", named=True)
+        known = {row.position or 0: row for row in rows} if self.project.follows_pre_releases else {}
+        return (
+            [at for at, row in known.items() if not is_pre_release(row.name)],
+            frozenset(at for at, row in known.items() if row.is_nightly),
+            frozenset(at for at, row in known.items() if row.withdrawn),
+        )
 
     @cached_property
     def _failed_builds(self) -> defaultdict[int, dict[int, datetime]]:

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.models.runs import FIGURES
+from tracker.policy import releases
 from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
 from tracker.policy.crossing import assess
 from tracker.policy.evidence import SETUP_ERRORS, Meaning, is_the_bug
@@ -64,9 +65,13 @@ class CaseReview:
         if assessment.tip_run or tip is None:
             return None
         if assessment.status is Status.NO_CONTROL:
-            return assessment.control
+            return None if assessment.control in self.context.withdrawn else assessment.control
         there = [evidence.tallies.get(tip) for evidence in (self.versions.own_evidence, self.evidence)]
-        return tip if not there[0] or any(tally and tally.latest is Meaning.INCONCLUSIVE for tally in there) else None
+        if not there[0] or any(tally and tally.latest is Meaning.INCONCLUSIVE for tally in there):
+            return None if tip in self.context.withdrawn else tip
+        return (
+            releases.untried_final(self.versions.own_evidence, self.context) if assessment.status in PASSING else None
+        )
 
     def progress_at(self, want: Want) -> Progress | None:
         of_test = self.versions.of_test(want.test) if want.test else None
@@ -100,7 +105,8 @@ class CaseReview:
             if newest and not (self.head_run and self.head_run.id == newest.id):
                 redundant.discard(newest.id)
         last_crossed = max((run.position for run in versions.crossed), default=None)
-        return redundant - {run.id for run in versions.own if run.position == last_crossed}
+        needed = {last_crossed, *self.context.finals}
+        return redundant - {run.id for run in versions.own if run.position in needed}
 
     def _recovered(self, position: int) -> bool:
         """Some other failure, such as a time-out on a busy machine, after which the same revision passed."""

@@ -34,8 +34,7 @@ def compose(issue: Issue, action: str, marker: str) -> str:
         cause = f", broken by {_span(issue.broken_from, issue.broken_by)}" if issue.broken_by else ""
         news = f"**This fails again**{cause}. Confirmed on {_environments(statuses)}."
     else:
-        news = f"**Fixed by** {_span(issue.fixed_from, issue.fixed_by)}. Confirmed on {_environments(statuses)}."
-        news = f"{news} {issue.flake_text}".strip()
+        news = f"{_fix(issue)} Confirmed on {_environments(statuses)}. {issue.flake_text}".strip()
     rows, failures, bases = [], [], []
     for status in statuses[:MOST_ROWS]:
         before, after = _before_and_after(status, regressed=issue.is_open)
@@ -51,6 +50,11 @@ def compose(issue: Issue, action: str, marker: str) -> str:
         footer += " If a person reopens this, Allclose leaves it open."
     paragraphs = news, runs, "\n".join(bases), _diagnoses(failures), explain(issue), footer, marker
     return "\n\n".join(filter(None, paragraphs))
+
+
+def is_outdated(comment: str, issue: Issue) -> bool:
+    """Since it was composed, a force-push may have renamed the fix, a tag may have come, or an experiment ended."""
+    return (issue.fixed_by is not None and f"{_fix(issue)} Confirmed" not in comment) or explain(issue) not in comment
 
 
 def table(headings: Sequence[str], rows: Iterable[Iterable[str]], total: int) -> str:
@@ -113,6 +117,11 @@ def _environments(statuses: list[CaseStatus]) -> str:
     return ", ".join(map(code, sorted({status.environment.name for status in statuses})))
 
 
+def _fix(issue: Issue) -> str:
+    fixed = f"**Fixed by** {_span(issue.fixed_from, issue.fixed_by)}."
+    return f"{fixed} The first tag that holds it is {code(issue.fixed_in)}." if issue.fixed_in else fixed
+
+
 def _span(first: Revision | None, last: Revision | None) -> str:
     return _revision(last) if first in (None, last) else f"one of {_revision(first)} to {_revision(last)}"
 
@@ -120,6 +129,8 @@ def _span(first: Revision | None, last: Revision | None) -> str:
 def _revision(revision: Revision | None) -> str:
     """GitHub makes a link of a bare commit id."""
     name = revision.name if revision else ""
+    if revision and revision.is_pre_release:
+        return f"the pre-release {code(name)}"
     return name if re.fullmatch(r"[0-9a-f]{40,}", name) else code(name)
 
 

@@ -6,15 +6,18 @@ grow with the history. It is trusted only to say that nothing has changed, and o
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from tracker.base.errors import UserError
 from tracker.jobs.problems import Work
 from tracker.jobs.revisions import read_changes
-from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Job, Problem, Run
+from tracker.jobs.tags import name_first_tags
+from tracker.models import Blocker, Case, CaseStatus, Event, Issue, Job, Problem, Project, Run
 from tracker.models.signals import issue_reviewed
 from tracker.policy.bisection import latest_stretch
 from tracker.policy.closing import (
@@ -41,6 +44,7 @@ from tracker.review.cases import (
     review_case,
     store_redundancy,
 )
+from tracker.review.outbox import refresh_dry_run
 from tracker.review.planning import queue_runs
 from tracker.review.references import advance_references
 from tracker.review.repeats import Repeats
@@ -91,9 +95,18 @@ def _review(issue_id: int, claimable: QuerySet[Issue], schedule: bool) -> None:
                     Review(issue).carry_out(schedule)
                     if schedule:  # without it, the part that failed may have been skipped
                         Work(Problem.Kind.REVIEW, issue_id).succeeded()
-                return
+            if issue and issue.fixed_by_id and not issue.fixed_in:
+                _name_tag(issue)
+            return
         except ChangesUnread as unread:
             read_changes(unread.project, unread.positions, fetch=not schedule)
+
+
+def _name_tag(issue: Issue) -> None:
+    """After the review, as it may run git. If that fails, the next poll names the tag."""
+    with suppress(UserError):
+        if issue.project.kind == Project.Kind.GIT and name_first_tags(issue.project, Issue.objects.filter(pk=issue.pk)):
+            refresh_dry_run(Issue.objects.get(pk=issue.pk))
 
 
 @transaction.atomic
@@ -246,7 +259,13 @@ class Review:
             )
 
     def _set_fix(self, span: Span) -> None:
-        self.issue.fixed_from, self.issue.fixed_by = map(self.branch.at, span)
+        issue, (first, last) = self.issue, map(self.branch.at, span)
+        if (issue.fixed_from_id, issue.fixed_by_id) == (first.pk, last.pk):
+            return
+        was_unreleased = issue.fixed_by is not None and issue.fixed_by.is_pre_release
+        issue.fixed_from, issue.fixed_by, issue.fixed_in = first, last, ""
+        if was_unreleased and not last.is_pre_release:
+            issue.events.create(kind=Event.Kind.BISECTED, text=f"Fixed by {issue.fixed_text}", revision=last)
 
     def _set_break(self, span: Span | None) -> None:
         self.issue.broken_from, self.issue.broken_by = map(self.branch.at, span) if span else (None, None)
@@ -281,6 +300,9 @@ def _find_regression(issue: Issue, required: Sequence[CaseReview]) -> Regression
         cause = "it fails again, though a changed test hides that" if failing[0].facts.hidden else "it fails again"
         return Regression(cause, _earliest_break(failing), failing[0].run)
     for review in required:
+        if regression := _in_a_final_release(issue, review):
+            return regression
+    for review in required:
         if _added_after_closing(issue, review.case) and _fails_otherwise(review):
             return Regression(f"{review.case} was added, and fails", None, review.run)
     if issue.resolution != Issue.Resolution.FIXED:
@@ -293,6 +315,22 @@ def _find_regression(issue: Issue, required: Sequence[CaseReview]) -> Regression
         cause = f"the fix, {issue.fixed_by}, has left the branch, and the test may have been loosened instead"
         return Regression(cause)
     return None
+
+
+def _in_a_final_release(issue: Issue, review: CaseReview) -> Regression | None:
+    """The newest pre-release passes, but a release has failed since the close, and failed again."""
+    final, broken = review.assessment.failing_final, review.assessment.broken
+    if final is None or review.assessment.wanted or review.assessment.behind:
+        return None
+    failures = [
+        run for run in review.runs if run.position == final and (run.meaning is Meaning.BUG or run.failure & GRAVE)
+    ]
+    if len(failures) < 2 or (issue.closed_at and failures[0].created_at < issue.closed_at):
+        return None
+    if issue.resolution != Issue.Resolution.FIXED and not (review.evidence.bad and _is_new_failure(issue, review)):
+        return None
+    cause = f"it fails on the release {review.branch.at(final)}"
+    return Regression(cause, broken if broken and broken.last <= final else None, Run.objects.get(pk=failures[-1].id))
 
 
 def _untestable_new_case(issue: Issue, cases: Iterable[Case]) -> Case | None:

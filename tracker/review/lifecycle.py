@@ -62,6 +62,7 @@ def note(issue: Issue, text: str, actor: str = "") -> None:
 def _open(issue: Issue) -> None:
     issue.state, issue.resolution, issue.closed_at = Issue.State.OPEN, "", None
     issue.fixed_from = issue.fixed_by = issue.duplicate_of = issue.streak = None
+    issue.fixed_in = ""
     issue.save()
     _cite_evidence(issue)
 

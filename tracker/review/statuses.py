@@ -81,7 +81,7 @@ def _event_for(row: CaseStatus, review: CaseReview) -> Event | None:
     settled = has_regressed(assessment) or status in (Status.FAILING_DIFFERENTLY, Status.FIXED, Status.NEVER_FAILED)
     if run is None or not settled or (status is Status.FAILING_DIFFERENTLY and assessment.wanted):
         return None
-    name, result = review.name, f"{review.head}: {run.summary}"
+    name, result = review.name, f"{review.head and review.head.in_words}: {run.summary}"
     if status == previous:
         kind, text = _trend(row, review, run)
     elif status is Status.FAILING and previous in (Status.FIXED, Status.NEVER_FAILED):

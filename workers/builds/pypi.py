@@ -3,8 +3,11 @@
 import os
 import shutil
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from workers.builds.nightlies import USUAL, Origin, companions, origins_of, secrets_of
 from workers.builds.packages import main_module
 from workers.builds.recipe import Build, BuildRequest, Recipe
 from workers.builds.remotes import LEFT_OUT, NO_SOLUTION, uv_cause, uv_command
@@ -22,11 +26,13 @@ from workers.confinement.refusals import last_lines
 from workers.machine.cache import Entry, key, remove
 from workers.machine.interpreters import Interpreter
 from workers.shared.errors import BuildError, InconclusiveError
+from workers.shared.masking import Mask
 from workers.shared.variables import build_key, for_a_run, settings_for_build, settings_for_run, trusted_variables
 
 INSTALL_SECONDS = 3600
 IMPORT_SECONDS = 300
 STAGED = "staged"
+WHEELS_ONLY = ("--python", "prefix", "--only-binary", ":all:")
 NUMPY_CLASH = "compiled using NumPy 1.x"  # some modules print this and import all the same
 
 
@@ -42,12 +48,16 @@ class PypiRecipe(Recipe):
             raise BuildError(f"{request.source.location} {request.source.revision} is not a release's name.") from None
         self._requirements = [self._release, "numpy", *(["onnx"] if needs_onnx else [])]
         self._settings = settings_for_build(request.launcher.environment, {}, "")
+        # A final release never comes from there, such as the one that a script's reporter had.
+        self._nightly_index = request.source.nightly_index if Version(request.source.revision).is_prerelease else ""
+        self._mask = Mask(secrets_of(self._nightly_index), parts=True)
         self._log = ""
 
     def name(self) -> str:
         launcher = self.request.launcher
         python, index = launcher.interpreter, build_key(launcher.environment, "")
         contents = [*self._requirements, *(["may not import"] if launcher.environment.packages else [])]
+        contents += filter(None, [self._nightly_index])
         return f"pypi-{key(str(python.path.resolve()), python.version, launcher.key_part, index, *contents)}"
 
     def packages(self, build: Build) -> Sequence[str]:
@@ -77,17 +87,7 @@ class PypiRecipe(Recipe):
 
     def _install(self, build: Build, downloads: Entry) -> None:
         """uv has the user's own settings and credentials, so the venv is empty whenever uv may start its Python."""
-
-        def uv(*arguments: str | Path) -> Finished:
-            argv = [*uv_command(), "--cache-dir", downloads.folder / "cache", *arguments]
-            self._note(f"$ uv {' '.join(map(str, arguments))}\n")
-            done = run_trusted(
-                argv, build.entry.folder, trusted_variables() | self._settings, self.request.cancelled, INSTALL_SECONDS
-            )
-            self._note(done.output)
-            if done.status != 0 and NO_SOLUTION not in done.output:
-                raise InconclusiveError(f"Could not install {self._release}: {uv_cause(done.output)}", self._log)
-            return done
+        uv = partial(self._uv, build, downloads)
 
         def empty_venv() -> None:
             remove(build.prefix)
@@ -95,24 +95,25 @@ class PypiRecipe(Recipe):
             (build.prefix / "bytecode").mkdir()
 
         empty_venv()
-        wheels_only = ("--python", "prefix", "--only-binary", ":all:")
-        (build.entry.folder / "release.in").write_text(self._release)
-        locked = uv("pip", "compile", "--quiet", *wheels_only, "--no-deps", "release.in", "-o", "pylock.toml")
-        if locked.status != 0:
-            raise BuildError(f"{self._release} cannot be installed: {uv_cause(locked.output)}", self._log)
+        origin = self._lock(build, uv)
         release = _locked(build)
         if not Requirement(self._release).specifier.contains(release["version"], prereleases=True):
             raise InconclusiveError(f"uv's overrides put {release['version']} in place of {self._release}.", self._log)
         (build.entry.folder / "left-out.in").write_text("\n".join(LEFT_OUT))
-        install = ("pip", "install", *wheels_only, "--prefix", STAGED, "--excludes", "left-out.in")
+        install = ("pip", "install", *WHEELS_ONLY, "--prefix", STAGED, "--excludes", "left-out.in")
         # No other release shares the package's own files, so they stay out of uv's cache and go when the build does.
-        uv(*install, "--no-cache", "--no-deps", self._release)
+        alone = partial(uv, *install, "--no-cache", "--no-deps", origin=origin)
+        own = [self._release]
+        alone(*own)
+        if self._nightly_index:
+            needed = list(companions(build.entry.folder / STAGED, build.interpreter.version))
+            own += [each for each in needed if alone(each).status == 0]  # the usual indexes may have the others
         problem = ""
         for restriction in _restrictions(_uploaded(release)):
             if problem:  # uv would keep a dependency that is too new for the date
                 empty_venv()
-                uv(*install, "--exact", "--no-deps", self._release)
-            installed = uv(*install, *restriction, *self._requirements)
+                uv(*install, "--exact", "--no-deps", *own, origin=origin)
+            installed = uv(*install, *restriction, *own[1:], *self._requirements)
             if installed.status != 0:
                 problem = problem or f"cannot be installed: {uv_cause(installed.output)}"
             elif failure := self._import_failure(build):
@@ -121,6 +122,31 @@ class PypiRecipe(Recipe):
                 return
         if installed.status != 0 or not self.request.launcher.environment.packages:  # which may be what it lacks
             raise BuildError(f"{self._release} {problem}", self._log)
+
+    def _lock(self, build: Build, uv: Callable[..., Finished]) -> Origin:
+        """Finds the release's wheel, and says where."""
+        (build.entry.folder / "release.in").write_text(self._release)
+        lock = ("pip", "compile", "--quiet", *WHEELS_ONLY, "--no-deps", "release.in", "-o", "pylock.toml")
+        first, *others = origins_of(self._nightly_index) if self._nightly_index else [USUAL]
+        if (locked := uv(*lock, origin=first)).status == 0:
+            return first
+        for origin in others:
+            with suppress(InconclusiveError):  # an index need not have a page at its own address
+                if uv(*lock, origin=origin).status == 0:
+                    return origin
+        raise BuildError(f"{self._release} cannot be installed: {uv_cause(locked.output)}", self._log)
+
+    def _uv(self, build: Build, downloads: Entry, *arguments: str | Path, origin: Origin = USUAL) -> Finished:
+        arguments += origin.options
+        argv = [*uv_command(), "--cache-dir", downloads.folder / "cache", *arguments]
+        self._note(f"$ uv {' '.join(map(str, arguments))}\n")
+        variables = trusted_variables() | self._settings | origin.variables
+        done = run_trusted(argv, build.entry.folder, variables, self.request.cancelled, INSTALL_SECONDS)
+        done = replace(done, output=self._mask.text(done.output))
+        self._note(done.output)
+        if done.status != 0 and NO_SOLUTION not in done.output:
+            raise InconclusiveError(f"Could not install {self._release}: {uv_cause(done.output)}", self._log)
+        return done
 
     def _import_failure(self, build: Build) -> str:
         shutil.copytree(build.entry.folder / STAGED, build.prefix, copy_function=_link, dirs_exist_ok=True)

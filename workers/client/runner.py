@@ -108,6 +108,7 @@ class Runner:
     def _claim(self, environment_id: int, cancelled: Event) -> Batch | None:
         claim = Claim(runner=self.name, environment=environment_id, cut_off=list(self._cut_off))
         claim.installs_packages = claim.sets_build_variables = claim.runs_whole_models = claim.builds_merges = True
+        claim.installs_nightlies = True
         claim.unconfined_only = self.leaves_service and bool(kernel_confinement().problem)
         batch = self.api.claim(claim, cancelled)
         self._cut_off.difference_update(claim.cut_off)

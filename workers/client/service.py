@@ -84,6 +84,7 @@ class Heartbeats:
             installs_packages=True,
             sets_build_variables=True,
             runs_whole_models=True,
+            installs_nightlies=True,
             builds_merges=True,
             runner=self._runner.name,
             environments=self._environments,

@@ -38,7 +38,7 @@ from tracker.integrations.github.sync import editing_thread, record_own_change, 
 from tracker.issues.actions import link_upstream
 from tracker.models import Issue, Outgoing
 from tracker.models.addresses import Address
-from tracker.review.comments import compose, explain
+from tracker.review.comments import compose, is_outdated
 from tracker.review.lifecycle import note
 from tracker.security.masking import for_outsiders
 
@@ -211,9 +211,8 @@ class StateChange(AboutIssue):
 
     def _comment(self) -> None:
         message = self.message
-        # A force-push may have renamed the fix since the message was made, and an experiment may have ended.
         issue = Issue.objects.get(pk=self.issue.pk)
-        if (issue.fixed_by and issue.fixed_by.name not in message.body) or explain(issue) not in message.body:
+        if is_outdated(message.body, issue):
             self._set(body=compose(issue, message.action, message.marker))
         self._post_comment()
 

@@ -90,7 +90,8 @@ class _Plan:
         return islice(self._all_missing(), max(0, room))
 
     def _all_missing(self) -> Iterator[AdhocRun]:
-        for revision in self._newest[: self._following.history]:
+        withdrawn = set(self._following.runtime.revisions.filter(withdrawn=True).values_list("pk", flat=True))
+        for revision in (pk for pk in self._newest[: self._following.history] if pk not in withdrawn):
             place = {"environment": self._environment, "revision_id": revision}
             lacking = self._cases.filter(~Exists(AdhocRun.objects.filter(case=OuterRef("pk"), **place)))
             for case in lacking.select_related("reproducer")[:MOST_QUEUED]:

@@ -20,6 +20,8 @@ class Listed(NamedTuple):
     dated: datetime | None
     subject: str = ""
     tags: tuple[str, ...] = ()
+    is_nightly: bool = False  # these two as in Revision
+    withdrawn: bool = False
 
 
 def run_program(

@@ -26,11 +26,16 @@ SECONDS_TO_ASK = 120
 PINNED = re.compile(r"^[\w.-]+==(\S+)", re.MULTILINE)
 
 
-def releases(package: str) -> list[Listed]:
-    """Those with a wheel for any runner, oldest version first. Pre-releases count only if there is nothing else."""
+class NoReleases(UserError):
+    """The indexes answered, and have none."""
+
+
+def releases(package: str, pre_releases: bool = False) -> list[Listed]:
+    """Those with a wheel for any runner, oldest version first. Pre-releases also count if there is nothing else."""
     newest = datetime.now(UTC).year - 2010  # next year's Python
     pythons = [f"3.{minor}.99" for minor in range(7, newest + 1)]
-    return _list(package, [["--universal", "--fork-strategy=fewest", f"--python-version={each}"] for each in pythons])
+    targets = [["--universal", "--fork-strategy=fewest", f"--python-version={each}"] for each in pythons]
+    return _list(package, targets, pre_releases)
 
 
 def installable_releases(package: str) -> list[str]:
@@ -38,18 +43,18 @@ def installable_releases(package: str) -> list[str]:
     return [release.name for release in _list(package, [[]])]
 
 
-def _list(package: str, targets: Sequence[Sequence[str]]) -> list[Listed]:
+def _list(package: str, targets: Sequence[Sequence[str]], pre_releases: bool = False) -> list[Listed]:
     with TemporaryDirectory() as folder:
         search = _Search(package, Path(folder))
-        for rule in ("--prerelease=disallow", "--prerelease=allow"):
+        for rule in ["--prerelease=allow"] if pre_releases else ["--prerelease=disallow", "--prerelease=allow"]:
             for target in targets:
                 while search.find_another(rule, *target):
                     pass
                 if not search.found and "was not found in" in search.cause:
-                    raise search.failure()
+                    raise search.failure(NoReleases)
             if search.found:
                 return [search.found[version] for version in sorted(search.found)]
-        raise search.failure()
+        raise search.failure(NoReleases)
 
 
 class _Search:
@@ -96,6 +101,6 @@ class _Search:
             raise self.failure()
         return done.stdout
 
-    def failure(self) -> UserError:
+    def failure(self, kind: type[UserError] = UserError) -> UserError:
         cause = self.cause[:600].rstrip(".")
-        return UserError(without_credentials(f"Cannot list the releases of {self._package}: {cause}."))
+        return kind(without_credentials(f"Cannot list the releases of {self._package}: {cause}."))

@@ -165,7 +165,7 @@ def _by_hand(request: HttpRequest, run: Run) -> str:
         *([] if backend else _fetch_attachments(run, site, reader)),
         *_set_up_shell(run, reader),
         *(_export(name, variables[name]) for name in variables if name in early),
-        *(_install_release(run) if project.kind == Project.Kind.PYPI else _build_commit(run, reader, build)),
+        *(_install_release(run, reader) if project.kind == Project.Kind.PYPI else _build_commit(run, reader, build)),
         f"export {_assigned(ALWAYS | SHOW_FAILURES)}",
         *(_export(name, variables[name]) for name in variables if name not in early),
         *([] if project.kind == Project.Kind.PYPI else _add_to_commit(run)),
@@ -220,7 +220,7 @@ def _build_commit(run: Run, reader: Redactor, build: str) -> Iterator[str]:
         yield f"({'; '.join([*exports, command])})" if exports else command
 
 
-def _install_release(run: Run) -> Iterator[str]:
+def _install_release(run: Run, reader: Redactor) -> Iterator[str]:
     """It installs the numpy and the onnx that the run had, since an old release may not import with today's."""
     assert run.reproducer is not None
     is_model, added = run.reproducer.kind == ReproducerKind.ONNX, _added(run)
@@ -233,11 +233,22 @@ def _install_release(run: Run) -> Iterator[str]:
     wanted = _line("--only-binary", ":all:", *(f"{name}=={pin}" if pin else name for name, pin in versions.items()))
     yield "unset PYTHONPATH; mkdir checkout"
     yield 'if command -v uv >/dev/null; then uv venv -q --no-project --python "$ALLCLOSE_PYTHON" prefix'
+    yield from _install_nightly(run, reader, "uv pip install -q --python prefix")
     yield from (f"  uv pip install -q --python prefix {each}" for each in filter(None, [wanted, added]))
     yield "else python -m venv prefix"
+    yield from _install_nightly(run, reader, "prefix/bin/pip install -q")
     yield from (f"  prefix/bin/pip install -q {each}" for each in filter(None, [wanted, added]))
     yield "fi"
     yield 'ALLCLOSE_PYTHON="$top/prefix/bin/python"; PATH="$top/prefix/bin:$PATH"; cd checkout'
+
+
+def _install_nightly(run: Run, reader: Redactor, install: str) -> Iterator[str]:
+    """From its index or page, which serves nothing else. Whoever needs a login for it keeps that in .netrc."""
+    project = run.case.issue.project
+    if run.revision.is_nightly and project.nightly_index:
+        index = reader.text(without_credentials(project.nightly_index))
+        alone = f"{install} " + _line("--only-binary", ":all:", "--no-deps", f"{project.location}=={run.revision.name}")
+        yield f"  {alone} {_line('--index-url', index)} || {alone} {_line('--no-index', '--find-links', index)}"
 
 
 def _add_to_commit(run: Run) -> Iterator[str]:

@@ -1,0 +1,82 @@
+"""The tags that name releases, and what each one holds of the branch, as of the mirror's last fetch."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+from packaging.version import InvalidVersion, Version
+
+from tracker.jobs.sources.git import Mirror
+
+NUMBERED = re.compile(r"(?P<prefix>\D*|.*?[-_/@][vV]?)(?P<version>\d+(\.\d+)*([-_.+]?[A-Za-z][\w.+-]*)?)")
+NO_RELEASE = re.compile(r"(?i)(?<![a-z])(nightly|weekly|latest|snapshot|test|ci|ciflow|trunk|viable)(?![a-z])")
+
+Lines = set[tuple[str, str]]  # each with its sign, + or -
+
+
+def version_of(tag: str) -> Version | None:
+    """As of v1.2, rocm-6.2.0, v2.0-rc1 or b1234."""
+    with suppress(InvalidVersion):
+        if (parts := NUMBERED.fullmatch(tag)) and not NO_RELEASE.search(parts["prefix"]):
+            return Version(parts["version"])
+    return None
+
+
+def release_names(tags: Iterable[str]) -> set[str]:
+    """Beside numbers with dots, a bare one is some other marker, unless it is a v2 that does not follow a v2.1."""
+    versions = {tag: version for tag in tags if (version := version_of(tag))}
+    dotted = {tag for tag, version in versions.items() if len(version.release) > 1}
+    majors = {tag.partition(".")[0] for tag in dotted}
+    return dotted | {tag for tag in versions if not dotted or (re.fullmatch(r"v\d+", tag) and tag not in majors)}
+
+
+class TagReader(Mirror):
+    def release_tags(self) -> dict[str, str]:
+        """The commit of each. One that leads to a tree or a file is left out."""
+        listing = self._git(
+            "for-each-ref",
+            "--format=%(refname:strip=2) %(objecttype) %(objectname) %(*objecttype) %(*objectname)",
+            "refs/tags",
+        )
+        targets = {name: target[-2:] for name, *target in map(str.split, listing.splitlines())}
+        commits = {}
+        for name in release_names(targets):
+            kind, target = targets[name]
+            if commit := target if kind == "commit" else kind == "tag" and self.resolve(target):  # a tag of a tag
+                commits[name] = commit
+        return commits
+
+    def newest_held(self, commits: Collection[str], positions: Mapping[str, int]) -> dict[str, int]:
+        """For each commit, the highest position among its ancestors and itself, or -1. One walk serves them all."""
+        held = dict(positions)
+        if not positions.keys() >= set(commits):
+            for line in self._git("rev-list", "--parents", "--topo-order", "--reverse", "--tags").splitlines():
+                commit, *parents = line.split()
+                held.setdefault(commit, max((held.get(parent, -1) for parent in parents), default=-1))
+        return {commit: held.get(commit, -1) for commit in commits}
+
+    def lines_changed(self, first: str, second: str) -> dict[str, Lines]:
+        """By file. Those without a letter or a digit are left out."""
+        by_file: dict[str, Lines] = defaultdict(set)
+        file = ""
+        for line in self._git("diff-tree", "-r", "--patch", "--unified=0", first, second).split("\n"):
+            if line.startswith("diff --git "):
+                file = line
+            elif re.match(r"[+-](?![+-]{2} ).*\w", line):
+                by_file[file].add((line[0], line[1:].strip()))
+        return dict(by_file)
+
+
+def undoes(later: Mapping[str, Lines], fix: Mapping[str, Lines]) -> bool:
+    """Whether most of what the fix did to some file is taken back. A revert often leaves the new tests in."""
+    for file in fix.keys() & later.keys():
+        done, since = _net(fix[file]), _net(later[file])
+        if 2 * sum(("-" if sign == "+" else "+", text) in since for sign, text in done) > len(done):
+            return True
+    return False
+
+
+def _net(lines: Lines) -> Lines:
+    """Without those that only moved."""
+    return {(sign, text) for sign, text in lines if not {("+", text), ("-", text)} <= lines}

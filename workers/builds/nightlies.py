@@ -1,0 +1,57 @@
+"""Taking a nightly from its own index, which serves nothing but the pre-releases that are asked of it by name."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from workers.shared.masking import SHORTEST_SECRET
+
+LOGIN = "NIGHTLY_LOGIN"  # what is shown in its place
+UNRELEASED = re.compile(r"\d[-_.]?(a|b|rc|dev)|\+")  # in a version
+
+
+class Origin(NamedTuple):
+    """Where uv is to look. An address goes in a variable, since anyone can read a command line."""
+
+    variables: dict[str, str]
+    options: tuple[str, ...] = ()
+
+
+USUAL = Origin({})
+
+
+def origins_of(index: str) -> list[Origin]:
+    """As an index, and as a page of links. Either way PyPI is not asked, where anyone may have taken the name."""
+    as_index = {"UV_INDEX": index, "UV_DEFAULT_INDEX": index}
+    return [
+        Origin(as_index, ("--index-strategy", "first-index")),
+        Origin({"UV_FIND_LINKS": index.replace(",", "%2C")}, ("--no-index",)),
+    ]
+
+
+def secrets_of(index: str) -> list[tuple[str, str]]:
+    """The login in its address, whole and the password alone, as written and as meant."""
+    login = urlsplit(index).netloc.rpartition("@")[0]
+    forms = dict.fromkeys(form for part in (login, login.partition(":")[2]) for form in (part, unquote(part)))
+    return [(LOGIN, form) for form in forms if len(form) >= SHORTEST_SECRET]
+
+
+def companions(prefix: Path, python: str) -> Iterator[str]:
+    """What the installed packages need in a version that is itself unreleased, as torch's nightly needs its triton."""
+    found = list(distributions(path=list(map(str, prefix.glob("lib/*/site-packages")))))
+    installed = {canonicalize_name(each.name) for each in found}
+    facts = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python, "extra": ""}
+    for text in (text for each in found for text in each.requires or []):
+        with suppress(InvalidRequirement):
+            needed = Requirement(text)
+            applies = needed.marker is None or needed.marker.evaluate(facts)
+            least = (each.version for each in needed.specifier if each.operator not in ("<", "<=", "!="))
+            if applies and canonicalize_name(needed.name) not in installed and any(map(UNRELEASED.search, least)):
+                yield f"{needed.name}{needed.specifier}"
