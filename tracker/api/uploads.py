@@ -1,11 +1,11 @@
 """Uploading CI's logs, and deciding about the unknown failures that they put in the inbox."""
 
 from datetime import datetime
-from typing import IO, Any, cast
+from typing import IO, Annotated, Any, cast
 
 from django.http import Http404, HttpResponse
 from ninja import Query, Router, Schema
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from tracker.api.auth import CONFIGURE, READ, TRIAGE, Request
 from tracker.api.cases import BYTES, DOWNLOAD
@@ -15,9 +15,11 @@ from tracker.api.lookups import PROJECT, Page, Paged, Paging, one, project_at
 from tracker.base.errors import UserError
 from tracker.issues.downloads import download
 from tracker.issues.uploads import inbox, logs, receiving
-from tracker.issues.uploads.logs import Receipt
+from tracker.issues.uploads.ci import Tested
+from tracker.issues.uploads.places import find_place
+from tracker.issues.uploads.receipts import Receipt
 from tracker.models import InboxGroup, Upload, UploadText
-from tracker.security.rewriting import masked_gzip
+from tracker.security.rewriting import masked, masked_gzip
 
 router = Router(tags=["From CI"])
 ROUTERS = (router,)
@@ -30,7 +32,12 @@ LOGS = {"requestBody": {"required": True, "content": {FORM: {"schema": FILES}, B
 
 
 class Origin(BaseModel):
-    revision: Name = Field(description="A commit, tag or release of the project.")
+    revision: Name = Field(description="A commit, branch, tag or release of the project, or a ref.")
+    # A workflow that runs for pushes too sends it empty.
+    pull: Annotated[Number | None, BeforeValidator(lambda number: number or None)] = Field(
+        None, description="The pull request that was tested. Its results never count for the branch."
+    )
+    parents: Text = Field("", max_length=1000, description="Of a merge that the repository may lack: ids and commas.")
     environment: Text = Field("", description="Needed if the project has more than one.")
     name: Text = Field("log", description="What to call a log that is the whole body.")
 
@@ -83,9 +90,11 @@ def upload_logs(request: Request, project: str, origin: Query[Origin]) -> dict[s
     """Logs or JUnit XML, plain, gzip or zip: as the files of a form, or one as the body. A repeat adds nothing."""
     found, length = project_at(project), request.headers.get("Content-Length", "")
     logs.refuse_if_too_large_to_send(int(length) if length.isdecimal() else 0)
-    revision, environment = receiving.find_place(found, origin.revision, origin.environment)
+    tested = Tested(origin.revision, origin.pull, tuple(origin.parents.replace(",", " ").split()))
+    place = find_place(found, tested, origin.environment)
     read = _read_logs(request, origin.name)  # all of them, so that a refusal changes nothing
-    return {"uploads": [receiving.receive(log, revision, environment, request.auth.name) for log in read]}
+    receipts = [receiving.receive(log, place, request.auth.name).model_dump() for log in read]
+    return {"uploads": masked(receipts, request.auth.redactor.text)}
 
 
 def _read_logs(request: Request, name: str) -> list[logs.Log]:

@@ -1,5 +1,7 @@
 """`upload`, `reread` and `inbox`: results from CI, and the failures among them that no case knows."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +11,11 @@ import typer
 
 from tracker.base.errors import UserError
 from tracker.base.text import count
-from tracker.cli.console import AsJson, ProjectName, actor, load_project, print_json, say
+from tracker.cli.console import AsJson, ProjectName, actor, load_project, plain, print_json, say
 
 if TYPE_CHECKING:
     from tracker.issues.uploads.inbox import Entry
-    from tracker.issues.uploads.logs import Receipt
+    from tracker.issues.uploads.receipts import Receipt
     from tracker.models import InboxGroup, Project
 
 app = typer.Typer()
@@ -28,32 +30,44 @@ def upload(
     project_name: ProjectName,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False, show_default=False)],
     revision: Annotated[str, typer.Option(metavar="REV", help="What was tested.")],
+    pull: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=999_999_999, help="The pull request, if CI does not say.")
+    ] = None,
     env: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the project has several.")] = None,
     server: Annotated[str | None, typer.Option(metavar="URL", help="Send them there, with ALLCLOSE_TOKEN.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Report CI's logs or JUnit XML. Known cases get the results, and unknown failures go to the inbox."""
-    from tracker.issues.uploads import sending
+    """Report CI's logs or JUnit XML. Known cases get the results, and unknown failures go to the inbox.
 
-    if sending.builds_pull_request():
-        print_json({"uploads": []}) if as_json else say("This build is of a pull request, so nothing was uploaded.")
-        return
-    if server is not None or sending.is_jenkins():
-        revision = sending.resolve_head(revision)
-    # An empty address, as from a variable that CI lacks, must not mean a database on CI's machine.
-    send = (
-        _local_sender(project_name, revision, env)
-        if server is None
-        else sending.Server(server, project_name, revision, env).send
-    )
+    The results of a pull request, or of any commit off the branch, are kept apart and compared with the branch.
+    """
+    from tracker.issues.uploads import ci
+
+    detected = None if pull else ci.pull_request_number()
+    # One pipeline serves the branch and its pull requests. A fork's build has no token, and under Jenkins any may lack
+    # the address or the network too.
+    lacks_token = server is not None and not os.environ.get("ALLCLOSE_TOKEN", "").strip()
+    is_optional = not pull and (ci.jenkins_builds_pull_request() or (detected and lacks_token))
     receipts = []
-    for file in files:
-        with _opened(file) as stream:
-            receipts.append(send(stream, file.name))
-        if not as_json:
-            say(str(receipts[-1]))
+    try:
+        if is_optional and not detected:
+            raise UserError("Its number is not in the variables, so give --pull.")
+        send = _sender(server, project_name, revision, pull or detected, env)
+        for file in files:
+            with _opened(file) as stream:
+                receipts.append(send(stream, file.name))
+            if not as_json:
+                say(str(receipts[-1]))
+    except UserError as error:
+        if not is_optional:
+            raise
+        notice = f"This build is of a pull request, and nothing {'more ' if receipts else ''}was uploaded. {error}"
+        print(plain(notice), file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print_json({"uploads": [receipt.model_dump() for receipt in receipts]})
+    elif receipts and (comparison := receipts[-1].unmerged):
+        for line in comparison.as_lines():
+            say(line)
 
 
 @app.command()
@@ -102,13 +116,23 @@ def show_inbox(
         say(count(len(entries), "group") if entries else "There is nothing here.")
 
 
-def _local_sender(project_name: str, revision: str, environment: str | None) -> Sender:
+def _sender(server: str | None, project_name: str, revision: str, pull: int | None, environment: str | None) -> Sender:
+    from tracker.issues.uploads import ci
+
+    is_in_ci = server is not None or pull or ci.is_jenkins()
+    tested = ci.in_checkout(revision, pull) if is_in_ci else ci.Tested(revision)
+    # An empty address, as from a variable that CI lacks, must not mean a database on CI's machine.
+    if server is not None:
+        from tracker.issues.uploads.sending import Server
+
+        return Server(server, project_name, tested, environment).send
     project = load_project(project_name)
     from tracker.issues.uploads.logs import read_log
-    from tracker.issues.uploads.receiving import find_place, receive
+    from tracker.issues.uploads.places import find_place
+    from tracker.issues.uploads.receiving import receive
 
-    place = find_place(project, revision, environment)
-    return lambda stream, name: receive(read_log(stream, name), *place, actor())
+    place = find_place(project, tested, environment)
+    return lambda stream, name: receive(read_log(stream, name), place, actor())
 
 
 @contextmanager

@@ -1,13 +1,21 @@
-"""Logs that CI has sent, and the inbox of their failures that belong to no case."""
+"""Logs that CI has sent, their results for unmerged commits, and the inbox of failures that belong to no case."""
 
 from django.db import models
 from django.utils import timezone
+
+from tracker.models.fields import FigureField
+from workers.protocol import FAILURES
 
 
 class Upload(models.Model):
     """A log or JUnit XML that CI sent, for one revision and environment."""
 
+    # What was tested. For an unmerged commit, the branch's head at the time, with which it is compared.
     revision = models.ForeignKey("Revision", models.CASCADE, related_name="uploads")
+    # The commit that was tested instead, or the pull request's head if CI merged it. It stays so once that is merged.
+    unmerged = models.CharField(max_length=100, blank=True, default="", db_index=True)
+    pull = models.PositiveIntegerField(null=True)
+    base = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")  # the newest that it holds
     environment = models.ForeignKey("Environment", models.CASCADE, related_name="uploads")
     digest = models.CharField(max_length=64)  # of the text, however it was saved
     source = models.CharField(max_length=300)  # the file's name
@@ -15,7 +23,11 @@ class Upload(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["revision", "environment", "digest"], name="one_upload_per_log")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["revision", "environment", "digest"], condition=models.Q(unmerged=""), name="one_upload_per_log"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.source
@@ -26,6 +38,35 @@ class UploadText(models.Model):
 
     upload = models.OneToOneField(Upload, models.CASCADE, primary_key=True, related_name="text")
     gzipped = models.BinaryField()
+
+
+class UnmergedResult(models.Model):
+    """How a test went in CI on an unmerged commit, against the branch. It is no run, so nothing can rest on it."""
+
+    upload = models.ForeignKey(Upload, models.CASCADE, related_name="results")
+    case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="+")
+    test = models.CharField(max_length=500)
+    outcome = models.CharField(max_length=12)
+    mismatch_percent = FigureField(null=True)
+    max_abs_diff = FigureField(null=True)
+    log = models.TextField(blank=True)
+
+    before_outcome = models.CharField(max_length=12, blank=True)  # empty if the branch has no result of the case
+    before_percent = FigureField(null=True)
+    before_diff = FigureField(null=True)
+    change = models.CharField(max_length=12)
+    caveat = models.CharField(max_length=200, blank=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def name(self) -> str:
+        return self.case.name if self.case else self.test
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAILURES
 
 
 class InboxGroup(models.Model):

@@ -3,8 +3,10 @@
 import io
 from xml.sax.saxutils import quoteattr
 
+from tracker.issues.uploads import ci
 from tracker.issues.uploads.logs import read_log
-from tracker.issues.uploads.receiving import find_place, receive
+from tracker.issues.uploads.places import find_place
+from tracker.issues.uploads.receiving import receive
 
 
 def mismatch(wrong=3, max_diff=0.5):
@@ -30,6 +32,6 @@ def junit(classname, name, failure=""):
 UNKNOWN = f"FAILED tests/test_pool.py::test_max_pool - {mismatch()}"
 
 
-def upload(project, content, revision="1.5", environment=None, name="ci.log"):
+def upload(project, content, revision="1.5", environment=None, name="ci.log", **tested):
     stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
-    return receive(read_log(stream, name), *find_place(project, revision, environment), "ci")
+    return receive(read_log(stream, name), find_place(project, ci.Tested(revision, **tested), environment), "ci")

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from tracker.base.errors import UserError
 from tracker.investigations.check_answers import CheckedCase, CheckInDetail
-from tracker.issues.uploads.sending import resolve_head
+from tracker.issues.uploads.ci import resolve_head
 
 
 class Order(NamedTuple):

@@ -5,40 +5,33 @@ from collections.abc import Iterator
 from django.db import transaction
 
 from tracker import reports
-from tracker.base.errors import UserError
 from tracker.base.text import clean
-from tracker.issues.projects import find_environment
 from tracker.issues.uploads import inbox
-from tracker.issues.uploads.logs import Log, Receipt
+from tracker.issues.uploads.logs import Log
 from tracker.issues.uploads.matching import LoggedTests, cases_of
+from tracker.issues.uploads.places import Place
+from tracker.issues.uploads.receipts import Receipt
 from tracker.issues.uploads.reported_runs import add_runs, prompt_runs
-from tracker.jobs.revisions import find_revision
-from tracker.models import Environment, Project, Revision, Upload, UploadText
+from tracker.issues.uploads.unmerged import store_results
+from tracker.issues.uploads.unmerged_results import results_for
+from tracker.models import Project, Upload, UploadText
 from tracker.security.masking import known_secrets, mask_of
 from tracker.security.rewriting import masked_gzip, masked_report
 
 
-def find_place(project: Project, revision: str, environment: str | None) -> tuple[Revision, Environment]:
-    """Where the tests ran. The environment need not be named if the project has only one."""
-    active = list(project.environments.filter(retired=False))
-    if not environment and len(active) != 1:
-        raise UserError(f"Name the environment that the tests ran on: {', '.join(map(str, active)) or 'add one'}.")
-    found = find_environment(project, environment) if environment else active[0]
-    if found.retired:
-        raise UserError(f"The environment {found} is retired.")
-    return find_revision(project, revision), found
-
-
-def receive(log: Log, revision: Revision, environment: Environment, actor: str) -> Receipt:
+def receive(log: Log, place: Place, actor: str) -> Receipt:
     log = _without_secrets(log)
     source = clean(log.name, 300)
     with transaction.atomic():
-        inbox.lock_inbox(revision.project_id)
+        inbox.lock_inbox(place.environment.project_id)
+        # The branch may have moved since an unmerged commit's log was first sent.
+        same = {"pull": place.pull} if place.unmerged else {"revision": place.revision}
         upload, is_new = Upload.objects.get_or_create(
-            revision=revision,
-            environment=environment,
+            environment=place.environment,
+            unmerged=place.unmerged,
             digest=log.digest,
-            defaults={"source": source, "actor": clean(actor, 200)},
+            **same,
+            defaults={"source": source, "actor": clean(actor, 200), **place._asdict()},
         )
         if not is_new:
             kept = UploadText.objects.filter(upload=upload).exists()
@@ -49,7 +42,7 @@ def receive(log: Log, revision: Revision, environment: Environment, actor: str) 
 
 
 def reread(project: Project) -> Iterator[Receipt]:
-    """Add what today's parsers and cases make of each log that was kept, and change nothing that is there."""
+    """Add what today's parsers and cases make of each log that was kept. Unmerged commits are compared afresh."""
     uploads = Upload.objects.filter(revision__project=project, environment__retired=False, text__isnull=False)
     for upload in uploads.select_related("revision", "environment").order_by("pk"):
         report = reports.read_bytes(bytes(UploadText.objects.get(upload=upload).gzipped))
@@ -78,6 +71,9 @@ def _verdicts(report: reports.Report) -> object:
 def _record(upload: Upload, report: reports.Report, kept: bool) -> Receipt:
     logged = LoggedTests.of(report)
     tests = logged.for_cases(cases_of(upload.revision.project_id))
+    if upload.unmerged:
+        store_results(upload, logged, tests)
+        return _receipt(upload, report, source=upload.source, kept=kept)
     runs = add_runs(upload, {case: logged.failed.get(test) for case, test in tests.items()})
     known = set(tests.values())
     inbox.note_passes(upload, logged)
@@ -96,4 +92,6 @@ def _record(upload: Upload, report: reports.Report, kept: bool) -> Receipt:
 
 def _receipt(upload: Upload, report: reports.Report, **rest: object) -> Receipt:
     counts = {"failed": len(report.failures), "passed": len(report.passed), "skipped": len(report.skipped)}
-    return Receipt.model_validate({"id": upload.pk, **counts, **rest})
+    results = results_for(upload.environment.project, upload.unmerged, upload.pull) if upload.unmerged else None
+    unmerged = results.as_comparison() if results else None
+    return Receipt.model_validate({"id": upload.pk, "unmerged": unmerged, **counts, **rest})

@@ -1,51 +1,23 @@
-"""Sends logs to a server from CI's machine, and works out which commit the CI job tested."""
+"""Sends logs to a server from CI's machine."""
 
 import io
-import os
-import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from tracker.base.errors import UserError
 from tracker.base.remote import Remote, project_route
 from tracker.issues.uploads import logs
-from tracker.issues.uploads.logs import Receipt
+from tracker.issues.uploads.ci import Tested
+from tracker.issues.uploads.receipts import Receipt
 from tracker.reports.unpacking import GZIP, ZIP, refuse_if_too_large
-
-# Set by Jenkins: in a multibranch job, and by the plugins that start a plain job for GitHub and GitLab.
-PULL_REQUEST_VARIABLES = (("CHANGE_ID", "CHANGE_TARGET"), ("ghprbPullId",), ("gitlabMergeRequestId",))
-
-
-def is_jenkins() -> bool:
-    return "JENKINS_HOME" in os.environ
-
-
-def builds_pull_request() -> bool:
-    return any(all(map(os.environ.get, names)) for names in PULL_REQUEST_VARIABLES)
-
-
-def resolve_head(revision: str) -> str:
-    """To the tracker HEAD is the branch's tip, but CI may have checked out an older commit, or a merge of its own."""
-    if not re.match(r"HEAD($|[~^])", revision := revision.strip()):
-        return revision
-    try:
-        return subprocess.check_output(
-            ["git", "rev-parse", "--verify", f"{revision}^{{commit}}"], stderr=subprocess.DEVNULL, text=True
-        ).strip()
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise UserError(
-            f"git finds no {revision} in this folder. Give --revision the id of what was tested."
-        ) from error
 
 
 class Server:
-    def __init__(self, address: str, project: str, revision: str, environment: str | None) -> None:
+    def __init__(self, address: str, project: str, tested: Tested, environment: str | None) -> None:
         self._remote, self._route = Remote(address), f"{project_route(project)}/uploads"
-        self._place = {"revision": revision, "environment": environment or ""}
+        self._place = tested._asdict() | {"parents": ",".join(tested.parents), "environment": environment}
 
     def send(self, stream: IO[bytes], name: str) -> Receipt:
         with _packed(stream, name) as packed:
