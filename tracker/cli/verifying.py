@@ -125,6 +125,7 @@ def _print_issues(project: "Project") -> None:
             "open" if issue.is_open else f"closed as {issue.get_resolution_display()}",
             issue.broken_text and f"broken by {issue.broken_text}",
             issue.fixed_text and f"fixed by {issue.fixed_text}",
+            issue.fixed_in and f"first tagged in {issue.fixed_in}",
         ]
         if issue.is_open and issue.evidence_at:
             facts.append(f"newest evidence {timesince(issue.evidence_at, depth=1)} old")

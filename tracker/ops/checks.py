@@ -12,7 +12,7 @@ from tracker.security.access import Ability, may
 from tracker.security.redaction import Redactor
 
 FIRST_BREAKS = 20
-BY_SETTING = "the project's setting"
+BY_SETTING = "the project's settings"
 
 TRIALS = Trial.objects.select_related("project", "issue", "revision", "base", "merge")
 

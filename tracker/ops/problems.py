@@ -11,7 +11,7 @@ from django.utils import timezone
 from tracker.base.home import full_disk
 from tracker.base.text import count
 from tracker.jobs.problems import Work, without_any_secret
-from tracker.models import Issue, Outgoing, Problem, Project, Thread, Trial
+from tracker.models import Issue, Outgoing, Problem, Project, PullList, Thread, Trial
 
 MOST_CAUSES = 3  # shown for each kind of work in a project
 # These end by themselves, since nothing may ever follow that proves them mended.
@@ -19,6 +19,7 @@ DELIVERY_SHOWN_FOR = timedelta(days=1)
 REFUSAL_SHOWN_FOR = timedelta(days=7)
 
 RETRIED = "It is tried again by itself, and by `allclose verify {project}`."
+SYNCED = "`allclose github sync {project}` tries again now."
 # By kind: what fails, and what to do.
 WORDS = {
     "disk": ("Nothing can be stored or run", "Free some space. Work goes on by itself."),
@@ -27,10 +28,16 @@ WORDS = {
     "review": ("The review of {issues} fails", RETRIED),
     "sweep": ("A sweep cannot go on", RETRIED),
     "trial": ("A try on {issues} cannot finish", RETRIED),
-    "sync": ("GitHub sync fails for {issues}", "`allclose github sync {project}` tries again now."),
-    "label": ("Labelled issues cannot be imported from GitHub", "`allclose github sync {project}` tries again now."),
-    "outbox": ("GitHub has yet to be told of {issues}", "`allclose github sync {project}` tries again now."),
+    "sync": ("GitHub sync fails for {issues}", SYNCED),
+    "label": ("Labelled issues cannot be imported from GitHub", SYNCED),
+    "outbox": ("GitHub has yet to be told of {issues}", SYNCED),
     "refusal": ("GitHub refused a message about {issues}", "`allclose github sync {project} --retry` sends it again."),
+    "pulls": ("Pull requests cannot be checked", SYNCED),
+    "untold": ("GitHub has yet to be told of a check", SYNCED),
+    "unheard": (
+        "GitHub refused a check's status or comment",
+        "`allclose doctor` may say why, and `allclose github sync {project} --retry` sends it again.",
+    ),
     "webhook": ("The webhook fails", "Check its URL in the project's settings."),
     "delivery": (
         "A webhook delivery in GitHub's name was refused",
@@ -111,6 +118,16 @@ def _failures(projects: dict[int, Project]) -> Iterator[tuple[str, int | None, s
         failing = rows.filter(issue__project__in=projects).exclude(error="").order_by("pk")
         for project_id, cause, number in failing.values_list("issue__project", "error", "issue__number"):
             yield kind, project_id, "", cause, number
+    checking = [project for project in projects.values() if project.check_pull_requests]
+    about_pulls = Outgoing.objects.filter(pull__project__in=checking).order_by("pk")
+    untold = about_pulls.filter(state=Outgoing.State.PENDING, setbacks__gt=0)
+    unheard = about_pulls.filter(state=Outgoing.State.FAILED, due_at__gt=now - REFUSAL_SHOWN_FOR)
+    for kind, causes in (
+        ("pulls", PullList.objects.filter(project__in=checking).values_list("project", "error")),
+        ("untold", untold.values_list("pull__project", "error")),
+        ("unheard", unheard.values_list("pull__project", "error")),
+    ):
+        yield from ((kind, project_id, "", cause, None) for project_id, cause in causes if cause)
 
 
 def _is_of_present_settings(problem: Problem, project: Project) -> bool:

@@ -63,6 +63,7 @@ def _issue(issue: Issue, runs: dict[int, list[dict[str, Any]]]) -> dict[str, Any
         "state": issue.state,
         "resolution": issue.resolution or None,
         **_change("fixed", issue.fixed_from, issue.fixed_by),
+        "fixed_in": issue.fixed_in or None,
         **_change("broken", issue.broken_from, issue.broken_by),
         "evidence_at": issue.evidence_at and issue.evidence_at.isoformat(),
         "blockers": [str(blocker) for blocker in issue.blockers.all()],

@@ -46,7 +46,8 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
         end_backoffs()
         polling.forget_errors_if_off()
         poller = stack.enter_context(closing(Poller()))
-        reader, writer, importer = (stack.enter_context(Client()) for _ in range(3))
+        reader, writer, importer, checker = (stack.enter_context(Client()) for _ in range(4))
+        read_pulls = in_turn("pulls", lambda: polling.pulls_step(checker))
         for loop in (
             Loop("scheduler", scheduler.step, STEP_SECONDS, wakeup),
             Loop("poller", poller.step, STEP_SECONDS),
@@ -54,6 +55,7 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
             Loop("try loop", advance_trials, 1.0),
             Loop("runtime loop", in_turn("runtimes", planning.advance_runtimes), planning.SECONDS_BETWEEN_STEPS),
             Loop("GitHub sync", in_turn("github-sync", polling.Poller(reader).step), polling.SECONDS_BETWEEN_STEPS),
+            Loop("pull request loop", read_pulls, polling.SECONDS_BETWEEN_STEPS),
             Loop("GitHub outbox", lambda: polling.send_step(writer), polling.SECONDS_BETWEEN_STEPS),
             Loop("GitHub import", lambda: bulk.advance_due(importer), bulk.SECONDS_BETWEEN_STEPS),
             Loop("webhook sender", notifications.send_due, notifications.SECONDS_BETWEEN_STEPS),
