@@ -15,4 +15,4 @@ from tracker.models.merges import Merge
 from tracker.models.people import Person, SavedView, SignInAttempt, Token
 from tracker.models.projects import Build, Environment, Following, HiddenValue, Project, Revision, Tag
 from tracker.models.runs import Run
-from tracker.models.uploads import InboxGroup, InboxTest, Upload, UploadText
+from tracker.models.uploads import InboxGroup, InboxTest, UnmergedResult, Upload, UploadText

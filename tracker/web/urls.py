@@ -23,6 +23,7 @@ from tracker.web.views import (
     run,
     runtimes,
     sign_in,
+    unmerged,
 )
 
 ANYONE, LOGS = None, Ability.READ_LOGS
@@ -118,6 +119,7 @@ urlpatterns = [
     action("drafts/<int:draft>/dismiss/", conformance.dismiss, "draft-dismiss"),
     # Checks and tries
     page(f"{PROJECT}checks/", checks.index, "project-checks"),
+    page(f"{PROJECT}unmerged/", unmerged.show, "project-unmerged"),
     action(f"{PROJECT}check/", checks.start, "check-start"),
     action(f"{ISSUE}try/", checks.try_fix, "issue-try"),
     page("trials/<int:trial>/", checks.show, "trial"),

@@ -2,8 +2,6 @@
 
 import math
 import os
-import re
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +9,7 @@ from typing import NamedTuple, Self
 
 from tracker.base.errors import UserError
 from tracker.investigations.check_answers import CheckedCase, CheckInDetail
-from tracker.issues.uploads.ci import resolve_head
+from tracker.issues.uploads.ci import in_checkout, pull_of_ref, resolve_head
 
 
 class Order(NamedTuple):
@@ -47,11 +45,7 @@ class Result(NamedTuple):
 
 def _commit_of(ref: str) -> str:
     """For a pull request, GitHub Actions checks out a merge of its own. Allclose wants the head that went into it."""
-    commit = resolve_head(ref)
-    is_githubs = commit == os.environ.get("GITHUB_SHA") and commit != ref
-    if is_githubs and re.fullmatch(r"refs/pull/\d+/merge", os.environ.get("GITHUB_REF", "")):
-        # A shallow clone hides the parents from everything but the commit's own text.
-        header = subprocess.check_output(["git", "cat-file", "commit", commit]).partition(b"\n\n")[0]
-        if len(parents := re.findall(rb"(?m)^parent (\w+)$", header)) == 2:
-            return str(parents[1].decode())
-    return commit
+    commit, pull = resolve_head(ref), pull_of_ref(os.environ.get("GITHUB_REF", ""))
+    is_githubs = pull and commit == os.environ.get("GITHUB_SHA")
+    parents = in_checkout(commit, pull).parents if is_githubs else ()
+    return parents[1] if len(parents) == 2 else commit

@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404, render
 
 from tracker.investigations import trials
 from tracker.investigations.trial_lines import Line, lines_of
+from tracker.issues.uploads.unmerged_results import results_for
 from tracker.jobs.building import awaited_by
 from tracker.models import Build, Issue, Project, Trial
 from tracker.models.addresses import site_url
@@ -53,6 +54,7 @@ def show(request: HttpRequest, trial: int) -> HttpResponse:
         "shows_all": shows_all,
         "page": page,
         "rows": [(line, telling.case(line), _log_of(line, reader)) for line in page],
+        "from_ci": results_for(project, found.revision.name, found.pull_number),
     }
     if repository := found.pull_repository or project.github_repository:
         context["changes_url"] = f"{site_url()}/{repository}/compare/{project.branch}...{found.revision.name}"
