@@ -11,6 +11,7 @@ from tracker.base.errors import UserError
 from tracker.base.text import clean, count
 from tracker.cli.backlog import import_many
 from tracker.cli.console import (
+    AsJson,
     IssueNumber,
     KnownBad,
     ProjectName,
@@ -18,6 +19,7 @@ from tracker.cli.console import (
     actor,
     load_issue,
     load_project,
+    print_json,
     read_bytes,
     say,
 )
@@ -186,6 +188,44 @@ def tolerance(
 
 
 @case_app.command()
+def advice(project: ProjectName, number: IssueNumber, name: CaseName, as_json: AsJson = False) -> None:
+    """Say what tolerance would have passed every healthy run, and whether it would have caught the bug."""
+    case = _load_case(project, number, name)
+    from tracker.issues.tolerances.advice import advice_for
+
+    found = advice_for(case)
+    if as_json:
+        print_json(found.as_data())
+        return
+    say(found.summary)
+    if found.advice.tightest:
+        rows = [(row.label, row.limits, row.healthy, row.bug or "-") for row in found.rows()]
+        _print_table([("", "Tolerance", "Healthy runs", "Runs with the bug"), *rows], indent="    ")
+    for line in filter(None, [*map(str, found.creeping), *found.notes, found.closing]):
+        say(line)
+    if found.command:
+        say(f"    {found.command}")
+
+
+@case_app.command()
+def creeping(project_name: ProjectName, as_json: AsJson = False) -> None:
+    """List the passing cases whose error is growing toward their limit."""
+    project = load_project(project_name)
+    from tracker.issues.tolerances.creeping import survey
+
+    found, unexamined = survey(project)
+    if as_json:
+        print_json({"cases": [each.as_data() for each in found], "unexamined": unexamined})
+        return
+    for each in found:
+        say(f"#{each.status.case.issue.number} {each.status.case}: {each}")
+    if not found:
+        say("No passing case has clearly grown toward its limit.")
+    if unexamined:
+        say(f"Not examined: {unexamined:,} more that are near their limit and showed less growth.")
+
+
+@case_app.command()
 def require(
     project: ProjectName,
     number: IssueNumber,
@@ -199,6 +239,12 @@ def require(
     chosen = [projects.find_environment(case.issue.project, environment) for environment in environments or []]
     cases.require_environments(case, chosen, actor())
     say(f"{case} must pass {'on ' + ', '.join(map(str, chosen)) if chosen else 'wherever it has failed'}.")
+
+
+def _print_table(rows: list[tuple[str, ...]], indent: str) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _load_case(project_name: str, number: int, name: str) -> "Case":
