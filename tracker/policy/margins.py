@@ -33,7 +33,7 @@ class Corner(NamedTuple):
 class Measure:
     """One output of a model or one assertion of a test, as a run stored it. None means unknown."""
 
-    place: str  # the same in every run of a test
+    place: str  # the same in every run of a test; empty if it is not known which one this is
     passed: bool
     limits: Limits | None = None  # at which it was made
     output: str = ""  # as a model's criteria name it

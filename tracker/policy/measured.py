@@ -42,7 +42,11 @@ class Measured:
             return self.passed
         if tolerance.rtol is None or tolerance.atol is None or not self.is_masked_as(tolerance):
             return False if STOPPED in self.measures else None
-        verdicts = {each.passes(limits_for(each, tolerance)) for each in self.measures}
+        by_name = "outputs" in (tolerance.criteria or {})
+        verdicts = {
+            None if by_name and each.follows and not each.place else each.passes(limits_for(each, tolerance))
+            for each in self.measures
+        }
         return False if False in verdicts else True if verdicts == {True} and self.is_whole else None
 
     def is_masked_as(self, tolerance: Tolerance) -> bool:
@@ -101,7 +105,7 @@ def _of_output(output: Json, tolerance: Tolerance) -> Measure:
     name, dtype = output["name"], output.get("dtype", "")
     own = (tolerance.criteria or {}).get("outputs", {})
     measure = _of_figures(output, name, IN_FLOAT64)
-    if output["outcome"] == Outcome.SHAPE or (dtype and "float" not in dtype and "complex" not in dtype):
+    if output.get("outcome") == Outcome.SHAPE or (dtype and "float" not in dtype and "complex" not in dtype):
         return replace(measure, follows=False)
     return replace(measure, output=name if name in own else DECORATION.sub("", name))
 
@@ -110,7 +114,7 @@ def _of_assertion(output: Json, tolerance: Tolerance) -> Measure:
     name, place = output["name"], output.get("place", "")
     measure = _of_figures(output, place or name, IN_OWN_TYPE)
     is_comparison, is_pinned = place.startswith("comparison "), None not in tolerance[:2]
-    if output["outcome"] == Outcome.SHAPE:  # `allclose` would broadcast
+    if output.get("outcome") == Outcome.SHAPE:  # `allclose` would broadcast
         return Measure(measure.place, passed=False, follows=not name.startswith("assert_"))
     if output.get("dtype") in ("bool", "string") or (not is_comparison and name.startswith(KEEP_THEIR_OWN)):
         return replace(measure, follows=False)
@@ -125,7 +129,7 @@ def _of_assertion(output: Json, tolerance: Tolerance) -> Measure:
 
 
 def _of_figures(output: Json, place: str, slack: float) -> Measure:
-    passed, figures = output["outcome"] == Outcome.PASS, Figures.model_validate(output.get("figures") or {})
+    passed, figures = output.get("outcome") == Outcome.PASS, Figures.model_validate(output.get("figures") or {})
     limits = None
     if output.get("rtol") is not None and output.get("atol") is not None:
         criteria = output.get("min_cosine"), output.get("min_snr"), output.get("elementwise", True)
