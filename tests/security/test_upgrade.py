@@ -65,7 +65,7 @@ def test_the_upgrade_masks_stored_output_and_changes_no_verdict(world, monkeypat
 def test_an_old_backup_is_masked_as_it_is_restored(allclose, tmp_path):
     allclose.home.mkdir()
     database = allclose.home / "allclose.sqlite3"
-    database.write_bytes(gzip.decompress((min(FIXTURES.iterdir()) / "allclose.sqlite3.gz").read_bytes()))
+    database.write_bytes(gzip.decompress((FIXTURES / "0.2.0/allclose.sqlite3.gz").read_bytes()))
     with closing(sqlite3.connect(database)) as old, old:
         old.execute("UPDATE tracker_environment SET variables = ?", [json.dumps(VARIABLES)])
         old.execute("UPDATE tracker_run SET log = ?", [LEAK])
