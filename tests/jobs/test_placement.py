@@ -79,6 +79,19 @@ def test_so_is_one_that_takes_its_tests_from_another_revision(team):
     assert (team.claim("lacks"), team.claim("has")) == (None, ("a", 1))
 
 
+def test_an_unmerged_commit_is_held_as_long_as_such_builds_take(team):
+    team.revisions["m"] = merge = team.project.revisions.create(name="m", position=None)
+    timed = {"succeeded": True, "seconds": 10 * BUILD_SECONDS, "finished_at": timezone.now()}
+    Build.objects.create(revision=merge, environment=team.environment, **timed)
+    team.beat("has", builds="am")
+    team.beat("third")
+    team.queue("m")
+    team.queue("a")
+    assert team.claim("lacks") is None
+    team.wait(BUILD_SECONDS + 1)
+    assert (team.claim("lacks"), team.claim("third")) == (("a", 1), None)
+
+
 def test_a_runner_is_told_in_its_own_queue_once_and_again_when_its_wait_is_over(team):
     def messages(runner):
         with make_app(IN_MEMORY).connection() as connection:

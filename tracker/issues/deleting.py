@@ -62,7 +62,7 @@ def delete(record: Project | Environment, typed_name: str, actor: str) -> None:
 
 
 def _project_consequences(project: Project) -> list[str]:
-    unsent = Outgoing.objects.filter(issue__project=project, state=Outgoing.State.PENDING)
+    unsent = Outgoing.objects.of(project).filter(state=Outgoing.State.PENDING)
     going = {
         "open issue": project.issues.filter(state=Issue.State.OPEN).count(),
         "closed issue": project.issues.filter(state=Issue.State.CLOSED).count(),

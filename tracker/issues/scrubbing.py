@@ -47,6 +47,7 @@ def scrub(secrets: Iterable[Named]) -> None:
     rewrite(models.Case.objects.all(), ["reported"], hide)
     rewrite(models.Report.objects.all(), ["text", "source"], hide)
     rewrite(models.Notice.objects.all(), ["text"], hide)
+    rewrite(models.PullList.objects.all(), ["error"], hide)
     rewrite(models.Outgoing.objects.all(), ["body", "error"], hide)
     rewrite(models.InboxTest.objects.all(), ["name", "failure"], hide)
     rewrite(models.uploads.UnmergedResult.objects.all(), ["test", "log"], hide)

@@ -7,7 +7,7 @@ Slow jobs are shared among the free slots. `claims` asks what a runner may take,
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cache
 
 from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.utils import timezone
@@ -25,6 +25,7 @@ GUESSED_BUILD_SECONDS = 600.0  # until one has succeeded
 WORK_FOR_A_BUILD = 2  # another runner builds too if each slot has this many times the build's seconds of work
 MOST_GROUPS_TO_WAKE_FOR = 32
 SLOW = Q(likely_seconds__gte=SLOW_SECONDS)
+UNMERGED = Q(revision__position=None) | Q(tests_from__isnull=False, tests_from__position=None)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Group:
     seconds: float  # of the slow ones
     held_since: datetime | None
     has_adhoc_runs: bool
+    unmerged: bool  # as in protocol.Source
     only_on: str  # as in Job
 
     def among(self, jobs: QuerySet[Job]) -> QuerySet[Job]:
@@ -72,6 +74,7 @@ class Placement:
         self._now = timezone.now()
         self._places = _places(environment, self._now)
         self._idle = [place for place in self._places.values() if place.free]
+        self._usual_seconds = cache(usual_seconds)
 
     @property
     def builders(self) -> int:
@@ -111,14 +114,13 @@ class Placement:
                 woken.update(place.name for place in lacking[: max(batches, bool(group.held_since))])
         return +woken
 
-    @cached_property
-    def _build_seconds(self) -> float:
+    def _build_seconds(self, group: Group) -> float:
         project = self._environment.project
-        usual = usual_seconds(project.pk) if project.compiles else 0.0
+        usual = self._usual_seconds(project.pk, group.unmerged) if project.compiles else 0.0
         return GUESSED_BUILD_SECONDS if usual is None else usual
 
     def _has_build(self, place: Place, group: Group) -> bool:
-        return self._build_seconds < FREE_BUILD_SECONDS or group.build in place.builds
+        return self._build_seconds(group) < FREE_BUILD_SECONDS or group.build in place.builds
 
     def _holders(self, group: Group) -> list[Place]:
         return [each for each in self._places.values() if self._has_build(each, group) or group.build in each.making]
@@ -138,21 +140,21 @@ class Placement:
             return False
         if not (holders := self._holders(group)) or place in holders:
             return False
-        if self._pays_for_a_build(group.seconds, sum(holder.slots for holder in holders)):
+        if self._pays_for_a_build(group, sum(holder.slots for holder in holders)):
             return False
         # One that is at work on the revision gets twice as long, since its build may be a little slower than usual.
-        patience = self._build_seconds * (2 if any(holder.batches[group.revision] for holder in holders) else 1)
+        patience = self._build_seconds(group) * (2 if any(each.batches[group.revision] for each in holders) else 1)
         return (self._now - (group.held_since or self._now)).total_seconds() < patience
 
-    def _pays_for_a_build(self, seconds: float, slots: int) -> bool:
-        return seconds / slots > WORK_FOR_A_BUILD * self._build_seconds
+    def _pays_for_a_build(self, group: Group, slots: int) -> bool:
+        return group.seconds / slots > WORK_FOR_A_BUILD * self._build_seconds(group)
 
     def _share_seconds(self, place: Place, group: Group, groups: list[Group]) -> float:
         """An equal part, for each slot that can join in, of the work that there is for them."""
         sharing = {place, *self._holders(group)}
         slots = sum(each.free + each.batches[group.revision] for each in sharing)
         for other in self._idle:
-            if other not in sharing and not other.making and self._pays_for_a_build(group.seconds, slots + other.free):
+            if other not in sharing and not other.making and self._pays_for_a_build(group, slots + other.free):
                 slots += other.free
         if slots <= 1 or not group.seconds:
             return float("inf")
@@ -182,13 +184,14 @@ def _groups(waiting: QuerySet[Job]) -> list[Group]:
     """The most urgent first."""
     rows = (
         waiting.values_list("revision", "tests_from", "revision__name", "only_on")
+        .annotate(unmerged=Count("pk", filter=UNMERGED))
         .annotate(seconds=Sum("likely_seconds", filter=SLOW, default=0), held=Min("held_since"))
         .annotate(adhoc_runs=Count("adhoc_run"), first_rank=Min("rank"), first_job=Min("pk"))
         .order_by("first_rank", "first_job")
     )
     return [
-        Group(revision, tests_from, name, seconds, held_since, adhoc_runs > 0, only_on)
-        for revision, tests_from, name, only_on, seconds, held_since, adhoc_runs, *_ in rows
+        Group(revision, tests_from, name, seconds, held_since, adhoc_runs > 0, unmerged > 0, only_on)
+        for revision, tests_from, name, only_on, unmerged, seconds, held_since, adhoc_runs, *_ in rows
     ]
 
 
