@@ -2,6 +2,10 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+from django.utils import timezone
+
+from workers.protocol import Result
+
 WITHOUT_DJANGO = "import sys; sys.modules['django'] = None; from tracker.cli import main; main()"
 
 
@@ -18,6 +22,16 @@ def from_a_fork(repository, number, kernel):
     repository.git("update-ref", f"refs/pull/{number}/head", commit)
     repository.git("branch", "-q", "-D", "fork")
     return commit
+
+
+def plant(trial, case, change, before, after, **more):
+    """A case of a trial that has begun. Each side is its result's fields."""
+    where = {"environment": trial.project.environments.first()}
+    tried = trial.tried.create(case=case, change=change, **where, **more)
+    for side, fields in (("head", before), ("merge", after)):
+        result = Result(job=1, **fields).model_dump(mode="json")
+        ran = {"outcome": fields["outcome"], "result": result, "finished_at": timezone.now()}
+        tried.runs.create(side=side, revision=trial.base, reproducer=case.reproducer, **where, **ran)
 
 
 def start_in_ci(arguments, variables, **options):

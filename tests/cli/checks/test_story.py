@@ -26,13 +26,16 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
     (seen := tmp_path / "seen").mkdir()
     # It fails the first time that it meets each set of notes.
     flaky = f'if mkdir "{seen}/$(cat notes/* | cksum)" 2>/dev/null; then {BAD}; fi'
-    before_the_fix = repository.commit(BAD, {"src/pool.sh": BAD, "notes/first": "1"})
+    before_the_fix = repository.commit(
+        BAD, {"src/pool.sh": BAD, "tests/pool.sh": ". ./src/pool.sh", "notes/first": "1"}
+    )
     allclose("project", "add", "kernels", "--git", repository.path, "--build", "test ! -e broken", "--allow-path", seen)
     allclose("project", "set", "kernels", "--flake-seconds", 0)
-    for number, (name, command) in enumerate({"dense": CHECK, "pool": "sh src/pool.sh", "scatter": flaky}.items(), 1):
+    for number, (name, command) in enumerate({"dense": CHECK, "pool": "sh tests/pool.sh", "scatter": flaky}.items(), 1):
         allclose("case", "add", "kernels", "--issue", number, "--name", name, "--command", command)
     repository.commit(GOOD)
     assert "#1 dense: closed as fixed" in allclose("verify", "kernels")
+    allclose("verify", "kernels", "--revision", "main", "--issue", 3, "--repeats", 3)
     junit = tmp_path / "reports" / "check.xml"
 
     def check(ref, *more):
@@ -60,8 +63,9 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
     assert changes("old")["dense"] == "same"
 
     branch(repository, "unlucky", files={"notes/second": "2"})
-    assert changes("unlucky")["scatter"] in ("flaky", "same")
+    assert changes("unlucky")["scatter"] == "flaky"
     assert len(list(seen.iterdir())) == 2  # so it did fail there
+    assert "known to be flaky" in junit.read_text()
 
     branch(repository, "clash", "echo another fix", start=before_the_fix)
     status, output, errors = check("clash", "--json")
@@ -78,8 +82,7 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
 @pytest.fixture
 def server(allclose, repository, tmp_path):
     repository.commit(GOOD)
-    allclose("project", "add", "kernels", "--git", repository.path)
-    allclose("project", "set", "kernels", "--check-pull-requests")
+    allclose("project", "add", "kernels", "--git", repository.path, "--check-pull-requests")
     allclose("case", "add", "kernels", "--issue", 1, "--name", "dense", "--command", CHECK)
     port, tokens = free_port(), {}
     for role in ("triager", "maintainer"):
