@@ -25,6 +25,7 @@ def expectations(world):
         *("issues", "needs", "labels", "events", "reports/{report}", PROJECT + "/builds"),
         *(ISSUE + end for end in ("", "/blockers", "/cases", "/events", "/outgoing", "/reports", "/runs")),
         *(REVISION + end for end in ("", "/fixed", "/broken", "/builds", "/events", "/runs")),
+        *("cases/{case}/advice", PROJECT + "/creeping"),
         *(REVISION + "/changes", REVISION + "/compare/{base}"),
         *("cases/{case}", "cases/{case}/runs", "cases/{case}/reproducer", "runs/{run}", "runs/{run}/reproducer"),
     ]

@@ -18,7 +18,7 @@ ROLES = [None, "viewer", "triager", "maintainer"]
 OPEN = "plotly harness sign-in sign-in-password sign-in-link sign-in-use sign-out"
 READ = """overview runners issues issues-csv issue issue-chart issue-report case case-chart case-reproducer run
     run-reproducer project-revisions revision inbox project-compare project-conformance trial minimal
-    project-backlog project-backlog-markdown project-checks project-unmerged"""
+    case-advice project-creeping project-backlog project-backlog-markdown project-checks project-unmerged"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"
 TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try minimal-track
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note

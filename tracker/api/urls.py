@@ -25,6 +25,7 @@ from tracker.api import (
     revisions,
     runs,
     runtimes,
+    tolerances,
     uploads,
 )
 from tracker.api.auth import CONFIGURE, ApiToken
@@ -81,7 +82,10 @@ api = DescribedAPI(
 )
 for kind, answer in ERROR_ANSWERS.items():
     api.add_exception_handler(kind, answer)
-TOPICS = issues, backlog, history, cases, runs, checks, investigations, revisions, projects, runtimes, people, uploads
+TOPICS = (
+    *(issues, backlog, history, cases, tolerances, runs, checks, investigations),
+    *(revisions, projects, runtimes, people, uploads),
+)
 for topic in TOPICS:
     for router in topic.ROUTERS:
         api.add_router("", router)

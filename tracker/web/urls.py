@@ -23,6 +23,7 @@ from tracker.web.views import (
     run,
     runtimes,
     sign_in,
+    tolerances,
     unmerged,
 )
 
@@ -83,6 +84,7 @@ urlpatterns = [
     # A case
     page(CASE, case.show, "case"),
     page(f"{CASE}chart/", case.chart, "case-chart"),
+    page(f"{CASE}advice/", tolerances.advice, "case-advice"),
     page(f"{CASE}reproducer/", case.reproducer, "case-reproducer", LOGS),
     page(f"{CASE}edit/", case.edit_form, "case-form", TRIAGE),
     action(f"{CASE}save/", case.edit, "case-edit"),
@@ -104,6 +106,7 @@ urlpatterns = [
     page(f"{PROJECT}revisions/", revisions.index, "project-revisions"),
     page(f"{PROJECT}revisions/<path:name>/", revisions.show, "revision"),
     page(f"{PROJECT}compare/", revisions.compare, "project-compare"),
+    page(f"{PROJECT}creeping/", tolerances.creeping, "project-creeping"),
     # The backlog and its approvals
     page(f"{PROJECT}backlog/", backlog.show, "project-backlog"),
     page(f"{PROJECT}backlog.md", backlog.export, "project-backlog-markdown"),
