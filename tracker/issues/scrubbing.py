@@ -50,7 +50,7 @@ def scrub(secrets: Iterable[Named]) -> None:
     rewrite(models.PullList.objects.all(), ["error"], hide)
     rewrite(models.Outgoing.objects.all(), ["body", "error"], hide)
     rewrite(models.InboxTest.objects.all(), ["name", "failure"], hide)
-    rewrite(models.uploads.UnmergedResult.objects.all(), ["test", "log"], hide)
+    rewrite(models.UnmergedResult.objects.all(), ["test", "log"], hide)
     rewrite(models.Upload.objects.all(), ["source"], hide)
     rewrite(models.BulkImport.objects.all(), ["labels", "search", "next_page", "error", "failures"], hide)
     for pk in list(models.UploadText.objects.values_list("pk", flat=True)):

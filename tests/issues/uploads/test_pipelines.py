@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.issues.uploads.support import UNKNOWN, upload
+from tests.issues.uploads.support import UNKNOWN, pytest_log, upload
 from tests.issues.uploads.test_sending import allclose, token
 from tests.support import BAD, GOOD, Repository
 from tracker.base.errors import UserError
 from tracker.cli import console
-from tracker.issues.uploads import ci
+from tracker.issues.uploads import ci, inbox
 from tracker.issues.uploads.receiving import reread
 from tracker.jobs.revisions import poll
 from tracker.models import InboxTest, Project, Upload
@@ -144,6 +144,11 @@ def test_any_name_of_an_unmerged_commit_will_do_and_a_typo_will_not(commits, rep
     for name in (commits["feature"], commits["feature"][:8], "feature", "refs/pull/7/head"):
         upload(project, UNKNOWN, name)
     assert uploaded(commits) == [("feature", None, "built"), ("feature", 7, "built")]
+    repository.git("checkout", "-q", commits["feature"])
+    commits["fork"] = repository.commit()
+    repository.git("update-ref", "refs/pull/9/head", "HEAD")
+    upload(project, UNKNOWN, commits["fork"][:8], pull=9)
+    assert uploaded(commits)[-1] == ("fork", 9, "built")
     for name, pull in (("featrue", None), ("featrue", 7), ("refs/pull/8/head", None), ("0" * 40, None), ("a b", 7)):
         with pytest.raises(UserError, match=f"Unknown revision '{name}'"):
             upload(project, UNKNOWN, name, pull=pull)
@@ -165,6 +170,19 @@ def test_an_authors_merge_is_a_commit_of_its_own_and_stays_apart_once_it_joins_t
     assert uploaded(commits) == [("merge", 7, "tip"), "merge"]
 
 
+@pytest.mark.slow
+def test_a_branch_that_is_older_than_a_fix_is_not_blamed(commits):
+    project = Project.objects.get()
+    upload(project, UNKNOWN, commits["built"])
+    inbox.accept(project.inbox.get(), "tests")
+    upload(project, pytest_log(passed=["tests/test_pool.py::test_max_pool"]), commits["tip"])
+    assert upload(project, UNKNOWN, "feature").unmerged.summary == "1 same"
+    merged = upload(project, UNKNOWN, commits["merge"], parents=(commits["feature"], commits["tip"]))
+    assert merged.unmerged.summary == "1 broke"
+    with pytest.raises(UserError, match="Unknown revision"):  # it may be the branch's, on a mirror that lags
+        upload(project, UNKNOWN, "0" * 40, parents=(commits["tip"],))
+
+
 @pytest.mark.parametrize("is_remote", [True, False])
 def test_head_is_what_ci_checked_out_and_not_the_tip(commits, url, is_remote):
     def upload():
@@ -176,7 +194,7 @@ def test_head_is_what_ci_checked_out_and_not_the_tip(commits, url, is_remote):
     upload()
     assert uploaded(commits) == [("merge", None, "tip"), "built"]
     Path(".git").rename("no checkout")
-    with pytest.raises(UserError, match="Give --revision the id"):
+    with pytest.raises(UserError, match="Name the commit by its id"):
         upload()
 
 
@@ -185,6 +203,7 @@ def test_by_hand_on_the_server_head_is_the_tip(commits):
     assert uploaded(commits) == ["tip"]
 
 
+@pytest.mark.slow
 def test_a_pull_requests_build_that_cannot_upload_does_not_fail(commits, url):
     def upload(*more, revision="HEAD", server=url, **variables):
         return allclose(
@@ -210,7 +229,7 @@ def test_a_pull_requests_build_that_cannot_upload_does_not_fail(commits, url):
     ("variables", "event", "number"),
     [
         (PULL_REQUEST, {}, 7),
-        ({"CHANGE_ID": "7"}, {}, None),
+        ({"CHANGE_ID": "7"}, {"pull_request": None}, None),
         ({"ghprbPullId": "7"}, {}, 7),
         ({"gitlabMergeRequestId": "1234", "gitlabMergeRequestIid": "7"}, {}, 7),
         ({"CI_MERGE_REQUEST_IID": "7"}, {}, 7),

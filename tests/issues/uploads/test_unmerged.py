@@ -3,21 +3,21 @@
 import io
 import json
 
+import pytest
 from django.apps import apps
 from django.core import serializers
 
 from tests.api.world import Caller
 from tests.issues.uploads.support import junit, mismatch, pytest_log, upload
 from tests.issues.uploads.test_sending import token
-from tests.web.world import PASS, wrong
+from tests.web.world import MARKUP, PASS, Visitor, wrong
 from tracker.issues import deleting
 from tracker.issues.projects import update_environment
 from tracker.issues.uploads import inbox
 from tracker.issues.uploads.receiving import reread
 from tracker.issues.uploads.unmerged import FAILED_BEFORE, NO_UPLOADS, OLDER
 from tracker.issues.uploads.unmerged_results import results_for
-from tracker.models import CaseStatus, InboxGroup, Upload, UploadText
-from tracker.models.uploads import UnmergedResult
+from tracker.models import CaseStatus, InboxGroup, UnmergedResult, Upload, UploadText
 
 COMMIT, LATER = "a" * 40, "b" * 40
 GEMM, CONV, POOL, RELU = (f"tests/test_ops.py::test_{name}" for name in ("gemm", "conv", "pool", "relu"))
@@ -119,6 +119,7 @@ def test_rereading_finds_a_case_that_was_added_since(world):
     assert results_for(world.project, COMMIT).summary == "1 broke"
 
 
+@pytest.mark.slow
 def test_secrets_are_masked_and_deleting_takes_the_results_along(world):
     spare = world.project.environments.create(name="spare")
     update_environment(spare, secrets={"OLD": "made-up-old-secret"})
@@ -131,6 +132,7 @@ def test_secrets_are_masked_and_deleting_takes_the_results_along(world):
     assert results_for(world.project, COMMIT) is None
 
 
+@pytest.mark.slow
 def test_the_route_answers_with_the_comparison(world):
     world.case("test_gemm", PASS)
     caller, log = Caller(token()), pytest_log([GEMM], details=mismatch(max_diff="nan"))
@@ -143,3 +145,19 @@ def test_the_route_answers_with_the_comparison(world):
     assert "full commit ids" in caller.refused("POST", f"{route}{COMMIT}&pull=7&parents=--all", log.encode())
     for number in ("0", "seven", "9" * 20):
         assert caller.send("POST", f"{route}{COMMIT}&pull={number}", log.encode()).status_code in (400, 422)
+
+
+@pytest.mark.slow
+def test_the_pages_show_each_commit_and_keep_its_logs_from_the_public(world, settings):
+    world.case("test_gemm", PASS)
+    of_pull(world, failed=[GEMM, f"{POOL}[<b>bold</b>]"], details=f"RuntimeError: xlog {MARKUP}")
+    of_pull(world, LATER, passed=[GEMM])
+    viewer, url = Visitor("viewer"), results_for(world.project, COMMIT).get_absolute_url()
+    listed = viewer.read("/projects/kernels/unmerged/")
+    assert listed.index("1 same") < listed.index(url.replace("&", "&amp;")) < listed.index("1 broke, 1 new")
+    page = viewer.get(url).text
+    assert ("xlog" in page, "<b>bold" in page) == (True, False)
+    settings.PUBLIC = True
+    page = Visitor().get(url).text
+    assert ("test_pool" in page, "xlog" in page) == (True, False)
+    assert viewer.get(url.replace("pull=7", "pull=8")).status_code == 404

@@ -46,7 +46,7 @@ def pull_of_ref(ref: str) -> int | None:
 
 def _pull_of_github_event() -> int | None:
     """With `pull_request_target`, the variables name the target branch, whatever the job has checked out."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         pull = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
         return None if pull.get("merged") else int(pull["number"])
     return None
@@ -70,9 +70,7 @@ def resolve_head(revision: str) -> str:
     try:
         return _git("rev-parse", "--verify", f"{revision}^{{commit}}")
     except (OSError, subprocess.CalledProcessError) as error:
-        raise UserError(
-            f"git finds no {revision} in this folder. Give --revision the id of what was tested."
-        ) from error
+        raise UserError(f"git finds no {revision} in this folder. Name the commit by its id.") from error
 
 
 def _git(*arguments: str) -> str:

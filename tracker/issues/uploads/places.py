@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracker.base.errors import UserError
 from tracker.issues.projects import find_environment
 from tracker.issues.uploads.ci import Tested, pull_of_ref
-from tracker.jobs.revisions import UnknownRevisionError, find_revision, mirror_of
+from tracker.jobs.revisions import COMMIT, UnknownRevisionError, find_revision, mirror_of
 from tracker.jobs.sources.git import Mirror
 from tracker.models import Environment, Project, Revision
 
@@ -37,7 +37,7 @@ def find_place(project: Project, tested: Tested, environment: str | None) -> Pla
     name = tested.revision.strip()
     tested = tested._replace(revision=name, pull=tested.pull or pull_of_ref(name))
     is_git = project.kind == Project.Kind.GIT
-    if not is_git and _is_commit_of_pull(tested):  # of the package's own repository, which is not known here
+    if not is_git and tested.pull and FULL_ID.fullmatch(name.lower()):  # of a repository that is not known here
         return Place(found, _tip(project), name.lower(), tested.pull)
     try:
         revision = find_revision(project, name)
@@ -50,36 +50,40 @@ def find_place(project: Project, tested: Tested, environment: str | None) -> Pla
 
 
 def _off_the_branch(project: Project, tested: Tested, environment: Environment) -> Place:
-    tip = _tip(project)
-    commit = _fetched(project, tested.revision)
-    # A merge that CI made is in no repository, and GitHub replaces its own whenever either side moves.
-    is_merge = len(tested.parents) > 1 and FULL_ID.fullmatch(tested.revision.lower())
-    known = [commit] if commit else [each for parent in tested.parents if (each := _fetched(project, parent))]
-    if not (commit or _is_commit_of_pull(tested) or (is_merge and len(known) == len(tested.parents))):
-        raise UserError(
-            f"Unknown revision {tested.revision!r}: the repository has no such branch, tag or commit. "
-            "For a merge that CI made, give its full id and the pull request's number."
-        )
-    mirror = mirror_of(project)
-    parents = _parents(mirror, commit) if commit else tested.parents
-    own = _merged_head(project, parents, is_in_repository=bool(commit)) if tested.pull else None
+    mirror, tip = mirror_of(project), _tip(project)
+    try:
+        commit = _fetch(mirror, tested.revision, tested.pull)
+        known, parents, is_in_repository = [commit], _parents(mirror, commit), True
+    except UserError as error:
+        # A merge that Jenkins made is in no repository, and GitHub replaces its own whenever either side moves.
+        commit, parents, is_in_repository = tested.revision.lower(), tested.parents, False
+        if not FULL_ID.fullmatch(commit):
+            raise UserError(f"Unknown revision {tested.revision!r}. {error}") from error
+        known = [parent for parent in parents if _has(mirror, parent)]
+        if not (tested.pull or len(known) == len(parents) > 1):
+            hint = "If it is a merge that CI made, give the pull request's number."
+            raise UserError(f"Unknown revision {tested.revision!r}. {error} {hint}") from error
+    head = _merged_head(project, parents, is_in_repository) if tested.pull else None
     newer = mirror.commits("--first-parent", tip.name, "--not", *known) if known else ()
-    base = project.revisions.get(position=max((tip.position or 0) - len(newer), 0))
-    return Place(environment, tip, own or commit or tested.revision.lower(), tested.pull, base)
+    base = project.revisions.filter(position=max((tip.position or 0) - len(newer), 0)).first()
+    return Place(environment, tip, head or commit, tested.pull, base)
 
 
-def _is_commit_of_pull(tested: Tested) -> bool:
-    return bool(tested.pull and FULL_ID.fullmatch(tested.revision.lower()))
-
-
-def _fetched(project: Project, name: str) -> str | None:
-    """The commit's id, if the repository has it. Of a merge that CI made, only the parents may be there."""
-    mirror = mirror_of(project)
+def _fetch(mirror: Mirror, name: str, pull: int | None = None) -> str:
+    """Gives the commit's full id."""
     if FULL_ID.fullmatch(name) and mirror.resolve(name):
         return name
-    with suppress(UserError):
-        return mirror.find_unmerged(name)[0].name
-    return None
+    if pull and COMMIT.fullmatch(name):
+        with suppress(UserError):  # a fork's commits are on no branch, and not every host has such a ref
+            mirror.find_unmerged(f"refs/pull/{pull}/head")
+    return mirror.find_unmerged(name)[0].name
+
+
+def _has(mirror: Mirror, commit: str) -> bool:
+    try:
+        return bool(_fetch(mirror, commit))
+    except UserError:
+        return False
 
 
 def _parents(mirror: Mirror, commit: str) -> tuple[str, ...]:

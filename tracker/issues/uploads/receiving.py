@@ -13,7 +13,7 @@ from tracker.issues.uploads.places import Place
 from tracker.issues.uploads.receipts import Receipt
 from tracker.issues.uploads.reported_runs import add_runs, prompt_runs
 from tracker.issues.uploads.unmerged import store_results
-from tracker.issues.uploads.unmerged_results import results_for
+from tracker.issues.uploads.unmerged_results import results_for, results_uploaded
 from tracker.models import Project, Upload, UploadText
 from tracker.security.masking import known_secrets, mask_of
 from tracker.security.rewriting import masked_gzip, masked_report
@@ -38,7 +38,10 @@ def receive(log: Log, place: Place, actor: str) -> Receipt:
             return _receipt(upload, log.report, source=source, repeated=True, kept=kept)
         if log.gzipped:
             UploadText.objects.create(upload=upload, gzipped=log.gzipped)
-        return _record(upload, log.report, kept=bool(log.gzipped))
+        receipt = _record(upload, log.report, kept=bool(log.gzipped))
+        if place.unmerged:
+            results_uploaded.send(Upload, project=place.environment.project, commit=place.unmerged, pull=place.pull)
+        return receipt
 
 
 def reread(project: Project) -> Iterator[Receipt]:

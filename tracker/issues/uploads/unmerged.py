@@ -1,6 +1,7 @@
 """Compares CI's results for an unmerged commit with the branch, and stores them where nothing takes them for runs."""
 
 from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import F, Max, OuterRef, Q, Subquery
@@ -9,9 +10,7 @@ from django.db.models.lookups import GreaterThan
 
 from tracker.base.text import clean
 from tracker.issues.uploads.matching import LoggedTests, match
-from tracker.issues.uploads.unmerged_results import results_uploaded
-from tracker.models import Case, CaseStatus, InboxTest, Revision, Run, Upload
-from tracker.models.uploads import UnmergedResult
+from tracker.models import Case, CaseStatus, InboxTest, Revision, Run, UnmergedResult, Upload
 from tracker.policy.trend import change
 from tracker.policy.types import Purpose
 from tracker.reports import Failure
@@ -36,7 +35,12 @@ def store_results(upload: Upload, logged: LoggedTests, tests: Mapping[int, str])
     upload.results.all().delete()
     results = [*_of_cases(upload, logged, tests), *_of_unknown(upload, unknown), *_passed_on_retry(upload, logged)]
     UnmergedResult.objects.bulk_create(results, batch_size=500)
-    results_uploaded.send(Upload, project=upload.environment.project, commit=upload.unmerged, pull=upload.pull)
+
+
+def delete_uploads_before(moment: datetime) -> None:
+    """One at a time, as each may have a row for every case. No decision rests on them."""
+    for upload in Upload.objects.exclude(unmerged="").filter(created_at__lt=moment):
+        upload.delete()
 
 
 def _of_cases(upload: Upload, logged: LoggedTests, tests: Mapping[int, str]) -> Iterator[UnmergedResult]:

@@ -9,8 +9,7 @@ from django.dispatch import Signal
 
 from tracker.issues.uploads.matching import path_of
 from tracker.issues.uploads.receipts import Change, Comparison, Reading
-from tracker.models import Project, Upload
-from tracker.models.uploads import UnmergedResult
+from tracker.models import Project, UnmergedResult, Upload
 from workers.protocol import Outcome
 
 UNCHANGED = ("same", "not compared")
