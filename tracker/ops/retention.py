@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from tracker.issues import collecting
-from tracker.models import Build, CaseStatus, Event, Experiment, InboxTest, Run, UploadText
+from tracker.models import Build, CaseStatus, Event, Experiment, InboxTest, Run, Upload, UploadText
 from tracker.models.runs import PRUNABLE
 from tracker.ops.moving import move_to_store
 from tracker.ops.old_checks import checks_finished_before, delete_checks
@@ -65,12 +65,15 @@ def prune(days: int, *, dry_run: bool = False) -> Pruned:
     texts = UploadText.objects.filter(~in_inbox, upload__created_at__lt=before)
     if dry_run:
         return Pruned(runs.count(), builds.count(), texts.count(), checks_finished_before(before).count())
-    return Pruned(
+    pruned = Pruned(
         _update(runs, pruned=True, log="", outputs=[], test_diff=""),
         _update(builds, log=""),
         texts.delete()[0],
         delete_checks(before),
     )
+    for upload in Upload.objects.exclude(unmerged="").filter(created_at__lt=before):
+        upload.delete()  # one at a time, as each may have a result for every case
+    return pruned
 
 
 def _update(records: QuerySet[Any], **values: object) -> int:

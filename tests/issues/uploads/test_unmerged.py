@@ -2,10 +2,12 @@
 
 import io
 import json
+from datetime import timedelta
 
 import pytest
 from django.apps import apps
 from django.core import serializers
+from django.utils import timezone
 
 from tests.api.world import Caller
 from tests.issues.uploads.support import junit, mismatch, pytest_log, upload
@@ -18,6 +20,7 @@ from tracker.issues.uploads.receiving import reread
 from tracker.issues.uploads.unmerged import FAILED_BEFORE, NO_UPLOADS, OLDER
 from tracker.issues.uploads.unmerged_results import results_for
 from tracker.models import CaseStatus, InboxGroup, UnmergedResult, Upload, UploadText
+from tracker.ops.retention import prune
 
 COMMIT, LATER = "a" * 40, "b" * 40
 GEMM, CONV, POOL, RELU = (f"tests/test_ops.py::test_{name}" for name in ("gemm", "conv", "pool", "relu"))
@@ -117,6 +120,15 @@ def test_rereading_finds_a_case_that_was_added_since(world):
     world.case("test_gemm", PASS)
     list(reread(world.project))
     assert results_for(world.project, COMMIT).summary == "1 broke"
+
+
+def test_old_results_are_pruned_whole_and_the_branchs_are_not(world):
+    upload(world.project, pytest_log([POOL]))
+    of_pull(world, failed=[GEMM])
+    Upload.objects.update(created_at=timezone.now() - timedelta(days=31))
+    of_pull(world, LATER, failed=[GEMM])
+    assert prune(30, dry_run=True).uploads == prune(30).uploads == 1
+    assert sorted(Upload.objects.values_list("unmerged", flat=True)) == ["", LATER]
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Compares CI's results for an unmerged commit with the branch, and stores them where nothing takes them for runs."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import F, Max, OuterRef, Q, Subquery
@@ -35,12 +34,6 @@ def store_results(upload: Upload, logged: LoggedTests, tests: Mapping[int, str])
     upload.results.all().delete()
     results = [*_of_cases(upload, logged, tests), *_of_unknown(upload, unknown), *_passed_on_retry(upload, logged)]
     UnmergedResult.objects.bulk_create(results, batch_size=500)
-
-
-def delete_uploads_before(moment: datetime) -> None:
-    """One at a time, as each may have a row for every case. No decision rests on them."""
-    for upload in Upload.objects.exclude(unmerged="").filter(created_at__lt=moment):
-        upload.delete()
 
 
 def _of_cases(upload: Upload, logged: LoggedTests, tests: Mapping[int, str]) -> Iterator[UnmergedResult]:
