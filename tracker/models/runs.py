@@ -163,8 +163,8 @@ class Run(models.Model):
         return [f"{FIGURE_NAMES[name]} {figure_text(name, at)}" for name, at in figures.items() if at is not None]
 
     @property
-    def summary(self) -> str:
-        """The outcome and its main figures in a few words."""
+    def figures_in_words(self) -> list[str]:
+        """The main ones. They quote nothing of the log."""
         details = []
         if self.unmet:
             details.append(self.unmet)
@@ -178,6 +178,12 @@ class Run(models.Model):
             details += [] if MISPLACED in self.unmet else [MISPLACED]
         elif self.max_abs_diff:
             details.append(f"max diff {figure(self.max_abs_diff)}")
+        return details
+
+    @property
+    def summary(self) -> str:
+        """The outcome and its main figures in a few words."""
+        details = self.figures_in_words
         # The figures of a model with a wrong type, or with criteria that do not fit it, do not say what is amiss.
         is_misshapen = self.outcome == Outcome.SHAPE and (self.criteria or not self.mismatched)
         is_misfit = self.outcome == Outcome.INCONCLUSIVE and self.criteria
