@@ -47,6 +47,7 @@ def expectations(world):
         "GET cases/{case}/runtimes": (READER, None, {"case": world.model.pk}),
         "POST cases/{case}/runtimes/{runtime}/track": (TRIAGER, None, {"case": world.model.pk}),
         "GET sweeps/{sweep}": (READER,),
+        f"POST {REVISION}/compare/{{base}}": (TRIAGER,),
         "GET trials/{trial}": (READER,),
         f"POST {PROJECT}/sweeps": (TRIAGER, {"revision": world.new, "environments": ["local"], "match": "abs"}),
         "POST drafts/{draft}/accept": (TRIAGER, {"file_upstream": False}),

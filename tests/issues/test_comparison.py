@@ -3,15 +3,17 @@
 import math
 import random
 import re
+from collections import Counter
 
 import pytest
 from django.utils.html import strip_tags
 
 from tests.web.world import CRASH, NO_EVIDENCE, PASS, Visitor, World, wrong
-from tracker.issues.comparison import Pair, compare, since_last_tried
+from tracker.issues.comparison import Pair, since_last_tried
 from tracker.models import Case, Environment, Issue, Revision, Run
 from tracker.policy.trend import CHANGES, change
 from tracker.review.points import evidence, evidence_on, points_of
+from workers.harness.summary import NON_FINITE
 
 DIFFS = (None, 0.0, 5e-324, 0.5, 0.99, 1.0, 1.7e308, math.inf, math.nan)
 PERCENTS = (None, 0.0, 9.9, 10.0, 19.9, math.nan)
@@ -19,8 +21,9 @@ PERCENTS = (None, 0.0, 9.9, 10.0, 19.9, math.nan)
 
 def any_result(chance):
     figures = {"max_abs_diff": chance.choice(DIFFS), "mismatch_percent": chance.choice(PERCENTS)}
+    figures |= {"snr_db": chance.choice([None, 10.0, 16.0, 16.1]), "diagnosis": chance.choice(["", "", NON_FINITE])}
     usual = [PASS, PASS | figures, CRASH, NO_EVIDENCE, {"outcome": "skipped"}, {"outcome": "shape", **figures}]
-    return chance.choice([*usual, *[wrong()] * 3, *[wrong() | figures] * 6])
+    return chance.choice([*usual, *[wrong()] * 3, wrong() | {"snr_db": figures["snr_db"]}, *[wrong() | figures] * 6])
 
 
 @pytest.fixture
@@ -54,17 +57,12 @@ def assert_pairs(comparison, before, after):
 
     pairs = [Pair(change(before.get(at), after.get(at)), *at, before.get(at), after.get(at)) for at in before | after]
     pairs.sort(key=lambda pair: (CHANGES.index(pair.change), pair.case, pair.environment))
-    assert list(comparison.tally.items()) == [(name, [each.change for each in pairs].count(name)) for name in CHANGES]
+    assert list(comparison.tally.items()) == list(Counter(pair.change for pair in pairs).items())
+    assert comparison.tally.keys() == set(CHANGES) - {"flaky"}
     pages = [pair for start in range(0, len(comparison), 50) for pair in comparison[start : start + 50]]
     assert list(map(told, pages)) == list(map(told, comparison[:])) == list(map(told, pairs))
     assert list(map(told, comparison[::-1])) == list(map(told, pairs[::-1]))
     assert list(map(told, [comparison[-1], *comparison[90:3:-7]])) == list(map(told, [pairs[-1], *pairs[90:3:-7]]))
-
-
-@pytest.mark.parametrize("sides", [(0, 3), (2, 1)])
-def test_any_two_revisions(revisions, sides):
-    before, after = (revisions[side] for side in sides)
-    assert_pairs(compare(before, after), *(by_place(points_of(evidence().filter(revision=r))) for r in (before, after)))
 
 
 def test_a_revision_against_wherever_each_case_last_gave_evidence(revisions):
@@ -74,12 +72,11 @@ def test_a_revision_against_wherever_each_case_last_gave_evidence(revisions):
     assert_pairs(since_last_tried(revisions[3]), before, here)
 
 
-def test_a_revision_against_itself_and_with_nothing_to_compare(revisions):
-    assert compare(revisions[1], revisions[1]).tally.keys() == {"same", "not compared"}
+def test_a_revision_with_nothing_to_compare(revisions):
     assert since_last_tried(revisions[0]).tally.keys() == {"not compared"}
     Revision.objects.filter(pk=revisions[3].pk).update(position=None)
     dropped = Revision.objects.get(position=None)
-    assert (len(since_last_tried(dropped)), compare(revisions[2], dropped).tally.keys()) == (0, {"not compared"})
+    assert len(since_last_tried(dropped)) == 0
 
 
 @pytest.mark.parametrize("is_pull_request", [False, True])
@@ -97,7 +94,7 @@ def test_a_row_shows_the_change_and_the_worst_run_of_each_side(db):
     world.record(case, wrong(diff=1.0), times=2)
     world.record(case, PASS)
     world.case("new", wrong())
-    page = viewer.read("/projects/kernels/compare/", before="1.4", after="1.5")
+    page = viewer.read("/projects/kernels/revisions/1.5/")
     broke, new = (re.findall("<td.*?</td>", row) for row in re.findall("<tr data-row>.*?</tr>", page, re.DOTALL))
     assert list(map(strip_tags, broke)) == ["broke", "dense#1local", "pass", "0%", "0", "mismatch flaky", "12.5%", "3"]
     assert ("tag bad" in broke[0], f'href="/runs/{worst.pk}/"' in broke[5]) == (True, True)

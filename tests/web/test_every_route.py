@@ -17,14 +17,15 @@ ROLES = [None, "viewer", "triager", "maintainer"]
 # Written out apart from urls.py, so that a new or changed route must be thought about twice.
 OPEN = "plotly harness sign-in sign-in-password sign-in-link sign-in-use sign-out"
 READ = """overview runners issues issues-csv issue issue-chart issue-report case case-chart case-reproducer run
-    run-reproducer project-revisions revision inbox project-compare project-conformance trial minimal
+    run-reproducer project-revisions revision inbox project-compare project-compare-markdown
+    project-conformance trial minimal
     case-advice project-creeping project-backlog project-backlog-markdown project-checks project-unmerged"""
 OWN = "account account-password tokens token-api token-revoke view-save view-delete"
 TRIAGE = """inbox-open inbox-add inbox-dismiss project-sweep draft-accept draft-dismiss issue-try minimal-track
     issues-change issues-undo new new-preview new-save issue-assign issue-prioritise issue-label issue-note
     issue-retitle issue-recheck issue-hold issue-rearm issue-waive issue-close issue-reopen issue-link issue-new-case
     case-add case-form case-edit case-recheck case-waive case-tolerance case-require case-move run-void run-accept
-    import-start import-stop import-resume runtime-track check-start trial-cancel"""
+    project-compare-run import-start import-stop import-resume runtime-track check-start trial-cancel"""
 MAINTAIN = """issue-approval issue-approve token-runner people person-add person-role person-invite person-deactivate
     projects project-new project-add project-settings project-update environment-add environment-update
     project-rename project-deletion project-delete environment-deletion environment-delete trial-approve

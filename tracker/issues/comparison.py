@@ -1,4 +1,4 @@
-"""Comparing the same cases at two revisions.
+"""Comparing the cases that ran on a revision with how they last went before it, for the page of that revision.
 
 A project may have thousands of cases, of which a page shows fifty and counts the rest. So one query says roughly how
 each case went on both revisions. Runs are read only for the page on show, and where that query leaves the change
@@ -14,7 +14,8 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, Subquery
 
 from tracker.models import Case, Environment, Revision, Run
-from tracker.policy.trend import CHANGES, FACTOR, PERCENT_POINTS, change
+from tracker.models.runs import worst_diff
+from tracker.policy.trend import CHANGES, DECIBELS, FACTOR, PERCENT_POINTS, change
 from tracker.review.points import Point, evidence, evidence_on, points_of
 from workers.protocol import FAILURES, Outcome
 
@@ -29,7 +30,7 @@ UNCLEAR = "unclear"
 # The LIMIT keeps PostgreSQL from working out `kind` again for each aggregate. Figures are compared by subtraction, as
 # it raises an error where a product overflows. Cases that went alike share a row, which is quicker to fetch.
 ROUGH_CHANGES_SQL = f"""
-WITH runs (case_id, environment_id, revision_id, outcome, percent, diff) AS ({{runs}}),
+WITH runs (case_id, environment_id, revision_id, outcome, percent, diff, snr) AS ({{runs}}),
 ranked AS (
     SELECT *, CASE outcome {" ".join(f"WHEN '{name}' THEN {rank}" for name, rank in RANKS.items())}
         ELSE {NO_EVIDENCE} END AS kind
@@ -43,13 +44,16 @@ places AS (
         MIN(diff) FILTER (WHERE kind >= {FAILED}) AS least_diff,
         MAX(diff) FILTER (WHERE kind >= {FAILED}) AS most_diff,
         MIN(percent) FILTER (WHERE kind >= {FAILED}) AS least_percent,
-        MAX(percent) FILTER (WHERE kind >= {FAILED}) AS most_percent
+        MAX(percent) FILTER (WHERE kind >= {FAILED}) AS most_percent,
+        MIN(snr) FILTER (WHERE kind >= {FAILED}) AS least_snr,
+        MAX(snr) FILTER (WHERE kind >= {FAILED}) AS most_snr
     FROM ranked GROUP BY case_id, environment_id
 )
 SELECT {{joined}}(CAST(case_id AS text), ','), environment_id, COALESCE(earlier, {NOT_RUN}), COALESCE(later, {NOT_RUN}),
     earlier = least_kind AND later = least_kind
     AND (least_diff IS NULL OR least_diff = most_diff OR most_diff - least_diff < least_diff * {FACTOR - 1})
     AND (least_percent IS NULL OR most_percent - least_percent < {PERCENT_POINTS})
+    AND (least_snr IS NULL OR most_snr - least_snr < {DECIBELS})
 FROM places GROUP BY 2, 3, 4, 5
 """
 
@@ -111,14 +115,6 @@ class Comparison(Sequence[Pair]):
         return [found.get(place) or Pair("not compared", *place) for place in places]  # its runs may have just gone
 
 
-def compare(before: Revision, after: Revision) -> Comparison:
-    """Each case that ran on either revision."""
-    by_change = defaultdict[str, list[Place]](list)
-    for rough, places in _rough_changes(before, after).items():
-        by_change[rough.change] += places
-    return Comparison(by_change, partial(_side_by_side, before, after))
-
-
 def since_last_tried(revision: Revision) -> Comparison:
     """Each case that ran here, against the last revision before it where that case gave evidence."""
     nearest = _nearest_tried(revision)
@@ -147,7 +143,8 @@ def lines_of(pairs: Sequence[Pair]) -> list[Line]:
 
 def _rough_changes(before: Revision | None, after: Revision) -> dict[RoughChange, list[Place]]:
     runs = evidence_on(before or after, after)
-    columns = runs.values_list("case", "environment", "revision", "outcome", "mismatch_percent", "max_abs_diff")
+    figures = "mismatch_percent", worst_diff(), "snr_db"
+    columns = runs.values_list("case", "environment", "revision", "outcome", *figures)
     runs_sql, parameters = columns.query.sql_with_params()
     joined = "string_agg" if connection.vendor == "postgresql" else "group_concat"
     sql = ROUGH_CHANGES_SQL.format(runs=runs_sql, joined=joined)
@@ -162,11 +159,6 @@ def _rough_changes(before: Revision | None, after: Revision) -> dict[RoughChange
 def _nearest_tried(revision: Revision) -> Revision | None:
     older = Revision.objects.filter(project=revision.project_id, position__lt=revision.position or 0)
     return older.filter(Exists(Run.objects.filter(revision=OuterRef("pk")))).order_by("-position").first()
-
-
-def _side_by_side(before: Revision, after: Revision, cases: set[int]) -> dict[Place, Pair]:
-    points = points_of(evidence_on(before, after).filter(case__in=cases))
-    return _pair_up(*([point for point in points if point.revision == each.pk] for each in (before, after)))
 
 
 def _against_last_tried(revision: Revision, nearest: Revision | None, cases: set[int]) -> dict[Place, Pair]:

@@ -7,6 +7,7 @@ from tracker.models.bisections import Bisection
 from tracker.models.blobs import Blob
 from tracker.models.building import LiveBuild
 from tracker.models.cases import Attachment, Case, CaseStatus, Reproducer
+from tracker.models.changes import Comparison, Offshoot
 from tracker.models.integrations import BulkImport, Notice, Outgoing, PullList, PullRequest, Quota, Thread
 from tracker.models.investigations import DraftIssue, Experiment, Sweep, SweptTest, Trial, TriedCase
 from tracker.models.issues import Blocker, BulkChange, Event, Issue, Label, Report, Summary

@@ -35,7 +35,10 @@ def change(before: Result | None, after: Result | None) -> str:
         return "not compared"
     if before.outcome != after.outcome:
         return "fixed" if after.outcome == Outcome.PASS else "broke" if before.outcome == Outcome.PASS else "changed"
-    errors = (Error(each.mismatch_percent, each.max_abs_diff) for each in (before, after))
+    # What CI reports has no SNR.
+    errors = (
+        Error(each.mismatch_percent, each.max_abs_diff, getattr(each, "snr_db", None)) for each in (before, after)
+    )
     return (after.outcome in FAILURES and trend(*errors)) or "same"
 
 

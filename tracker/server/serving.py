@@ -9,6 +9,7 @@ from django.conf import settings
 from tracker.integrations import notifications
 from tracker.integrations.github import bulk, polling
 from tracker.integrations.github.client import Client
+from tracker.investigations.changes.running import advance_comparisons
 from tracker.investigations.runtimes import planning
 from tracker.investigations.sweeps import advance_sweeps
 from tracker.investigations.trials import advance_trials
@@ -53,6 +54,7 @@ def scheduling(before_dispatch: Callable[[], None] = lambda: None) -> Iterator[N
             Loop("poller", poller.step, STEP_SECONDS),
             Loop("sweep loop", in_turn("sweeps", advance_sweeps), 1.0),
             Loop("try loop", advance_trials, 1.0),
+            Loop("comparison loop", advance_comparisons, 1.0),
             Loop("runtime loop", in_turn("runtimes", planning.advance_runtimes), planning.SECONDS_BETWEEN_STEPS),
             Loop("GitHub sync", in_turn("github-sync", polling.Poller(reader).step), polling.SECONDS_BETWEEN_STEPS),
             Loop("pull request loop", read_pulls, polling.SECONDS_BETWEEN_STEPS),

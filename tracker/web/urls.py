@@ -106,6 +106,8 @@ urlpatterns = [
     page(f"{PROJECT}revisions/", revisions.index, "project-revisions"),
     page(f"{PROJECT}revisions/<path:name>/", revisions.show, "revision"),
     page(f"{PROJECT}compare/", revisions.compare, "project-compare"),
+    page(f"{PROJECT}compare.md", revisions.export, "project-compare-markdown"),
+    action(f"{PROJECT}compare/run/", revisions.run_the_rest, "project-compare-run"),
     page(f"{PROJECT}creeping/", tolerances.creeping, "project-creeping"),
     # The backlog and its approvals
     page(f"{PROJECT}backlog/", backlog.show, "project-backlog"),

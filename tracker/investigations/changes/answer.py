@@ -67,7 +67,8 @@ class Line(NamedTuple):
     @property
     def causes(self) -> list[tuple[str, Revision, Revision]]:
         """The words for each, with its first and last revision."""
-        words = ("Undoes the break in", "Undoes the fix in") if self.is_backwards else ("Broken by", "Fixed by")
+        undoes = self.is_backwards and self.change is not Change.SAME
+        words = ("Undoes the break in", "Undoes the fix in") if undoes else ("Broken by", "Fixed by")
         return [(lead, *span) for lead, span in zip(words, (self.broken_by, self.fixed_by), strict=True) if span]
 
     @property

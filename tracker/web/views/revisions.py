@@ -1,22 +1,32 @@
 """A project's revisions: the list, one of them, and two side by side."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from django.db.models import Exists, OuterRef, Prefetch, Q, prefetch_related_objects
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from tracker.base.errors import UserError
+from tracker.investigations.changes import running
+from tracker.investigations.changes.answer import Answer
+from tracker.investigations.changes.ends import end_to_run, stored_end
+from tracker.investigations.changes.notes import as_markdown
 from tracker.issues import comparison
-from tracker.jobs.building import distinct, under_way
+from tracker.issues.downloads import download
+from tracker.issues.uploads.unmerged_results import results_for
+from tracker.jobs.building import awaited_by, distinct, under_way
 from tracker.jobs.revisions import stored_revision
-from tracker.models import Build, Issue, Project, Revision, Run, Tag
+from tracker.models import Build, Issue, Merge, Project, Revision, Run, Tag
 from tracker.models.addresses import site_url
+from tracker.security.access import Ability, may
+from tracker.security.redaction import redactor_for
 from tracker.web.forms import page_of
 from tracker.web.rows import Row, rows_by_id
 
 PAGE_SIZE = 50
 MOST_SUGGESTIONS = 100
+SIDES = ("before", "after")
 
 
 def index(request: HttpRequest, project: Project) -> HttpResponse:
@@ -49,7 +59,10 @@ def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
         **_suggestions(project),
         **_table(request, comparison.since_last_tried(revision)),
     }
-    if project.github_repository:
+    if revision.position is None:
+        context["merge"] = Merge.objects.filter(revision=revision).defer("pack").first()
+        context["from_ci"] = results_for(project, commit=revision.name)
+    if project.github_repository and not context.get("merge"):  # which is in no repository
         context["commit_url"] = f"{site_url()}/{project.github_repository}/commit/{revision.name}"
     if revision.position is not None:
         around = project.revisions.filter(position__in=[revision.position - 1, revision.position + 1])
@@ -60,13 +73,35 @@ def show(request: HttpRequest, project: Project, name: str) -> HttpResponse:
 
 def compare(request: HttpRequest, project: Project) -> HttpResponse:
     context = {"project": project, **_suggestions(project)}
-    if names := [name for side in ("before", "after") if (name := request.GET.get(side, "").strip())]:
+    if any(request.GET.get(side) for side in SIDES):
+        context["query"] = urlencode(dict(zip(SIDES, _names(request), strict=True)))
         try:
-            before, after = _named(project, names[0]), _named(project, names[-1])
-            context |= {"before": before, "after": after, **_table(request, comparison.compare(before, after))}
+            answer = Answer(*(stored_end(project, name) for name in _names(request)))
         except UserError as error:
-            context["problem"] = str(error)
+            return render(request, "revisions/compare.html", context | {"problem": str(error)})
+        context |= {"answer": answer, "before": answer.before, "after": answer.after, "tally": answer.tally}
+        context["page"] = page_of(request, answer, PAGE_SIZE)
+        if comparison := running.under_way(answer):
+            jobs = running.jobs_of(comparison)
+            context |= {"is_running": True, "left": jobs.count(), "live_builds": awaited_by(jobs)}
     return render(request, "revisions/compare.html", context)
+
+
+def export(request: HttpRequest, project: Project) -> HttpResponse:
+    answer = Answer(*(stored_end(project, name) for name in _names(request)))
+    text = redactor_for(request).text(as_markdown(answer))
+    return download(text, f"{project.name}-changes.md", "text/markdown; charset=utf-8")
+
+
+def run_the_rest(request: HttpRequest, project: Project) -> str:
+    is_maintainer = may(request.user, Ability.APPROVE)
+    running.ask(*(end_to_run(project, name, is_maintainer=is_maintainer) for name in _names(request)))
+    return "Running what is missing."
+
+
+def _names(request: HttpRequest) -> list[str]:
+    """A side that is left out is the newest revision."""
+    return [request.GET.get(side, "").strip() or "HEAD" for side in SIDES]
 
 
 def _fixed_and_broken(revision: Revision) -> list[tuple[str, list[Row], int]]:
@@ -93,12 +128,3 @@ def _suggestions(project: Project) -> dict[str, Any]:
         "suggestions": list(tried.only("project", "name", "subject").order_by("-position")[:MOST_SUGGESTIONS]),
         "suggested_tags": tags.values_list("name", "revision__subject")[:MOST_SUGGESTIONS],
     }
-
-
-def _named(project: Project, name: str) -> Revision:
-    """Among the stored ones only: reading a page never makes the server fetch anything."""
-    if revision := stored_revision(project, name):
-        return revision
-    raise UserError(
-        f"No tag or commit on {project.branch} is named {name}." if project.branch else f"There is no release {name}."
-    )
