@@ -105,10 +105,9 @@ def test_a_machine_that_has_changed_since_the_head_was_built_is_not_the_branch_s
     library.write_text(BAD)
     on_branch(repository, "innocent")
     trial = check(tracked.project, "innocent")
-    assert (trial.verdict, trial.problem) == (
-        "error",
-        "No case could be compared. The head fails too when it is built and run again.",
-    )
+    [line] = lines_of(trial)
+    assert (trial.verdict, line.change, line.before.outcome) == ("passed", "same", "mismatch")
+    assert line.caveat.startswith("The head fails too on ")
 
 
 class Team:
@@ -164,6 +163,19 @@ def test_an_environment_with_no_runner_is_given_up_and_the_others_answer(team):
     trial.refresh_from_db()
     assert (trial.verdict, lines_of(trial)[-1].caveat) == ("passed", "Nothing runs on gpu: no live runner.")
     assert not Job.objects.exists()
+
+
+@pytest.mark.slow
+def test_a_sound_runner_takes_over_from_a_sick_one(team):
+    team.beat("sick", "well")
+    trial = start(team.project, "change")
+    team.work("sick", "mismatch")
+    team.work("well", "pass")
+    while batch := team.work("sick", "mismatch"):
+        assert batch.source.revision == trial.base.name
+    assert team.work("well", "pass").source.revision == trial.revision.name
+    trials.advance_trials()
+    assert [(line.change, line.after.outcome) for line in lines_of(trial)] == [("same", "pass")]
 
 
 @pytest.mark.slow

@@ -126,11 +126,16 @@ def test_a_runner_that_falls_sick_or_recovers_breaks_nothing(runs_to_show):
             )
 
 
-def test_a_sick_runner_that_has_the_merge_to_itself_breaks_nothing():
+@pytest.mark.parametrize("gets", [Side.HEAD, Side.MERGE])
+@pytest.mark.parametrize(("merge", "change"), [(PASS, "same"), (WRONG, "broke")])
+def test_a_sick_runner_neither_feigns_a_break_nor_hides_one(gets, merge, change):
     def placed(side, wanted):
-        return wanted or ("sick" if side in ON_MERGE else "well")
+        return wanted or ("sick" if side is gets else "well")
 
-    assert play(lambda _, runner: WRONG if runner == "sick" else PASS, placed)[0].change == "flaky"
+    def result_of(side, runner):
+        return WRONG if runner == "sick" else merge if side in ON_MERGE else PASS
+
+    assert play(result_of, placed, runners=["sick", "well"])[0].change == change
 
 
 def test_nor_does_one_sick_gpu_that_takes_every_other_batch():
@@ -148,7 +153,7 @@ def test_nor_does_one_sick_gpu_that_takes_every_other_batch():
 
 
 def test_an_old_build_of_the_head_is_no_alibi():
-    assert play(lambda side, _: PASS if side is Side.HEAD else WRONG)[0].change == "not compared"
+    assert play(lambda side, _: PASS if side is Side.HEAD else WRONG)[0].change == "same"
 
 
 def test_a_failure_that_cannot_be_repeated_for_want_of_a_verdict_ends():

@@ -10,12 +10,13 @@ from django.utils import timezone
 
 from tracker.base.text import to_json
 from tracker.investigations.trial_order import likeliest_to_break_first
+from tracker.jobs import fleet
 from tracker.jobs.queue import adhoc_job, new_seed, send_adhoc_jobs
-from tracker.models import AdhocRun, Build, Case, CaseStatus, Environment, Issue, Job, Project, Run, Trial, TriedCase
+from tracker.models import AdhocRun, Build, Case, CaseStatus, Issue, Job, Project, Run, Trial, TriedCase
 from tracker.models.runs import FIGURES
 from tracker.policy.checks import Checks
 from tracker.policy.evidence import SETUP_ERRORS, VERDICTS
-from tracker.policy.trial import FEWEST_RUNS, MOST_RUNS, Finding, Known, More, Sample, Side, judge, shown
+from tracker.policy.trial import FEWEST_RUNS, MOST_RUNS, Finding, Known, More, Sample, Side, judge, shown, that_count
 from tracker.policy.types import Status
 from tracker.review.points import Point
 from tracker.review.runs import error_of
@@ -116,13 +117,15 @@ def judge_due(trial: Trial) -> None:
     """The caller holds the trial's lock."""
     if unbuilt := set(without_a_build(trial).values_list("environment", flat=True)):
         drop(trial.tried.filter(environment__in=unbuilt, change=""))
-    cases = list(due(trial).select_related("case", "environment").order_by("pk")[:AT_ONCE])
+    drop(trial.tried.filter(environment__retired=True, change=""), "Its environment was retired.")
+    cases = list(due(trial).select_related("case").order_by("pk")[:AT_ONCE])
     made = defaultdict[int | None, list[AdhocRun]](list)
     for run in AdhocRun.objects.filter(tried__in=cases).select_related("reproducer").order_by("pk"):
         made[run.tried_id].append(run)
     statuses = CaseStatus.objects.filter(case__in={each.case_id for each in cases}, flaky=True)
     flaky = {(each.case_id, each.environment_id): each.status for each in statuses}
     is_decided = trial.tried.filter(change="broke").count() >= BREAKS_IN_DEPTH
+    runners = runners_of(trial.project)
     jobs, found = [], []
     for tried in cases:
         runs = made[tried.pk]
@@ -134,15 +137,25 @@ def judge_due(trial: Trial) -> None:
             runs_to_show=_runs_to_show(tried) if status == Status.FIXED else 1,
             has_old_tests=tried.old_tests_id is not None,
             most_runs=max(FEWEST_RUNS, min(int(affordable), MOST_RUNS)),
+            runners=runners[tried.environment_id],
         )
         samples = _samples(runs, tried.case)
         answer = judge(samples, known)
-        if isinstance(answer, More) and not tried.environment.retired:
+        if isinstance(answer, More):
             jobs += _repeats(tried, runs, answer, seconds)
         else:
-            found.append((tried, answer if isinstance(answer, Finding) else Finding("not compared"), samples))
+            found.append((tried, answer, that_count(samples, known)))
     send_adhoc_jobs(jobs)
     _settle(found)
+
+
+def runners_of(project: Project) -> defaultdict[int, list[str]]:
+    """The names of those that are live and in service, by environment."""
+    runners = defaultdict(list)
+    for queue in fleet.queues(project):
+        able = (offer.runner for offer in queue.offers if not offer.out_of_service)
+        runners[queue.environment.pk] = [runner.name for runner in able if runner.slots]
+    return runners
 
 
 def _runs_to_show(tried: TriedCase) -> int:
@@ -202,11 +215,12 @@ def _settle(found: Sequence[tuple[TriedCase, Finding, Mapping[Side, Sequence[Sam
         runs.filter(pk__in=ids).exclude(side=side).update(side=side)
 
 
-def give_up(trial: Trial, troubles: Mapping[int, str]) -> None:
-    """On the cases that wait for a runner, where `troubles` says why there is none."""
-    for environment in Environment.objects.filter(pk__in=[pk for pk, trouble in troubles.items() if trouble]):
-        caveat = f"Nothing runs on {environment}: {troubles[environment.pk].rstrip('.')}."
-        drop(trial.tried.filter(environment=environment, change=""), caveat)
+def give_up(trial: Trial) -> None:
+    """On the cases whose environment has no runner."""
+    for queue in fleet.queues(trial.project):
+        if queue.trouble:
+            caveat = f"Nothing runs on {queue.environment}: {queue.trouble.rstrip('.')}."
+            drop(trial.tried.filter(environment=queue.environment, change=""), caveat)
 
 
 def without_a_build(trial: Trial) -> QuerySet[AdhocRun]:

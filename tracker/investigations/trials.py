@@ -16,7 +16,6 @@ from tracker.base.errors import UserError
 from tracker.base.text import clean
 from tracker.investigations import trial_runs
 from tracker.issues.editing import log_change
-from tracker.jobs import fleet
 from tracker.jobs.merges import changed_paths, merge_of, unmerged_revision
 from tracker.jobs.placement import unlocked
 from tracker.jobs.problems import Work, without_any_secret
@@ -142,8 +141,7 @@ def _advance(trial: Trial, patience: timedelta) -> None:
         with transaction.atomic():
             if current := _locking().filter(pk=trial.pk, finished_at=None).first():
                 if is_given_up:
-                    troubles = {each.environment.pk: each.trouble for each in fleet.queues(trial.project)}
-                    trial_runs.give_up(current, troubles)
+                    trial_runs.give_up(current)
                 trial_runs.judge_due(current)
                 if not current.tried.filter(change="").exists():
                     _finish(current, _ending(current))
@@ -172,16 +170,11 @@ def _start(trial: Trial) -> None:
 def _has_waited_in_vain(trial: Trial, patience: timedelta) -> bool:
     """Whether all that is left has long lacked a runner. Jobs that were kept for one that has gone go to any."""
     waiting = set(jobs_of(trial).values_list("environment", "only_on").distinct())
-    serving = {
-        (queue.environment.pk, offer.runner.name)
-        for queue in fleet.queues(trial.project)
-        for offer in queue.offers
-        if offer.runner.slots and not offer.out_of_service
-    }
-    for environment, runner in waiting - serving:
-        if runner:
+    runners = trial_runs.runners_of(trial.project)
+    for environment, runner in waiting:
+        if runner and runner not in runners[environment]:
             unlocked(jobs_of(trial).filter(environment=environment, only_on=runner)).update(only_on="")
-    is_stalled = bool(waiting) and {each for each, _ in waiting}.isdisjoint(each for each, _ in serving)
+    is_stalled = bool(waiting) and not any(runners[environment] for environment, _ in waiting)
     if is_stalled != bool(trial.stalled_at):
         Trial.objects.filter(pk=trial.pk).update(stalled_at=timezone.now() if is_stalled else None)
     return is_stalled and trial.stalled_at is not None and timezone.now() - trial.stalled_at > patience

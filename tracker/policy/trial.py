@@ -70,6 +70,7 @@ class Known:
     runs_to_show: int = 1  # for its bug to show, should that come back
     has_old_tests: bool = False  # the head's own tests are no longer those that showed the bug
     most_runs: int = MOST_RUNS  # on each side
+    runners: Sequence[str] = ()  # that serve its environment
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,39 @@ Runs = Mapping[Side, Sequence[Sample]]
 
 
 def judge(runs: Runs, known: Known) -> Finding | More:
+    """A sick runner could hide a break as well as feign one, so a sound one takes over where there is any."""
+    sick = _sick_runners(runs, known)
+    if not sick:
+        return _judge(runs, known)
+    sound = [runner for runner in known.runners if runner not in sick]
+    if sound:
+        answer = _judge(that_count(runs, known), known)
+        return replace(answer, runner=sound[0]) if isinstance(answer, More) and answer.runner not in sound else answer
+    if shown(runs[Side.MERGE]).passed:
+        return _judge(runs, known)
+    caveat = f"The head fails too on {', '.join(sorted(sick))}, where it was expected to pass."
+    return Finding("same", caveat, before=Side.CONTROL if Side.CONTROL in runs else Side.HEAD)
+
+
+def that_count(runs: Runs, known: Known) -> Runs:
+    """Without those of sick runners, unless there is no other runner."""
+    sick = _sick_runners(runs, known)
+    if sick.issuperset(known.runners):
+        return runs
+    return {side: [run for run in made if run.runner not in sick] for side, made in runs.items()}
+
+
+def _sick_runners(runs: Runs, known: Known) -> set[str]:
+    """Those where a new build of the head fails, or where it always fails though it passes elsewhere or did before."""
+    head = runs.get(Side.HEAD, ())
+    passes_on = {run.runner for run in head if run.passed}
+    if known.is_flaky or not passes_on:
+        return set()
+    fails_on = {run.runner for run in head if run.failed and run.runner}
+    return (fails_on - passes_on) | {run.runner for run in runs.get(Side.CONTROL, ()) if run.failed}
+
+
+def _judge(runs: Runs, known: Known) -> Finding | More:
     own = _Pair(runs, known, Side.HEAD, Side.MERGE)
     if more := own.first_runs():
         return more
@@ -205,7 +239,7 @@ class _Pair:
             return unproven
         controls = self.runs.get(Side.CONTROL, ())
         if any(run.failed for run in controls):
-            return Finding("not compared", "The head fails too when it is built and run again.", before=Side.CONTROL)
+            return Finding("same", "The head fails too when it is built and run again.", before=Side.CONTROL)
         if any(run.passed for run in controls):
             return self._found("broke")
         return More(Side.CONTROL, runner=self._runner) if len(controls) < 2 else self._unconfirmed()
@@ -221,6 +255,8 @@ class _Pair:
         """A change must show between every two runs, as the seed alone moves some errors."""
         if self.known.is_flaky:
             return self._flaky()
+        if all(run.runner not in ("", self._runner) for run in self.before):  # that one may be sick
+            return self._ask(self.first, 1)
         sides = [[run for run in side if run.failed] for side in (self.before, self.after)]
         changes = {_between_failures(*pair) for pair in product(*sides)}
         if len(changes) > 1 or (change := changes.pop()) == "same":
