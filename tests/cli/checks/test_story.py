@@ -24,8 +24,8 @@ ROOT = Path(__file__).parents[3]
 
 def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, tmp_path):
     (seen := tmp_path / "seen").mkdir()
-    # It fails the first time that it meets each set of notes.
-    flaky = f'if mkdir "{seen}/$(cat notes/* | cksum)" 2>/dev/null; then {BAD}; fi'
+    # It fails the first two times that it meets each set of notes.
+    flaky = f'for n in 1 2; do if mkdir "{seen}/$n $(cat notes/* | cksum)" 2>/dev/null; then {BAD}; fi; done'
     before_the_fix = repository.commit(
         BAD, {"src/pool.sh": BAD, "tests/pool.sh": ". ./src/pool.sh", "notes/first": "1"}
     )
@@ -64,7 +64,7 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
 
     branch(repository, "unlucky", files={"notes/second": "2"})
     assert changes("unlucky")["scatter"] == "flaky"
-    assert len(list(seen.iterdir())) == 2  # so it did fail there
+    assert len(list(seen.iterdir())) == 4  # so it did fail there
     assert "known to be flaky" in junit.read_text()
 
     branch(repository, "clash", "echo another fix", start=before_the_fix)
@@ -82,7 +82,8 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
 @pytest.fixture
 def server(allclose, repository, tmp_path):
     repository.commit(GOOD)
-    allclose("project", "add", "kernels", "--git", repository.path, "--check-pull-requests")
+    opting_in = ["--github", "acme/kernels", "--check-pull-requests"]  # with no credentials, GitHub is never called
+    allclose("project", "add", "kernels", "--git", repository.path, *opting_in)
     allclose("case", "add", "kernels", "--issue", 1, "--name", "dense", "--command", CHECK)
     port, tokens = free_port(), {}
     for role in ("triager", "maintainer"):
