@@ -5,8 +5,9 @@ import os
 import re
 import signal
 import subprocess
-import sys
+import sysconfig
 from pathlib import Path
+from zipfile import ZipFile
 
 import httpx
 import pytest
@@ -24,8 +25,9 @@ ROOT = Path(__file__).parents[3]
 
 def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, tmp_path):
     (seen := tmp_path / "seen").mkdir()
-    # It fails the first two times that it meets each set of notes.
-    flaky = f'for n in 1 2; do if mkdir "{seen}/$n $(cat notes/* | cksum)" 2>/dev/null; then {BAD}; fi; done'
+    # With each set of notes, its first and third runs fail.
+    flaky = f'for n in 1 2 3 4; do mkdir "{seen}/$n $(cat notes/* | cksum)" 2>/dev/null && break; done; '
+    flaky += f"case $n in 1|3) {BAD};; esac"
     before_the_fix = repository.commit(
         BAD, {"src/pool.sh": BAD, "tests/pool.sh": ". ./src/pool.sh", "notes/first": "1"}
     )
@@ -35,7 +37,6 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
         allclose("case", "add", "kernels", "--issue", number, "--name", name, "--command", command)
     repository.commit(GOOD)
     assert "#1 dense: closed as fixed" in allclose("verify", "kernels")
-    allclose("verify", "kernels", "--revision", "main", "--issue", 3, "--repeats", 3)
     junit = tmp_path / "reports" / "check.xml"
 
     def check(ref, *more):
@@ -64,7 +65,7 @@ def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, 
 
     branch(repository, "unlucky", files={"notes/second": "2"})
     assert changes("unlucky")["scatter"] == "flaky"
-    assert len(list(seen.iterdir())) == 4  # so it did fail there
+    assert len(list(seen.glob("1 *"))) == 2  # so it did fail there
     assert "known to be flaky" in junit.read_text()
 
     branch(repository, "clash", "echo another fix", start=before_the_fix)
@@ -95,13 +96,26 @@ def server(allclose, repository, tmp_path):
     service.stop()
 
 
+def wheel_in(folder):
+    """For pip to install with no network. It leads to this checkout, and to this Python's packages."""
+    files = {
+        "allclose.pth": f"{ROOT}\n{sysconfig.get_path('purelib')}\n",
+        "allclose-0.dist-info/METADATA": "Metadata-Version: 2.1\nName: allclose\nVersion: 0\n",
+        "allclose-0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "allclose-0.dist-info/entry_points.txt": "[console_scripts]\nallclose = tracker.cli:main\n",
+        "allclose-0.dist-info/RECORD": "",
+    }
+    with ZipFile(path := folder / "allclose-0-py3-none-any.whl", "w") as wheel:
+        for name, text in files.items():
+            wheel.writestr(name, text)
+    return path
+
+
 def run_workflow(folder, context):
     """Each shell step of the manual's workflow, as a runner of GitHub's would run it. Gives the last."""
     [text] = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/checks.md").read_text())
     (folder / "path").touch()
-    # The dependencies are this Python's, which spares their download. Allclose itself is really installed.
-    packages = next(each for each in sys.path if each.endswith("site-packages"))
-    variables = {**os.environ, "PIP_NO_DEPS": "1", "PYTHONPATH": packages, "ALLCLOSE_HOME": str(folder / "home")}
+    variables = {**os.environ, "PIP_NO_INDEX": "1", "ALLCLOSE_HOME": str(folder / "home")}
     variables |= {"RUNNER_TEMP": str(folder), "GITHUB_PATH": str(folder / "path")}
     for step in filter(lambda step: "run" in step, yaml.safe_load(text)["jobs"]["check"]["steps"]):
         assert "${{" not in step["run"]
@@ -116,7 +130,7 @@ def run_workflow(folder, context):
 def test_ci_checks_through_a_server(server, repository, tmp_path):
     (job := tmp_path / "job").mkdir()
     relapse = branch(repository, "relapse", BAD)
-    context = {"vars.ALLCLOSE_SOURCE": str(ROOT), "vars.ALLCLOSE_URL": server.url}
+    context = {"vars.ALLCLOSE_SOURCE": str(wheel_in(job)), "vars.ALLCLOSE_URL": server.url}
     context |= {"secrets.ALLCLOSE_TOKEN": server.tokens["triager"], "github.event.pull_request.head.sha": relapse}
     done = run_workflow(job, context)
     assert done.returncode == 3, done.stderr
