@@ -61,6 +61,7 @@ def test_each_change_is_shown_as_what_it_is(check, tracked, monkeypatch):
         "steady": ("same", PASS, PASS, {}),
         "known": ("same", WRONG, WRONG, {}),
         "absent": ("not compared", PASS, NO_GPU, {}),
+        "sick": ("same", WRONG, WRONG, {"caveat": "The head fails too."}),
     }
     for number, (name, (*facts, more)) in enumerate(lines.items(), 2):
         plant(trial, tracked.add(name=name, issue=number), *facts, **more)
@@ -82,15 +83,16 @@ def test_each_change_is_shown_as_what_it_is(check, tracked, monkeypatch):
         f"broke #2 {odd} pass error: {odd}",
         "fixed #3 fixed mismatch: 3 of 4 elements, max diff 0.5 pass",
         "changed #4 loosened mismatch: 3 of 4 elements, max diff 0.5 pass",
+        "same #8 sick mismatch: 3 of 4 elements, max diff 0.5 mismatch: 3 of 4 elements, max diff 0.5",
         "",
-        *("#4 loosened:", "The old test still fails."),
+        *("#4 loosened:", "The old test still fails.", "#8 sick:", "The head fails too."),
         *("Not compared: #7 absent:", "After the merge, inconclusive: There is no GPU."),
         *("It would fix #3: fixed", "It breaks 1 case."),
     ]
     assert junit_results(check.junit) == {
         odd.replace("\ufffe", "\ufffd"): "failure",
         **dict.fromkeys(("fixed", "steady"), "passed"),
-        **dict.fromkeys(("loosened", "known", "absent"), "skipped"),
+        **dict.fromkeys(("loosened", "known", "absent", "sick"), "skipped"),
     }
     viewer, page = Visitor("viewer"), f"/trials/{trial.pk}/"
     assert "Merging it breaks 1 case" in (text := viewer.read(page))

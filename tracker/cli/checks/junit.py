@@ -44,7 +44,8 @@ class JUnitFile:
             SubElement(test, "failure", message=_fit(text_of(case.after)), type="broke").text = details
             return test
         # As pytest has it for an expected failure: not the change's fault, and yet no pass.
-        if case.change not in ("fixed", "same") or not (case.after and case.after.outcome == Outcome.PASS):
+        passes = case.after and case.after.outcome == Outcome.PASS
+        if not (passes and case.change in ("fixed", "same") and not case.note):
             SubElement(test, "skipped", message=message)
         SubElement(test, "system-out").text = details
         return test

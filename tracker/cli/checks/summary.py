@@ -28,8 +28,8 @@ def print_summary(result: Result) -> None:
     if check.merge == check.base:
         say(f"The merge changes nothing, so {check.branch} was compared with itself.")
     # A try has few cases, and one that still fails is its news.
-    unlisted = ("not compared",) if check.issue else ("not compared", "same")
-    listed = [case for case in cases if case.change not in unlisted]
+    compared = [case for case in cases if case.change != "not compared"]
+    listed = [case for case in compared if check.issue or case.change != "same" or case.note]
     has_several = len({case.environment for case in cases}) > 1
     if listed:
         say()
@@ -40,8 +40,7 @@ def print_summary(result: Result) -> None:
     for issue in check.would_fix:
         say(f"It would fix #{issue.number}: {issue.title}")
     if not check.issue:
-        broken = {case.case for case in cases if case.change == "broke"}
-        say(f"It breaks {count(len(broken), 'case')}." if check.verdict == "broke" else "It breaks no case.")
+        say(_conclusion(cases, compared))
 
 
 def failure_of(check: Check) -> str:
@@ -62,6 +61,15 @@ def label_of(case: CheckedCase) -> str:
 
 def text_of(run: CheckedRun | None) -> str:
     return run.summary if run else "not run"
+
+
+def _conclusion(cases: list[CheckedCase], compared: list[CheckedCase]) -> str:
+    if broken := {case.case for case in cases if case.change == "broke"}:
+        return f"It breaks {count(len(broken), 'case')}."
+    left = len(cases) - len(compared)
+    return (
+        f"No break was found, but {left:,} of {len(cases):,} could not be compared." if left else "It breaks no case."
+    )
 
 
 def _print_table(cases: list[CheckedCase], with_environments: bool) -> None:

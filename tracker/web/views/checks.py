@@ -37,7 +37,7 @@ def show(request: HttpRequest, trial: int) -> HttpResponse:
     found, reader = get_object_or_404(TRIALS, pk=trial), redactor_for(request)
     project, telling = found.project, Telling(found.project, reader)
     shows_all = bool(found.issue) or request.GET.get("cases") == "all"
-    lines = [line for line in lines_of(found) if shows_all or (line.is_settled and line.change != "same")]
+    lines = [line for line in lines_of(found) if shows_all or _is_news(line)]
     page = page_of(request, lines, PAGE_SIZE)
     tally = dict(found.tried.values_list("change").annotate(Count("pk")))
     failed = Build.objects.filter(revision__in=[found.merge_id, found.base_id], succeeded=False)
@@ -47,6 +47,7 @@ def show(request: HttpRequest, trial: int) -> HttpResponse:
         "issue": found.issue,
         "check": telling.in_detail(found),
         "broken": found.tried.filter(change="broke").values("case").distinct().count(),
+        "not_compared": tally.get("not compared"),
         "tally": [(change, tally[change]) for change in CHANGES if change in tally],
         "troubles": telling.troubles(found),
         "builds": awaited_by(trials.jobs_of(found)),
@@ -82,6 +83,10 @@ def approve(request: HttpRequest, trial: int) -> str:
 def cancel(request: HttpRequest, trial: int) -> str:
     trials.cancel(found := get_object_or_404(Trial, pk=trial), f"{actor_of(request)} cancelled it.")
     return "Cancelled." if found.verdict == Trial.Verdict.CANCELLED else "It has finished already."
+
+
+def _is_news(line: Line) -> bool:
+    return line.is_settled and (line.change != "same" or bool(line.caveat))
 
 
 def _log_of(line: Line, reader: Redactor) -> Log | None:
