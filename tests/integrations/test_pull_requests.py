@@ -13,7 +13,8 @@ from tracker.integrations.github.sending import retry_failed
 from tracker.investigations.trials import approve
 from tracker.issues.actions import link_upstream
 from tracker.issues.projects import update_project
-from tracker.models import Issue, Job, Outgoing, PullRequest, Trial
+from tracker.models import Case, Issue, Job, Outgoing, PullRequest, Trial
+from tracker.review.comments import MOST_ROWS
 
 slow = pytest.mark.slow
 
@@ -264,15 +265,38 @@ def test_two_projects_each_have_a_status_and_a_comment(github, checked, track):
 
 
 @slow
-def test_a_second_pull_request_with_the_same_head_leaves_its_status_alone(github, checked):
-    pull = checked.open()
+@pytest.mark.parametrize("forks", [("", "stranger"), ("stranger", "")])
+def test_a_strangers_copy_of_a_head_cannot_spoil_its_status(github, checked, forks):
+    first, second = checked.open(fork=forks[0]), github.add(81, fork=forks[1])
+    head = first.head
     checked.sync()
-    copy = github.add(81, fork="stranger")
-    checked.force(copy, pull.head)
+    checked.force(second, head)
     checked.sync()
-    checked.push(copy)
+    checked.push(first if first.fork else second)
     checked.check()
-    assert github.states_of(pull.head) == ["pending", "success"]
+    assert "error" not in github.states_of(head) and github.states_of(head)[-1] == "success"
+
+
+@slow
+def test_a_pull_request_that_github_deletes_is_let_go(github, checked):
+    pull = checked.open(fork="stranger")
+    checked.sync()
+    PullRequest.objects.update(has_news=True)
+    pull.deleted = True
+    checked.sync()
+    assert (Trial.objects.get().verdict, github.states_of(pull.head)) == ("cancelled", ["pending", "error"])
+
+
+@slow
+def test_a_comment_on_many_cases_with_long_names_fits_and_holds_no_secret(github, checked):
+    checked.project.environments.update(secrets={"KEY": "made-up-secret"})
+    for number in range(MOST_ROWS + 2):
+        checked.tracked.add(name=f"{number}{'@' * 150}", issue=2)
+    Case.objects.filter(name="dense").update(name="made-up-secret")
+    pull = checked.open(BAD)
+    checked.check()
+    [comment] = pull.said_by()
+    assert "this breaks 23 cases" in comment and "And 3 more rows" in comment and "made-up-secret" not in comment
 
 
 @slow

@@ -1,7 +1,6 @@
 """Decides which heads are checked, and which may run. The caller has the turn at the project's pull requests."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -104,17 +103,23 @@ def close(pull: PullRequest) -> None:
 
 def _pinned(pull: PullRequest) -> Revision:
     """The commit that the API named, and never the one that the ref holds by now, or still."""
-    with suppress(UserError):
-        if (revision := unmerged_revision(pull.project, pull.ref)).name == pull.head:
-            return revision
-    if (revision := unmerged_revision(pull.project, pull.head)).name != pull.head:  # a branch may have such a name
-        raise UserError(f"The repository does not give the commit {pull.head}.")
-    return revision
+    cause = f"It is not at {pull.ref}."
+    for name in (pull.ref, pull.head):
+        try:
+            if (revision := unmerged_revision(pull.project, name)).name == pull.head:
+                return revision
+        except UserError as error:
+            cause = str(error)
+    raise UserError(f"Its head cannot be fetched from the project's git URL, which should be GitHub's. {cause}")
 
 
 def _let_go(pull: PullRequest) -> None:
     pull.asked_by = ""
-    if pull.trial and not pull.trial.finished_at and not _others(pull).filter(trial=pull.trial).exists():
+    if pull.trial is None or pull.trial.finished_at:
+        return
+    if twin := _others(pull).filter(trial=pull.trial).first():  # or the check of our next head would cancel it
+        Trial.objects.filter(pk=pull.trial.pk).update(ref=twin.ref, pull_number=twin.number)
+    else:
         cancel(pull.trial)
 
 
