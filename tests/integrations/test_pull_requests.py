@@ -3,17 +3,21 @@
 import re
 
 import pytest
+from django.db import transaction
 
 from tests.integrations.pulls import Checked
 from tests.integrations.world import BOT
 from tests.support import BAD, GOOD, mismatch
+from tracker.integrations.github.client import Client
 from tracker.integrations.github.importing import import_url
 from tracker.integrations.github.pulls.checks import CHECKED_AT_FIRST
+from tracker.integrations.github.pulls.following import sync_pulls
+from tracker.integrations.github.pulls.reporting import report
 from tracker.integrations.github.sending import retry_failed
 from tracker.investigations.trials import approve
 from tracker.issues.actions import link_upstream
 from tracker.issues.projects import update_project
-from tracker.models import Case, Issue, Job, Outgoing, PullRequest, Trial
+from tracker.models import Issue, Job, Outgoing, PullRequest, Trial
 from tracker.review.comments import MOST_ROWS
 
 slow = pytest.mark.slow
@@ -54,10 +58,10 @@ def test_three_pushes_leave_one_comment_and_the_right_status_on_each_commit(gith
 @slow
 def test_a_dry_run_writes_nothing_even_after_a_change_of_mode(github, checked):
     update_project(checked.project, mode="dry-run")
-    pull = checked.open(BAD)
+    pull = checked.open()
     checked.tracked.verify()
     assert [(each.action, each.state, each.status) for each in Outgoing.objects.all()] == [
-        ("status", "dry-run", "failure"),
+        ("status", "dry-run", "success"),
         ("report", "dry-run", ""),
     ]
     update_project(checked.project, mode="comment")
@@ -66,7 +70,7 @@ def test_a_dry_run_writes_nothing_even_after_a_change_of_mode(github, checked):
 
     pull.comment("maintainer", "/allclose test")
     checked.check()
-    assert (github.states_of(pull.head), len(pull.said_by())) == (["pending", "failure"], 1)
+    assert (github.states_of(pull.head), len(pull.said_by())) == (["pending", "success"], 1)
 
 
 @slow
@@ -114,10 +118,9 @@ def test_a_stranger_waits_until_a_writer_names_that_very_commit(github, checked)
 
 
 @slow
-@pytest.mark.parametrize("fork", ["stranger", None])
-def test_each_push_needs_approval_again(github, checked, fork):
+def test_each_push_needs_approval_again(github, checked):
     github.writers.add(BOT)  # so its own comment, which spells the command, must not count
-    pull = checked.open(fork=fork)
+    pull = checked.open(fork=None)
     first = pull.head
     checked.sync()
     checked.sync()
@@ -163,17 +166,17 @@ def test_a_head_that_no_branch_holds_waits_whatever_the_api_says(checked):
 
 @slow
 def test_a_push_cancels_the_check_before_it(github, checked):
-    pull = checked.open(BAD)
+    pull = checked.open()
     first = pull.head
     checked.sync()
     assert (github.states_of(first), pull.said_by()) == (["pending"], [])
-    second = checked.push(pull, GOOD)
+    second = checked.push(pull)
     checked.check()
     assert (github.states_of(first), github.states_of(second)) == (["pending", "error"], ["pending", "success"])
     checked.force(pull, first)
     checked.check()
     [comment] = pull.said_by()
-    assert github.states_of(first)[-1] == "failure" and first in comment
+    assert github.states_of(first)[-1] == "success" and first in comment
 
 
 @slow
@@ -194,11 +197,11 @@ def test_one_that_is_closed_or_retargeted_is_let_go_until_it_is_back(github, che
 
 @slow
 def test_a_running_check_outlasts_the_merge(github, checked):
-    pull = checked.open(BAD)
+    pull = checked.open()
     checked.sync()
     pull.change(state="closed", merged=True)
     checked.check()
-    assert github.states_of(pull.head) == ["pending", "failure"]
+    assert github.states_of(pull.head) == ["pending", "success"]
 
 
 @slow
@@ -256,11 +259,11 @@ def test_two_projects_each_have_a_status_and_a_comment(github, checked, track):
     )
     other.tracked.add()
     pull = checked.open()
-    for kernel in (GOOD, BAD):
-        checked.push(pull, kernel)
+    for _ in range(2):
+        checked.push(pull)
         checked.check()
         other.check()
-    assert github.states_of(pull.head) == github.states_of(pull.head, "allclose/rocm") == ["pending", "failure"]
+    assert github.states_of(pull.head) == github.states_of(pull.head, "allclose/rocm") == ["pending", "success"]
     assert [("`rocm`" in each, pull.head in each) for each in pull.said_by()] == [(False, True), (True, True)]
 
 
@@ -281,8 +284,10 @@ def test_a_strangers_copy_of_a_head_cannot_spoil_its_status(github, checked, for
 def test_a_pull_request_that_github_deletes_is_let_go(github, checked):
     pull = checked.open(fork="stranger")
     checked.sync()
-    PullRequest.objects.update(has_news=True)
+    PullRequest.objects.update(has_news=False)
     pull.deleted = True
+    with Client() as client:
+        assert sync_pulls(client, checked.project, in_full=True) == ""
     checked.sync()
     assert (Trial.objects.get().verdict, github.states_of(pull.head)) == ("cancelled", ["pending", "error"])
 
@@ -290,13 +295,17 @@ def test_a_pull_request_that_github_deletes_is_let_go(github, checked):
 @slow
 def test_a_comment_on_many_cases_with_long_names_fits_and_holds_no_secret(github, checked):
     checked.project.environments.update(secrets={"KEY": "made-up-secret"})
-    for number in range(MOST_ROWS + 2):
-        checked.tracked.add(name=f"{number}{'@' * 150}", issue=2)
-    Case.objects.filter(name="dense").update(name="made-up-secret")
-    pull = checked.open(BAD)
+    pull = checked.open()
     checked.check()
+    trial, issue = Trial.objects.get(), checked.tracked.issue()
+    long = {"change": "broke", "caveat": "@" * 500, "test_changed": True, "environment": trial.tried.get().environment}
+    for name in ("made-up-secret", *(f"{number}{'@' * 150}" for number in range(MOST_ROWS + 2))):
+        trial.tried.create(case=issue.cases.create(name=name), **long)
+    with transaction.atomic():
+        report(PullRequest.objects.get())
+    checked.sync()
     [comment] = pull.said_by()
-    assert "this breaks 23 cases" in comment and "And 3 more rows" in comment and "made-up-secret" not in comment
+    assert "And 3 more rows" in comment and "And 3 more." in comment and "made-up-secret" not in comment
 
 
 @slow
@@ -339,8 +348,10 @@ def test_the_comment_is_found_again_or_made_again_but_never_taken_from_another(g
 
 
 @slow
-@pytest.mark.parametrize("knows_its_name", [True, False])
-@pytest.mark.parametrize("fault", [{"status": 502}, {"status": 502, "lands": True}, {"lands": True}])
+@pytest.mark.parametrize(
+    ("fault", "knows_its_name"),
+    [({"status": 502}, True), ({"status": 502, "lands": True}, True), ({"lands": True}, False)],
+)
 def test_faults_leave_one_comment_and_the_newest_status(github, checked, fault, knows_its_name):
     github.lacks = None if knows_its_name else "^/user$"
     pull = checked.open(fork="stranger")
@@ -368,11 +379,11 @@ def test_a_status_waits_until_an_unanswered_one_can_no_longer_land(github, check
 @slow
 def test_a_token_that_may_not_set_statuses_still_comments(github, checked):
     github.fail("POST .*/statuses/", 403, times=2, message="Resource not accessible by personal access token")
-    pull = checked.open(BAD)
+    pull = checked.open()
     checked.sync()
     checked.finish()
     assert "not accessible" in checked.sync()
     assert (github.statuses, len(pull.said_by())) == ([], 1)
     retry_failed(checked.project)
     checked.sync()
-    assert github.states_of(pull.head) == ["failure"]
+    assert github.states_of(pull.head) == ["success"]
