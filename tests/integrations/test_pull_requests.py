@@ -7,6 +7,7 @@ from django.db import transaction
 
 from tests.integrations.pulls import Checked
 from tests.integrations.world import BOT
+from tests.issues.uploads.support import pytest_log, upload
 from tests.support import BAD, GOOD, mismatch
 from tracker.integrations.github.client import Client
 from tracker.integrations.github.importing import import_url
@@ -306,6 +307,16 @@ def test_a_comment_on_many_cases_with_long_names_fits_and_holds_no_secret(github
     checked.sync()
     [comment] = pull.said_by()
     assert "And 3 more rows" in comment and "And 3 more." in comment and "made-up-secret" not in comment
+
+
+@slow
+def test_results_from_ci_join_the_comment_and_leave_the_status(github, checked):
+    pull = checked.open()
+    checked.check()
+    upload(checked.project, pytest_log(failed=["tests/test_ops.py::test_gemm"]), pull.head, pull=pull.number)
+    checked.sync()
+    [comment] = pull.said_by()
+    assert "no part of the status: 1 new" in comment and github.states_of(pull.head) == ["pending", "success"]
 
 
 @slow

@@ -5,7 +5,8 @@ import hashlib
 from django.dispatch import receiver
 
 from tracker.integrations.github.pulls import texts
-from tracker.models import Event, Outgoing, PullRequest, Trial
+from tracker.issues.uploads.unmerged_results import results_uploaded
+from tracker.models import Event, Outgoing, Project, PullRequest, Trial
 from tracker.models.signals import trial_moved
 from tracker.review.outbox import enqueue, supersede
 
@@ -18,30 +19,44 @@ def _trial_moved(trial: Trial, **_: object) -> None:
     elif trial.pull_number and trial.finished_at and trial.verdict != Trial.Verdict.CANCELLED:
         pulls = trial.project.pull_requests.filter(repository=trial.pull_repository.lower(), number=trial.pull_number)
         if (checked := pulls.exclude(outgoing=None).first()) and checked.is_followed:
-            report(checked, is_answer=True)
+            _comment(_locked(checked), may_be_first=True)
         else:
             unanswered = trial.issue.events.filter(kind=Event.Kind.TRIED, text__contains=str(trial), outgoing=None)
             event = unanswered.latest("pk")
             enqueue(event, Outgoing.Action.REPLY, trial.pull_repository, trial.pull_number, texts.answer(trial))
 
 
-def report(pull: PullRequest, *, is_answer: bool = False) -> None:
-    """Bring its status and its comment up to date."""
-    # Locked and read anew, so that the message which is stored last knows the most.
-    pull = PullRequest.objects.select_for_update(no_key=True).get(pk=pull.pk)
-    if not pull.is_followed:
+@receiver(results_uploaded)
+def _results_uploaded(project: Project, commit: str, **_: object) -> None:
+    for pull in project.pull_requests.filter(head=commit).exclude(trial=None):
+        _comment(_locked(pull), may_be_first=False)
+
+
+def report(pull: PullRequest) -> None:
+    """Bring the status of its check, and its comment, up to date."""
+    pull = _locked(pull)
+    if not (pull.is_followed and (trial := pull.trial)):
         return
-    trial, place = pull.trial, {"pull": pull, "repository": pull.repository, "number": pull.number}
-    if trial:
-        status, words = texts.status(trial)
-        of_commit = {"commit": trial.revision.name, "status": status, "link": texts.url_of(trial)}
-        supersede(Outgoing(**place, action=Outgoing.Action.STATUS, body=words, **of_commit))
+    status, words = texts.status(trial)
+    of_commit = {"commit": trial.revision.name, "status": status, "link": texts.url_of(trial)}
+    _store(pull, action=Outgoing.Action.STATUS, body=words, **of_commit)
     # Only a new comment notifies anyone, so the first waits until there is something to read or to do.
-    is_news = trial and trial.state != "running" and trial.verdict != Trial.Verdict.CANCELLED
-    if is_news or is_answer or pull.outgoing.filter(action=Outgoing.Action.REPORT).exists():
+    _comment(pull, may_be_first=trial.state != "running" and trial.verdict != Trial.Verdict.CANCELLED)
+
+
+def _comment(pull: PullRequest, *, may_be_first: bool) -> None:
+    if pull.is_followed and (may_be_first or pull.outgoing.filter(action=Outgoing.Action.REPORT).exists()):
         marker = _marker(pull)
-        body = f"{texts.comment(pull)}\n\n{marker}"
-        supersede(Outgoing(**place, action=Outgoing.Action.REPORT, body=body, marker=marker))
+        _store(pull, action=Outgoing.Action.REPORT, body=f"{texts.comment(pull)}\n\n{marker}", marker=marker)
+
+
+def _store(pull: PullRequest, **fields: str) -> None:
+    supersede(Outgoing(pull=pull, repository=pull.repository, number=pull.number, **fields))
+
+
+def _locked(pull: PullRequest) -> PullRequest:
+    """And read anew, so that the message which is stored last knows the most."""
+    return PullRequest.objects.select_for_update(no_key=True).get(pk=pull.pk)
 
 
 def _marker(pull: PullRequest) -> str:

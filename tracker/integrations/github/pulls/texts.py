@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from tracker.base.text import clean, count
 from tracker.investigations.trial_lines import Line, fixed_issues, lines_of
+from tracker.issues.uploads.unmerged_results import results_for
 from tracker.models import Build, Issue, PullRequest, Trial
 from tracker.review.comments import MOST_ROWS, code, figures_text, quoted, table
 
@@ -35,10 +36,12 @@ def status(trial: Trial) -> tuple[str, str]:
 
 
 def comment(pull: PullRequest) -> str:
-    """The check of the head, the last result while that has none, and the answers to `/allclose test`."""
+    """The check of the head, CI's results, the last result while the head has none, and the answers to `/allclose test`."""
     trials = pull.project.trials.filter(pull_repository__iexact=pull.repository, pull_number=pull.number)
     judged = trials.exclude(verdict__in=["", Trial.Verdict.CANCELLED]).order_by("-pk")
     sections = [_check(pull.trial, pull)] if pull.trial else []
+    if from_ci := results_for(pull.project, pull.head, pull.number):
+        sections.append(f"**Reported by CI** for {pull.head}, and no part of the status: {from_ci.summary}.")
     is_judged = pull.trial and pull.trial.verdict not in ("", Trial.Verdict.CANCELLED)
     if not is_judged and (earlier := judged.filter(issue=None).first()):
         sections.append(f"<details><summary>An earlier check</summary>\n\n{_check(earlier, pull)}\n\n</details>")
