@@ -302,11 +302,13 @@ def test_a_comment_on_many_cases_with_long_names_fits_and_holds_no_secret(github
     long = {"change": "broke", "caveat": "@" * 500, "test_changed": True, "environment": trial.tried.get().environment}
     for name in ("made-up-secret", *(f"{number}{'@' * 150}" for number in range(MOST_ROWS + 2))):
         trial.tried.create(case=issue.cases.create(name=name), **long)
+    trial.tried.filter(change="same").update(caveat="A runner's complaint")
     with transaction.atomic():
         report(PullRequest.objects.get())
     checked.sync()
     [comment] = pull.said_by()
     assert "And 3 more rows" in comment and "And 3 more." in comment and "made-up-secret" not in comment
+    assert "1 unchanged result may hide a break" in comment and "complaint" not in comment
 
 
 @slow

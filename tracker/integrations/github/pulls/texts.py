@@ -36,7 +36,7 @@ def status(trial: Trial) -> tuple[str, str]:
 
 
 def comment(pull: PullRequest) -> str:
-    """The check of the head, CI's results, the last result while the head has none, and the answers to `/allclose test`."""
+    """The check of the head, CI's results, the last result while the head has none, and the answers to tries."""
     trials = pull.project.trials.filter(pull_repository__iexact=pull.repository, pull_number=pull.number)
     judged = trials.exclude(verdict__in=["", Trial.Verdict.CANCELLED]).order_by("-pk")
     sections = [_check(pull.trial, pull)] if pull.trial else []
@@ -129,11 +129,13 @@ def _table(lines: Sequence[Line], repository: str) -> str:
 
 def _change(line: Line) -> str:
     change = f"**{line.change}**" if line.change == "broke" else line.change
-    # Why a case was not compared may quote a runner.
-    return f"{change}: {quoted(line.caveat)}" if line.caveat and line.change != "not compared" else change
+    may_quote_a_runner = line.change in ("same", "not compared")
+    return f"{change}: {quoted(line.caveat)}" if line.caveat and not may_quote_a_runner else change
 
 
 def _lists(lines: Sequence[Line], repository: str) -> Iterator[str]:
+    if doubted := sum(line.change == "same" and bool(line.caveat) for line in lines):
+        yield f"**{count(doubted, 'unchanged result')} may hide a break.** The details say why."
     issues = [f"{quoted(issue.title)} {_reference(issue, repository)}" for issue in fixed_issues(lines)]
     yield _list("**Issues that this would fix.** Each stays open until the branch proves it.", issues)
     flagged = [f"{quoted(line.case.name)} on {code(line.environment.name)}" for line in lines if line.test_changed]
