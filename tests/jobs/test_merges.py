@@ -255,11 +255,22 @@ def test_a_ref_that_moves_or_goes_after_it_was_pinned(repository, track):
     repository.git("branch", "-q", "-D", "topic")
     repository.git("reflog", "expire", "--expire=now", "--all")
     repository.git("gc", "-q", "--prune=now")
-    assert "refs/heads/topic was moved or deleted" in result_on(merge, "true")["reason"]
+    assert "its ref was moved or deleted" in result_on(merge, "true")["reason"]
     merge.delete()
     shutil.rmtree(mirror_of(project).path)
-    with pytest.raises(UserError, match="refs/heads/topic was moved or deleted"):
+    with pytest.raises(UserError, match="its ref was moved or deleted"):
         merge_of(project.tip, later)
+
+
+@pytest.mark.slow
+def test_a_commit_that_a_killed_fetch_left_without_its_files_is_fetched_again(repository, track):
+    diverge(repository, {"a": ""}, {"b": ""})
+    project = track().project
+    (repository.path / "commit").write_text(repository.git("cat-file", "commit", "topic") + "\n")
+    commit = repository.git("--git-dir", mirror_of(project).path, "hash-object", "-w", "-t", "commit", "commit")
+    assert commit == repository.git("rev-parse", "topic")
+    revision = project.revisions.create(name=commit, ref="refs/heads/topic")
+    assert changed_paths(project.tip, merge_of(project.tip, revision)) == ["b"]
 
 
 @pytest.mark.slow

@@ -133,8 +133,8 @@ class Mirrors:
                     disk.note_if_full(mirror)
                 if self._has(mirror, commit):
                     return mirror
-        gone = f"{ref} was moved or deleted, and no branch has it" if ref else "the repository does not have it"
-        problem = fetch_cause(fetch.output) or gone
+        why = ", so its ref was moved or deleted" if ref else ""
+        problem = fetch_cause(fetch.output) or f"the repository does not have it{why}"
         raise InconclusiveError(f"Could not fetch {commit[:10]} from {CREDENTIALS.sub('', url)}: {problem}")
 
     def _join_packs(self, mirror: Path) -> None:

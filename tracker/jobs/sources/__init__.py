@@ -1,4 +1,4 @@
-"""Listing the revisions of a git branch or a PyPI package, by running git or uv."""
+"""Listing the revisions of a git branch or a PyPI package, by running git or uv. `merging` joins two commits."""
 
 import atexit
 import os

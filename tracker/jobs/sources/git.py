@@ -80,12 +80,12 @@ class Mirror:
 
     def fetch_commit(self, commit: str, ref: str) -> None:
         """Unless it is here already. The ref led to it once."""
-        if self.resolve(commit):
+        if self._has(commit):
             return
         with suppress(UserError):  # it may be deleted; any other trouble comes again below
             self._fetch_unmerged(ref)
-        if not (self.resolve(commit) or self._fetch_by_id(commit)):
-            raise UserError(f"The repository no longer has {commit[:10]}: {ref} was moved or deleted. Ask again.")
+        if not (self._has(commit) or self._fetch_by_id(commit)):
+            raise UserError(f"The repository no longer has {commit[:10]}: its ref was moved or deleted. Ask again.")
 
     def is_on_a_branch(self, commit: str, ref: str) -> bool:
         """The ref that led to it is tried first, as there may be thousands of branches."""
@@ -110,10 +110,18 @@ class Mirror:
     def _fetch_by_id(self, name: str) -> str | None:
         """Gives the full id."""
         self.fetch("refs/heads/*", into=f"{BRANCHES}/*")
-        if len(name) >= 40 and not self.resolve(name):
+        if len(name) >= 40 and not self._has(name):
             with suppress(UserError):  # not every server hands out a commit by its id
                 self._fetch_unmerged(name)
-        return self.resolve(name)
+        return self.resolve(name) if self._has(name) else None
+
+    def _has(self, commit: str) -> bool:
+        """With all its files. A fetch that was killed may have left the commit alone."""
+        try:
+            self._git("rev-list", "--quiet", "--objects", f"{commit}^{{commit}}", "--not", "--all", "--")
+        except UserError:
+            return False
+        return True
 
     def merge_base(self, first: str, second: str) -> str | None:
         return self._git("merge-base", first, second, fine=(0, 1)).strip() or None
