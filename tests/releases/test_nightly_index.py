@@ -148,7 +148,7 @@ def test_a_login_is_used_and_never_shown(package, settings):
     maintainer.does(f"{page}save/", **filled_in(maintainer.read(page), f"{page}save/", poll_seconds=60))
     assert Project.objects.get().nightly_index == url
     run = issue.cases.get().runs.filter(revision__is_nightly=True).first()
-    shown = [*map(maintainer.read, (page, run.get_absolute_url())), str(caller(maintainer)("GET", "projects/runtime"))]
+    shown = [*map(maintainer.read, (page, f"/runs/{run.pk}/")), str(caller(maintainer)("GET", "projects/runtime"))]
     assert all("/private" in text and PASSWORD not in text for text in shown)
     assert not Build.objects.filter(log__contains=PASSWORD)
     kept = (file for file in settings.HOME.rglob("*") if file.is_file() and "sqlite" not in file.name)

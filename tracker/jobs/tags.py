@@ -6,7 +6,7 @@ all before it, so git is asked again only whether a release branch has taken a f
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.conf import settings
@@ -14,7 +14,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 from packaging.version import Version
 
-from tracker.jobs.sources.tags import TagReader, undoes, version_of
+from tracker.jobs.sources.tags import Change, TagReader, version_of
 from tracker.models import Issue, Project
 from tracker.models.projects import LONGEST_TAG, ReleaseTag
 
@@ -32,15 +32,15 @@ class _Tag(NamedTuple):
 
 def store_release_tags(project: Project) -> None:
     """After the branch was fetched and stored. It runs git, so outside any transaction."""
-    reader = _reader(project)
+    reader = _reader(project.location)
     commits = {name: commit for name, commit in reader.release_tags().items() if len(name) <= LONGEST_TAG}
     branch = list(project.revisions.exclude(position=None).values_list("position", "name", "pk")) if commits else []
     held = reader.newest_held(commits.values(), {name: position or 0 for position, name, _ in branch})
     ids = {position: pk for position, _, pk in branch}
     wanted = {(name, commit, ids.get(held[commit])) for name, commit in commits.items()}
     stored = {tag[1:]: tag[0] for tag in project.release_tags.values_list("pk", "name", "commit", "base")}
+    gone = stored.keys() - wanted
     if wanted != stored.keys():
-        gone = stored.keys() - wanted
         with transaction.atomic():
             project.release_tags.filter(pk__in=[stored[tag] for tag in gone]).delete()
             new = [
@@ -48,42 +48,46 @@ def store_release_tags(project: Project) -> None:
                 for name, commit, base in wanted - stored.keys()
             ]
             ReleaseTag.objects.bulk_create(new, batch_size=500, ignore_conflicts=True)
-        name_first_tags(project, project.issues.all(), moved={name for name, *_ in gone})
-    elif stored:
-        name_first_tags(project, project.issues.all())
+    name_first_tags(project, project.issues.all(), moved={name for name, *_ in gone})
 
 
 def name_first_tags(project: Project, issues: QuerySet[Issue], moved: Collection[str] = ()) -> bool:
     """Returns whether any changed. The tag that an issue names is not examined again, unless it has `moved`."""
     tags = _tags_of(project)
-    if not tags and not moved:
-        return False
-    reader, changed = _reader(project), False
-    of_release = lru_cache(maxsize=8)(reader.lines_changed)
 
-    @cache
-    def first_tag(first: str, last: str, position: int | None, known: str) -> str:
-        for tag in _holding(tags, position):
-            if tag.commit == tag.base or (tag.name == known and known not in moved):
-                return tag.name
-            # On the branch, runs would show a revert. A range's first commit may be a root, and so have no parent.
-            before = reader.resolve(f"{first}^") or first
-            if not undoes(of_release(tag.base, tag.commit), reader.lines_changed(before, last)):
-                return tag.name
-        return ""
+    def holds(tag: _Tag, first: str, last: str, known: str) -> bool:
+        """On the branch itself, runs would show a revert."""
+        is_sure = tag.commit == tag.base or (tag.name == known and known not in moved)
+        return is_sure or not _takes_back(project.location, tag, first, last)
 
-    fixes = issues.exclude(fixed_by=None).order_by("fixed_by__position")
+    changed = False
+    fixes = (issues.exclude(fixed_by=None) if tags else issues.exclude(fixed_in="")).order_by("fixed_by__position")
     for pk, fix, first, last, position, known in fixes.values_list(
         "pk", "fixed_by", "fixed_from__name", "fixed_by__name", "fixed_by__position", "fixed_in"
     ):
-        if (name := first_tag(first or last, last, position, known)) != known:
+        name = next(
+            (tag.name for tag in _descending_from(position, tags) if holds(tag, first or last, last, known)), ""
+        )
+        if name != known:
             # One by one, as a statement that locks several could deadlock. A review may have renamed the fix.
             changed |= bool(Issue.objects.filter(pk=pk, fixed_by=fix).update(fixed_in=name))
     return changed
 
 
-def _reader(project: Project) -> TagReader:
-    return TagReader(project.location, settings.HOME / "mirrors")
+@lru_cache(maxsize=4096)  # or each poll would ask again about a tag that was passed over
+def _takes_back(location: str, tag: _Tag, first: str, last: str) -> bool:
+    """Whether the tag's own commits undo the fix, which lies from `first` to `last`."""
+    reader, since = _reader(location), _code_changed(location, tag.base, tag.commit)
+    return any(since) and since.undoes(reader.code_changed(reader.resolve(f"{first}^") or first, last))
+
+
+@lru_cache(maxsize=4)
+def _code_changed(location: str, base: str, commit: str) -> Change:
+    return _reader(location).code_changed(base, commit)
+
+
+def _reader(location: str) -> TagReader:
+    return TagReader(location, settings.HOME / "mirrors")
 
 
 def _tags_of(project: Project) -> list[_Tag]:
@@ -95,8 +99,8 @@ def _tags_of(project: Project) -> list[_Tag]:
     )
 
 
-def _holding(tags: Sequence[_Tag], position: int | None) -> Iterator[_Tag]:
-    """Those that descend from the commit, final releases first."""
+def _descending_from(position: int | None, tags: Sequence[_Tag]) -> Iterator[_Tag]:
+    """Final releases come first."""
     if position is not None:
         for is_candidate in (False, True):
             start, end = bisect_left(tags, (is_candidate, position)), bisect_left(tags, (is_candidate + 1,))

@@ -135,13 +135,12 @@ def _other_variants(by_version: dict[Version, list[_Wheel]]) -> set[str | None]:
 
 
 def _date(version: Version, wheels: list[_Wheel]) -> datetime | None:
-    """Few indexes give one, but most nightlies are numbered by their day, as 1.24.0.dev20251020001 is."""
-    if uploads := [each.uploaded.replace(tzinfo=each.uploaded.tzinfo or UTC) for each in wheels if each.uploaded]:
-        return min(uploads)
+    """Most nightlies are numbered by their day, as 1.24.0.dev20251020001 is. An upload may come weeks after that."""
     with suppress(ValueError):
         if day := re.match(r"20\d{6}", str(version.dev)):
             return datetime.strptime(day[0], "%Y%m%d").replace(tzinfo=UTC)
-    return None
+    uploads = (each.uploaded.replace(tzinfo=each.uploaded.tzinfo or UTC) for each in wheels if each.uploaded)
+    return min(uploads, default=None)
 
 
 def _cause(error: Exception) -> str:

@@ -1,18 +1,35 @@
 """The tags that name releases, and what each one holds of the branch, as of the mirror's last fetch."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
 from tracker.jobs.sources.git import Mirror
+from tracker.models.projects import USUAL_TEST_PATHS
 
 NUMBERED = re.compile(r"(?P<prefix>\D*|.*?[-_/@][vV]?)(?P<version>\d+(\.\d+)*([-_.+]?[A-Za-z][\w.+-]*)?)")
 NO_RELEASE = re.compile(r"(?i)(?<![a-z])(nightly|weekly|latest|snapshot|test|ci|ciflow|trunk|viable)(?![a-z])")
 
-Lines = set[tuple[str, str]]  # each with its sign, + or -
+CODE = [
+    f":(exclude,glob)**/{name}{end}"
+    for name in USUAL_TEST_PATHS
+    for end in (["**"] if name[-1] == "/" else ["", "/**"])
+]
+
+
+class Change(NamedTuple):
+    """Lines, each after its file."""
+
+    added: set[tuple[str, str]]
+    removed: set[tuple[str, str]]
+
+    def undoes(self, fix: "Change") -> bool:
+        """Most of what the fix added is gone, and most of what it removed is back."""
+        sides = [(done, undone) for done, undone in [(fix.added, self.removed), (fix.removed, self.added)] if done]
+        return bool(sides) and all(2 * len(done & undone) > len(done) for done, undone in sides)
 
 
 def version_of(tag: str) -> Version | None:
@@ -56,27 +73,13 @@ class TagReader(Mirror):
                 held.setdefault(commit, max((held.get(parent, -1) for parent in parents), default=-1))
         return {commit: held.get(commit, -1) for commit in commits}
 
-    def lines_changed(self, first: str, second: str) -> dict[str, Lines]:
-        """By file. Those without a letter or a digit are left out."""
-        by_file: dict[str, Lines] = defaultdict(set)
+    def code_changed(self, first: str, second: str) -> Change:
+        """Without tests and docs, which a revert often leaves in, and without lines that only moved."""
+        signed: dict[str, set[tuple[str, str]]] = {"+": set(), "-": set()}
         file = ""
-        for line in self._git("diff-tree", "-r", "--patch", "--unified=0", first, second).split("\n"):
+        for line in self._git("diff-tree", "-r", "--patch", "--unified=0", first, second, "--", *CODE).split("\n"):
             if line.startswith("diff --git "):
                 file = line
             elif re.match(r"[+-](?![+-]{2} ).*\w", line):
-                by_file[file].add((line[0], line[1:].strip()))
-        return dict(by_file)
-
-
-def undoes(later: Mapping[str, Lines], fix: Mapping[str, Lines]) -> bool:
-    """Whether most of what the fix did to some file is taken back. A revert often leaves the new tests in."""
-    for file in fix.keys() & later.keys():
-        done, since = _net(fix[file]), _net(later[file])
-        if 2 * sum(("-" if sign == "+" else "+", text) in since for sign, text in done) > len(done):
-            return True
-    return False
-
-
-def _net(lines: Lines) -> Lines:
-    """Without those that only moved."""
-    return {(sign, text) for sign, text in lines if not {("+", text), ("-", text)} <= lines}
+                signed[line[0]].add((file, line[1:].strip()))
+        return Change(added=signed["+"] - signed["-"], removed=signed["-"] - signed["+"])
