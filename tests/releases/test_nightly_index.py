@@ -117,7 +117,8 @@ def test_a_package_may_have_nothing_but_nightlies(package):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["index", "page"])
-def test_the_index_serves_the_nightly_and_its_companion_and_nothing_else(package, site, tmp_path, kind):
+def test_the_index_serves_the_nightly_and_its_companion_and_nothing_else(package, site, tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("UV_EXTRA_INDEX_URL", f"{package.indexes.url}/main")
     ours = {
         "runtime": wheel_with("runtime", "2.0.dev1+cpu", "echo ours", ["triton==3.0+git1", "helper>=1.0rc1", "numpy"]),
         "triton": wheel_with("triton", "3.0+git1"),
@@ -156,6 +157,11 @@ def test_a_login_is_used_and_never_shown(package, settings):
     with pytest.raises(UserError, match="it answers 401") as refusal:
         update_project(project, nightly_index=url.replace(PASSWORD, "another-password"))
     assert "another-password" not in str(refusal.value)
+    form = filled_in(maintainer.read(page), f"{page}save/")
+    elsewhere = form["nightly_index"].replace("private", "other")
+    assert "Type it again" in maintainer.is_refused(f"{page}save/", **form | {"nightly_index": elsewhere})
+    maintainer.does(f"{page}save/", **form | {"nightly_index": ""})
+    assert Project.objects.get().nightly_index == ""
 
 
 @pytest.mark.slow

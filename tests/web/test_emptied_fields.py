@@ -10,10 +10,10 @@ from tracker.web.views.projects import EnvironmentForm, ProjectForm
 PAGE = "/settings/projects/kernels/"
 
 
-def emptied(visitor, action, record, form):
+def emptied(visitor, action, record, form, kept=("secrets",)):
     """The fields that are refused. Each of the others must come back empty."""
     refused = set()
-    for name in filled_in(visitor.read(PAGE), action).keys() & form.base_fields.keys() - {"secrets"}:
+    for name in filled_in(visitor.read(PAGE), action).keys() & form.base_fields.keys() - set(kept):
         assert getattr(record, name), name
         answer = visitor.send(action, **filled_in(visitor.read(PAGE), action, **{name: ""}))
         record.refresh_from_db()
@@ -34,12 +34,14 @@ def test_each_field_of_a_project_and_an_environment(track, repository, maintaine
     update_project(
         project, **texts, incremental=True, webhook_url="https://hooks.invalid/1", test_paths=["qa/*", "checks/*"]
     )
+    update_project(project, check_pull_requests=True)
     environment = project.environments.get()
     given = {"options": {"a.b": "1"}, "variables": {"A": "1"}, "build_variables": {"B": "1"}, "packages": ["scipy"]}
     update_environment(environment, device="cpu", python="python3", sandbox="none", **given)
 
     numbers = {"poll_seconds", "base_streak", "flake_seconds", "extra_run_minutes", "builds_per_day"}
-    assert emptied(maintainer, PAGE + "save/", project, ProjectForm) - {"name"} == {"location", "mode", *numbers}
+    refused = emptied(maintainer, PAGE + "save/", project, ProjectForm, kept=["nightly_index"])  # git has none
+    assert refused - {"name"} == {"location", "mode", *numbers}
     edit = f"/settings/environments/{environment.pk}/"
     assert emptied(maintainer, edit, environment, EnvironmentForm) == {"name", "backend"}
 

@@ -193,6 +193,10 @@ def list_projects() -> None:
         say(f"{line} (public logs)" if project.public_logs else line)
         for environment in project.environments.all():
             say(f"    {_describe(environment)}")
+        if project.pre_releases:
+            say("    It follows pre-releases.")
+        if project.nightly_index:
+            say(f"    Its nightlies come from {without_credentials(project.nightly_index)}")
         if runtimes := [following.runtime.name for following in project.followings.all()]:
             say(f"    It follows {', '.join(runtimes)}.")
 

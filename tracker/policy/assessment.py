@@ -152,6 +152,8 @@ def _search(evidence: Evidence, context: Context, head: int) -> Want | None:
     unusable = bisection.unusable(evidence, context)
     tried = sorted(at for at in unusable.union(evidence.positions) if at <= head)
     position = bisection.anywhere(start, tried, unusable, context.built)
+    if position is None:
+        position = bisection.past_the_withdrawn(range(head), evidence, context)
     return None if position is None else Want(Purpose.SEARCH, position)
 
 

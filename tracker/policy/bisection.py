@@ -40,6 +40,8 @@ def find_break(evidence: Evidence, context: Context) -> Span | Want | None:
         return want
     if good is None:
         position = before(first_bad, evidence.bad[-1], unusable(evidence, context), context.built)
+        if position is None and first_bad - 1 in context.withdrawn:
+            position = past_the_withdrawn(range(first_bad), evidence, context)
         return None if position is None else _probe(evidence, position)
     if want := _narrow(evidence, context, bad=first_bad, good=good):
         return want
@@ -65,6 +67,14 @@ def unusable(evidence: Evidence, context: Context) -> set[int]:
     return tried | {at for at in context.unbuildable if at not in evidence.tallies}
 
 
+def past_the_withdrawn(suspects: range, evidence: Evidence, context: Context) -> int | None:
+    """Months of deleted nightlies end any search, but unlike failed builds they say nothing of their neighbours."""
+    if not any(at in suspects for at in context.withdrawn):
+        return None
+    untried = [at for at in suspects if at not in evidence.tallies and at not in context.unbuildable]
+    return untried[len(untried) // 2] if untried else None
+
+
 def _above_known_bad(evidence: Evidence, context: Context, first_bad: int) -> Want | None:
     """The bug may have been fixed after the reported revision and then returned, so step back towards that one."""
     known_bad = context.known_bad
@@ -80,6 +90,8 @@ def _narrow(evidence: Evidence, context: Context, bad: int, good: int) -> Want |
     low, high = sorted((bad, good))
     if high - low > 1:
         position = between(low, high, unusable(evidence, context), context.built)
+        if position is None:
+            position = past_the_withdrawn(range(low + 1, high), evidence, context)
         if position is not None:
             return _probe(evidence, position)
     missing = luck.passes_to_name(evidence) - evidence.tallies[good].passes

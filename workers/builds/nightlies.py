@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from workers.shared.masking import SHORTEST_SECRET
 
 LOGIN = "NIGHTLY_LOGIN"  # what is shown in its place
+OTHER_ORIGINS = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_TORCH_BACKEND")
 UNRELEASED = re.compile(r"\d[-_.]?(a|b|rc|dev)|\+")  # in a version
 
 
@@ -22,6 +23,10 @@ class Origin(NamedTuple):
 
     variables: dict[str, str]
     options: tuple[str, ...] = ()
+
+    def instead_of(self, usual: dict[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in usual.items() if not (self.variables and name in OTHER_ORIGINS)}
+        return kept | self.variables
 
 
 USUAL = Origin({})

@@ -140,7 +140,7 @@ class PypiRecipe(Recipe):
         arguments += origin.options
         argv = [*uv_command(), "--cache-dir", downloads.folder / "cache", *arguments]
         self._note(f"$ uv {' '.join(map(str, arguments))}\n")
-        variables = trusted_variables() | self._settings | origin.variables
+        variables = origin.instead_of(trusted_variables() | self._settings)
         done = run_trusted(argv, build.entry.folder, variables, self.request.cancelled, INSTALL_SECONDS)
         done = replace(done, output=self._mask.text(done.output))
         self._note(done.output)

@@ -71,7 +71,9 @@ def nightlies(index: str, package: str) -> list[Listed]:
 
 def _wheels_of(name: str, index: str) -> list[_Wheel]:
     try:
-        return list(_wheels(name, _read(f"{index.rstrip('/')}/{name}/")))
+        files = _read(f"{index.rstrip('/')}/{name}/")
+        if (wheels := list(_wheels(name, files))) or all(file.yanked for file in files):
+            return wheels
     except httpx.HTTPStatusError as error:
         if error.response.status_code not in NO_SUCH_PAGE:
             raise
@@ -85,8 +87,10 @@ def _read(url: str) -> list[_File]:
     deadline, body = time.monotonic() + SECONDS_TO_READ, bytearray()
     address = httpx.URL(url)
     login = (address.username, address.password) if address.userinfo else None
-    options = {"timeout": SECONDS_TO_READ, "follow_redirects": True, "auth": login, "headers": {"Accept": ACCEPT}}
-    with httpx.stream("GET", address.copy_with(userinfo=b""), **options) as response:  # type: ignore[arg-type]
+    with (
+        httpx.Client(timeout=SECONDS_TO_READ, follow_redirects=True, auth=login, headers={"Accept": ACCEPT}) as client,
+        client.stream("GET", address.copy_with(userinfo=b"")) as response,
+    ):
         response.raise_for_status()
         for piece in response.iter_bytes():
             body += piece

@@ -22,6 +22,8 @@ class NewRuntimeForm(forms.Form):
     kind = forms.ChoiceField(choices=Project.Kind.choices, initial=Project.Kind.PYPI)
     location = forms.CharField(label="Package or git URL")
     since = forms.CharField(label="Oldest revision", required=False)
+    pre_releases = forms.BooleanField(label="Pre-releases", required=False, help_text="For PyPI.")
+    nightly_index = forms.CharField(required=False, help_text="For PyPI. An index, or a page of wheels.")
     build_command = forms.CharField(required=False, widget=code_box(2), help_text="For git.")
     backend = forms.CharField(
         required=False, help_text=f"{', '.join(backend_names())} or a module. By default, the one named as it is."
