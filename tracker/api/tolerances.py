@@ -48,6 +48,7 @@ class CreepingOut(Schema):
     since: str = Field(description="The newest revision with `used_before`.")
     step_from: str = Field(description="The revision before the largest rise.")
     step_to: str = Field(description="The revision after it.")
+    sharp: bool = Field(description="If not, seeds blur the rise, which may lie a few revisions away.")
     gradual: bool = Field(description="That rise is under two thirds of the growth.")
     test_changed: bool = Field(description="The tests changed there too.")
 

@@ -12,12 +12,13 @@ from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
-FLOOR = 0.01  # all smaller shares are alike
+FLOOR = 0.1  # added to each share, so that tiny ones are all alike
 LEAST_GROWTH = 1.25
 LEAST_ROOM_LOST = 0.25  # of what lay between the earlier share and the limit
 LEAST_STEP = math.log(1.05)
 STANDS_OUT = 4.5  # standard errors; more are asked of few runs
 FEWEST_RUNS = 4
+FEWEST_SEEDS = 3  # that make a level. A model's inputs are fixed, so one run does
 
 
 class Use(NamedTuple):
@@ -33,12 +34,19 @@ class Level(NamedTuple):
     first: int
     last: int
     share: float  # the median
+    least: float
+    most: float
 
 
 class Creep(NamedTuple):
     before: Level  # the lowest
     now: Level
     step: tuple[Level, Level]  # the largest rise between the two
+
+    @property
+    def is_sharp(self) -> bool:
+        """Every run after the step is worse than any before it, so seeds have not blurred where it lies."""
+        return self.step[0].most < self.step[1].least
 
     @property
     def is_gradual(self) -> bool:
@@ -52,10 +60,7 @@ def creep_of(uses: Sequence[Use], fewest: int) -> Creep | None:
     if len(uses) < FEWEST_RUNS:
         return None
     cuts = [0, *_cuts(uses, fewest), len(uses)]
-    levels = [
-        Level(uses[start].position, uses[end - 1].position, median(each.share for each in uses[start:end]))
-        for start, end in pairwise(cuts)
-    ]
+    levels = [_level(uses[start:end]) for start, end in pairwise(cuts)]
     lowest = min(reversed(range(len(levels))), key=lambda index: levels[index].share)
     before, now = levels[lowest], levels[-1]
     if now.share < LEAST_GROWTH * before.share or now.share - before.share < LEAST_ROOM_LOST * (1 - before.share):
@@ -63,9 +68,14 @@ def creep_of(uses: Sequence[Use], fewest: int) -> Creep | None:
     return Creep(before, now, max(pairwise(levels[lowest:]), key=lambda step: step[1].share - step[0].share))
 
 
+def _level(uses: Sequence[Use]) -> Level:
+    shares = [each.share for each in uses]
+    return Level(uses[0].position, uses[-1].position, median(shares), min(shares), max(shares))
+
+
 def _cuts(uses: Sequence[Use], fewest: int) -> list[int]:
     """The indexes at which a new level starts."""
-    logs = [math.log(max(each.share, FLOOR)) for each in uses]
+    logs = [math.log(each.share + FLOOR) for each in uses]
     sums = [0.0, *accumulate(logs)]
     jumps = [0.0, *((after - before) ** 2 for before, after in pairwise(logs))]
     all_jumps, free = math.fsum(jumps), len(uses) - 2

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from tracker.policy.luck import STREAK_PER_MISS
 from tracker.policy.margins import Measure
 from tracker.policy.measured import KEPT, UNMEASURED, Measured
+from tracker.policy.trend import FACTOR
 
 Item = TypeVar("Item")
 
@@ -61,8 +62,9 @@ def sort_by_health(samples: Sequence[Sample]) -> dict[Health, list[Sample]]:
     def is_trusted(sample: Sample) -> bool:
         return sample.tests not in blind and (not sample.found.passed or is_strict(sample.found))
 
-    misses = sum(each.found.passed and is_trusted(each) for each in on_bad)
-    needed = math.ceil(STREAK_PER_MISS * misses / max(sum(each.is_current for each in failures), 1))
+    misses = [each for each in on_bad if each.found.passed and is_trusted(each)]
+    needed = math.ceil(STREAK_PER_MISS * len(misses) / max(sum(each.is_current for each in failures), 1))
+    mildest = min((each.found.max_abs or 0.0 for each in misses), default=0.0)
     found: dict[Health, list[Sample]] = {health: [] for health in Health}
     for environment, there in by_environment.items():
         bad_here = {position for where, position in bad if where == environment}
@@ -73,6 +75,8 @@ def sort_by_health(samples: Sequence[Sample]) -> dict[Health, list[Sample]]:
         if not bad_here:  # the bug may be here too, and have had too few chances to show
             suspect = {position for _, position in bad}
             lucky = suspect if sum(each.position in suspect for each in trusted) < needed else set()
+        # A revision whose errors are all far below those of the bug's lucky passes needs no more proof.
+        lucky &= {each.position for each in trusted if FACTOR * (each.found.max_abs or 0.0) >= mildest}
         found[Health.OTHER] += [each for each in rest if (environment, each.position) in troubled]
         found[Health.LOOSENED] += [each for each in sound if not is_trusted(each)]
         for each in trusted:
@@ -156,7 +160,7 @@ def _meets(found: Measured, failed: Measure) -> bool:
 
 def _within_luck(passes: Sequence[Sample], bad: set[int], needed: int) -> set[int]:
     """The positions that have too few passes between them and a revision with the bug, on either side."""
-    counts, lucky = Counter(each.position for each in passes), set()
+    counts, lucky = Counter(position for position, _ in {(each.position, each.seed) for each in passes}), set()
     for is_backward in (False, True):
         since = math.inf
         for position in sorted({*counts, *bad}, reverse=is_backward):

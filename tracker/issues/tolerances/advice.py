@@ -75,7 +75,7 @@ class CaseAdvice:
             return self._why_unknown()
         if advised and verdict is Verdict.LOOSEN:
             return (
-                f"The test is too tight: it fails {_of(now.healthy.fails, now.healthy, 'healthy run')}, by rounding. "
+                f"The test looks too tight: it fails {_of(now.healthy.fails, now.healthy, 'healthy run')}, by rounding. "
                 f"The advised tolerance {_passes(advised.healthy)}{self._and_the_bug(advised.bug)}."
             )
         if advised:

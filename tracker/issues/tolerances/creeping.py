@@ -13,14 +13,13 @@ from django.db.models.functions import Cast
 
 from tracker.models import Case, CaseStatus, Project, Revision, Run
 from tracker.policy.checks import Checks, leniency
-from tracker.policy.creep import Creep, Use, creep_of
+from tracker.policy.creep import FEWEST_SEEDS, Creep, Use, creep_of
 from tracker.policy.types import PASSING
 from workers.protocol import FAILURES, Outcome, ReproducerKind
 
 LEAST_SHARE = 0.1  # of the newest run; far under what creeps, since one seed may be mild
 MOST_EXAMINED = 200  # statuses, whose whole histories are read
 SAMPLED_REVISIONS = 12
-FEWEST_SEEDS = 3  # that make a level. A model's inputs are fixed, so one run does
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,16 @@ class Creeping:
         return self.revisions[self.creep.step[1].first]
 
     @property
-    def is_one_revision(self) -> bool:
-        """No untested revision lies within the step."""
-        return self.creep.step[1].first - self.creep.step[0].last == 1
+    def preposition(self) -> str:
+        """Of the step: "between" where untested revisions lie within it."""
+        if not self.creep.is_sharp:
+            return "around"
+        return "at" if self.creep.step[1].first - self.creep.step[0].last == 1 else "between"
 
     @property
     def where(self) -> str:
-        step = f"at {self.step_to}" if self.is_one_revision else f"between {self.step_from} and {self.step_to}"
+        start = f"between {self.step_from} and" if self.preposition == "between" else self.preposition
+        step = f"{start} {self.step_to}"
         changed = ", where the tests changed too" if self.test_changed else ""
         return f"gradually since {self.since}, most {step}{changed}" if self.creep.is_gradual else step + changed
 
@@ -73,6 +75,7 @@ class Creeping:
             "since": self.since.name,
             "step_from": self.step_from.name,
             "step_to": self.step_to.name,
+            "sharp": self.creep.is_sharp,
             "gradual": self.creep.is_gradual,
             "test_changed": self.test_changed,
         }

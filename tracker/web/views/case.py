@@ -33,6 +33,7 @@ from tracker.web.tags import link
 from tracker.web.views.approvals import with_packages
 from tracker.web.views.case_forms import CaseForm, NewCaseForm, ToleranceForm
 from tracker.web.views.reproducers import as_download, content_for
+from tracker.web.views.tolerances import advice_context
 from workers.protocol import ReproducerKind
 
 RUNS_PER_PAGE = 25
@@ -59,6 +60,8 @@ def show(request: HttpRequest, case: Case) -> HttpResponse:
         "no_reference": obstacle_to_reference(case.issue.project, case) if case.awaits_reference else None,
         **chart_for_a_page(request, case),
     }
+    if context["runs"] and not context.get("chart_follows"):  # or else it follows the page, as the chart does
+        context |= advice_context(request, case)
     return render(request, "case/page.html", context)
 
 
