@@ -48,6 +48,7 @@ def addresses() -> dict[str, str]:
         *("", "runners/", "inbox/", "new/", "settings/people/", "settings/projects/", "settings/tokens/"),
         *(f"issues/{query}" for query in LIST_QUERIES),
         *(f"{place}/{part}" for place in ("ISSUE", "CLOSED", "CASE") for part in ("", "chart/")),
+        *("CASE/advice/", "PROJECT/creeping/"),
         *("RUN/", "REVISION/", "FIX/"),
         *("PROJECT/revisions/", "PROJECT/conformance/", "PROJECT/compare/?before=OLDER&after=NEWER"),
     ]

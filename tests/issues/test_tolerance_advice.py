@@ -45,7 +45,7 @@ class History:
 
     def ran(self, position, actual, times=1, environment=0, outputs="y", **fields):
         self.case.refresh_from_db()
-        sides = ({name: values for name in outputs} for values in (actual, EXPECTED))
+        sides = (dict.fromkeys(outputs, values) for values in (actual, EXPECTED))
         found = {"outcome": "crash"} if actual is None else judge(*sides, {}, *Tolerance.of(self.case))
         where = {"revision": self.world.revisions[position], "environment": self.world.environments[environment]}
         for _ in range(times):

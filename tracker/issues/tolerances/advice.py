@@ -73,23 +73,28 @@ class CaseAdvice:
         verdict, now, tightest, advised = self.advice
         if verdict is Verdict.UNKNOWN or tightest is None:
             return self._why_unknown()
+        failing, slipping = _of(now.healthy.fails, now.healthy, "healthy run"), _of(now.bug.passes, now.bug, "run")
         if advised and verdict is Verdict.LOOSEN:
             return (
-                f"The test looks too tight: it fails {_of(now.healthy.fails, now.healthy, 'healthy run')}, by rounding. "
+                f"The test looks too tight: it fails {failing}, by rounding. "
                 f"The advised tolerance {_passes(advised.healthy)}{self._and_the_bug(advised.bug)}."
             )
         if advised:
             return (
-                f"The bug slips through in {_of(now.bug.passes, now.bug, 'run')}. "
+                f"The bug slips through in {slipping}. "
                 f"A tighter tolerance {_passes(advised.healthy)}{self._and_the_bug(advised.bug)}."
             )
         if verdict is Verdict.KEEP:
             return f"The present tolerance {_passes(now.healthy)}{self._and_the_bug(now.bug)}."
         if now.healthy.fails:
-            fault = f"The test fails {_of(now.healthy.fails, now.healthy, 'healthy run')} by rounding, but no looser"
-            return f"{fault} tolerance is sure to leave them room and still catch the bug as often."
-        fault = f"The bug slips through in {_of(now.bug.passes, now.bug, 'run')}, but no tighter"
-        return f"{fault} tolerance is sure to catch more of them and leave the healthy runs room."
+            return (
+                f"The test fails {failing} by rounding. "
+                "No looser tolerance was found that leaves them room and is sure to catch the bug as often."
+            )
+        return (
+            f"The bug slips through in {slipping}. "
+            "No tighter tolerance was found that is sure to catch more of them and leaves the healthy runs room."
+        )
 
     @property
     def notes(self) -> list[str]:
