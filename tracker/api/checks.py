@@ -12,9 +12,9 @@ from tracker.api.issues import Head
 from tracker.api.lookups import ISSUE, PROJECT, Page, Paged, Paging, issue_at, one, project_at
 from tracker.investigations import trials
 from tracker.investigations.check_answers import Check, CheckedCase, CheckInDetail
-from tracker.investigations.trial_lines import lines_of
+from tracker.investigations.trial_lines import in_order, lines_of
 from tracker.models import Project, Trial
-from tracker.ops.checks import TRIALS, Telling, ask_for_check
+from tracker.ops.checks import TRIALS, Telling, ask_for_check, lines_in
 
 router = Router(tags=["Checks"])
 try_router = Router(tags=["Trying a fix"])
@@ -69,8 +69,11 @@ def get_check(request: Request, trial: int) -> CheckInDetail:
 def list_checked_cases(request: Request, trial: int, paging: Query[LongPaging]) -> Paged:
     """The most important changes first. The pages may shift until the check has finished."""
     found = one(TRIALS, pk=trial)
-    page, telling = paging.by_offset(request, lines_of(found)), Telling(found.project, request.auth.redactor)
-    return page | {"items": list(map(telling.case, page["items"]))}
+    page, telling = (
+        paging.by_offset(request, in_order(found.tried.all())),
+        Telling(found.project, request.auth.redactor),
+    )
+    return page | {"items": list(map(telling.case, lines_in(page["items"])))}
 
 
 @router.post(CHECK + "/approve", auth=APPROVE, response=CheckInDetail)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db.models import Q
+from django.db import models
+from django.db.models import Q, QuerySet
 
-from tracker.models import AdhocRun, Case, Environment, Issue, Run, Trial
+from tracker.models import AdhocRun, Case, Environment, Issue, Run, Trial, TriedCase
 from tracker.policy.trend import CHANGES
 from tracker.policy.trial import Side
 from workers.protocol import Outcome
@@ -27,10 +28,19 @@ class Line(NamedTuple):
 
 def lines_of(trial: Trial, change: str = "") -> list[Line]:
     """The most important changes first, or only the lines that have settled on one."""
-    cases = trial.tried.filter(change=change) if change else trial.tried.all()
+    return lines_from(trial.tried.filter(change=change) if change else trial.tried.all())
+
+
+def in_order(cases: QuerySet[TriedCase]) -> QuerySet[TriedCase]:
+    """As their lines are listed, so that a page need read only its own."""
+    ranks = [models.When(change=change, then=rank) for rank, change in enumerate(CHANGES)]
+    return cases.order_by(models.Case(*ranks, default=len(CHANGES)), "case__issue__number", "case_id", "environment_id")
+
+
+def lines_from(cases: QuerySet[TriedCase]) -> list[Line]:
     made = AdhocRun.objects.filter(tried__in=cases, side__in=(Side.HEAD, Side.MERGE)).exclude(outcome="")
     runs = {(run.tried_id, run.side): run.as_run() for run in made.order_by("pk")}
-    lines = [
+    return [
         Line(
             tried.case,
             tried.environment,
@@ -41,11 +51,8 @@ def lines_of(trial: Trial, change: str = "") -> list[Line]:
             tried.test_changed,
             bool(tried.change),
         )
-        for tried in cases.select_related("case__issue__project", "environment")
+        for tried in in_order(cases).select_related("case__issue__project", "environment")
     ]
-    return sorted(
-        lines, key=lambda line: (CHANGES.index(line.change), line.case.issue.number, line.case.pk, line.environment.pk)
-    )
 
 
 def fixed_issues(lines: Sequence[Line]) -> list[Issue]:

@@ -1,12 +1,14 @@
 """Checks as the pages, the API and the command line share them: who may start one, and what each reader is told."""
 
+from collections.abc import Iterable
+
 from tracker.investigations import trials
 from tracker.investigations.check_answers import Check, CheckedCase, CheckedRun, CheckInDetail, FixedIssue
-from tracker.investigations.trial_lines import Line, fixed_issues, lines_of
+from tracker.investigations.trial_lines import Line, fixed_issues, in_order, lines_from
 from tracker.jobs import fleet
 from tracker.jobs.building import awaited_by
 from tracker.jobs.merges import is_on_a_branch
-from tracker.models import Person, Project, Run, Trial
+from tracker.models import Person, Project, Run, Trial, TriedCase
 from tracker.models.runs import FIGURES
 from tracker.security.access import Ability, may
 from tracker.security.redaction import Redactor
@@ -27,6 +29,10 @@ def ask_for_check(project: Project, ref: str, person: Person) -> Trial:
     if trial.state == "waiting" and (is_maintainer or project.check_pull_requests) and is_on_a_branch(trial.revision):
         trials.approve(trial, trial.revision.name, person.username if is_maintainer else BY_SETTING)
     return trial
+
+
+def lines_in(page: Iterable[TriedCase]) -> list[Line]:
+    return lines_from(TriedCase.objects.filter(pk__in=[each.pk for each in page]))
 
 
 class Telling:
@@ -59,12 +65,14 @@ class Telling:
 
     def in_detail(self, trial: Trial) -> CheckInDetail:
         has_result = trial.verdict in (Trial.Verdict.PASSED, Trial.Verdict.BROKE)
-        fixed = fixed_issues(lines_of(trial)) if has_result else []
+        with_a_fix = trial.tried.filter(case__issue__in=trial.tried.filter(change="fixed").values("case__issue"))
+        fixed = fixed_issues(lines_from(with_a_fix)) if has_result else []
+        first_breaks = in_order(trial.tried.filter(change="broke"))[:FIRST_BREAKS]
         return CheckInDetail(
             **dict(self.check(trial)),
             cases_total=trial.tried.count(),
             cases_settled=trial.tried.exclude(change="").count(),
-            broken=[self.case(line) for line in lines_of(trial, change="broke")[:FIRST_BREAKS]],
+            broken=[self.case(line) for line in lines_in(first_breaks)],
             waits_for=self._builds(trial) + self.troubles(trial) if trial.state == "running" else [],
             would_fix=[FixedIssue(number=issue.number, title=self._reader.text(issue.title)) for issue in fixed],
         )

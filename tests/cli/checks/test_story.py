@@ -25,18 +25,20 @@ ROOT = Path(__file__).parents[3]
 
 def test_only_a_branch_that_breaks_a_case_fails_its_check(allclose, repository, tmp_path):
     (seen := tmp_path / "seen").mkdir()
-    # With each set of notes, its first and third runs fail.
-    flaky = f'for n in 1 2 3 4; do mkdir "{seen}/$n $(cat notes/* | cksum)" 2>/dev/null && break; done; '
-    flaky += f"case $n in 1|3) {BAD};; esac"
+    # With each set of notes, its first, third and fifth runs fail.
+    flaky = f'for n in 1 2 3 4 5 6; do mkdir "{seen}/$n $(cat notes/* | cksum)" 2>/dev/null && break; done; '
+    flaky += f"case $n in 1|3|5) {BAD};; esac"
     before_the_fix = repository.commit(
         BAD, {"src/pool.sh": BAD, "tests/pool.sh": ". ./src/pool.sh", "notes/first": "1"}
     )
     allclose("project", "add", "kernels", "--git", repository.path, "--build", "test ! -e broken", "--allow-path", seen)
     allclose("project", "set", "kernels", "--flake-seconds", 0)
-    for number, (name, command) in enumerate({"dense": CHECK, "pool": "sh tests/pool.sh", "scatter": flaky}.items(), 1):
-        allclose("case", "add", "kernels", "--issue", number, "--name", name, "--command", command)
+    allclose("case", "add", "kernels", "--issue", 1, "--name", "dense", "--command", CHECK)
+    allclose("case", "add", "kernels", "--issue", 2, "--name", "pool", "--command", "sh tests/pool.sh")
     repository.commit(GOOD)
     assert "#1 dense: closed as fixed" in allclose("verify", "kernels")
+    allclose("case", "add", "kernels", "--issue", 3, "--name", "scatter", "--command", flaky)
+    allclose("verify", "kernels", "--revision", "main", "--issue", 3, "--repeats", 6)
     junit = tmp_path / "reports" / "check.xml"
 
     def check(ref, *more):

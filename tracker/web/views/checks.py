@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from tracker.investigations import trials
-from tracker.investigations.trial_lines import Line, lines_of
+from tracker.investigations.trial_lines import Line, in_order
 from tracker.issues.uploads.unmerged_results import results_for
 from tracker.jobs.building import awaited_by
 from tracker.models import Build, Issue, Project, Trial
 from tracker.models.addresses import site_url
-from tracker.ops.checks import TRIALS, Telling, ask_for_check
+from tracker.ops.checks import TRIALS, Telling, ask_for_check, lines_in
 from tracker.policy.trend import CHANGES
 from tracker.security.redaction import Redactor, redactor_for
 from tracker.web.forms import actor_of, go_to, page_of, person_of, posted
@@ -37,8 +37,8 @@ def show(request: HttpRequest, trial: int) -> HttpResponse:
     found, reader = get_object_or_404(TRIALS, pk=trial), redactor_for(request)
     project, telling = found.project, Telling(found.project, reader)
     shows_all = bool(found.issue) or request.GET.get("cases") == "all"
-    lines = [line for line in lines_of(found) if shows_all or _is_news(line)]
-    page = page_of(request, lines, PAGE_SIZE)
+    listed = found.tried.all() if shows_all else found.tried.exclude(change__in=("", "same"), caveat="")
+    page = page_of(request, in_order(listed), PAGE_SIZE)
     tally = dict(found.tried.values_list("change").annotate(Count("pk")))
     failed = Build.objects.filter(revision__in=[found.merge_id, found.base_id], succeeded=False)
     context: dict[str, object] = {
@@ -54,7 +54,7 @@ def show(request: HttpRequest, trial: int) -> HttpResponse:
         "failed_builds": failed.select_related("environment").order_by("pk") if found.merge_id else [],
         "shows_all": shows_all,
         "page": page,
-        "rows": [(line, telling.case(line), _log_of(line, reader)) for line in page],
+        "rows": [(line, telling.case(line), _log_of(line, reader)) for line in lines_in(page)],
         "from_ci": results_for(project, found.revision.name, found.pull_number),
     }
     if repository := found.pull_repository or project.github_repository:
@@ -83,10 +83,6 @@ def approve(request: HttpRequest, trial: int) -> str:
 def cancel(request: HttpRequest, trial: int) -> str:
     trials.cancel(found := get_object_or_404(Trial, pk=trial), f"{actor_of(request)} cancelled it.")
     return "Cancelled." if found.verdict == Trial.Verdict.CANCELLED else "It has finished already."
-
-
-def _is_news(line: Line) -> bool:
-    return line.is_settled and (line.change != "same" or bool(line.caveat))
 
 
 def _log_of(line: Line, reader: Redactor) -> Log | None:
