@@ -38,6 +38,7 @@ def told(world, before, after, *keys):
 def side_by_side(world, case, *history):
     for _ in range(2):
         world.record(case, *history, times=3, purpose="compare")
+    case.runs.update(tests_digest=None)  # as a runner leaves it for a release or a model
 
 
 def came_and_went(world):

@@ -35,7 +35,7 @@ class Pair:
         test, runner = 1 - want.side if want.crossed else want.side, want.runner or self.runners[want.side]
         for _ in range(want.repeats or 1):
             result = KINDS[kind or self.kind_of(want.side, test, runner)]
-            run = Result(next(self.ids), *result, bool(want.repeats), runner, self.tests[test])
+            run = Result(next(self.ids), *result, self.tests[test], bool(want.repeats), runner)
             self.sides[want.side][want.crossed].append(run)
 
     def settle(self, rounds=4):
@@ -115,6 +115,12 @@ def test_a_machine_that_was_sick_for_the_newer_runs_breaks_nothing():
     pair.make(Want(OLDER, repeats=100))
     pair.make(Want(NEWER, repeats=100), "wrong")
     assert pair.settle().change == "flaky"
+
+
+def test_one_exception_that_the_revision_got_over_hides_no_fix():
+    pair = Pair(steady("wrong", "pass"))
+    pair.make(Want(NEWER), "TypeError")
+    assert pair.settle().change == "fixed"
 
 
 @pytest.mark.parametrize("runners", [("well", "sick"), ("sick", "well")])

@@ -29,7 +29,7 @@ def changes(
     from tracker.investigations.changes.ends import fetch_end
     from tracker.review.issue import review_due
 
-    before, after = (fetch_end(project, name, any_commit=True) for name in (first, second))
+    before, after = (fetch_end(project, name, any_commit=run) for name in (first, second))
     review_due(project.issues.all(), schedule=False)
     try:
         if run:

@@ -73,9 +73,9 @@ class Result(NamedTuple):
     outcome: str
     meaning: Meaning  # a wrong result or a crash is BUG, whatever the report says; a failure in set-up is NOT_RUN
     error: Error
+    tests: str | None = ""  # their digest, as in Run
     fresh: bool = True
     runner: str = ""
-    tests: str | None = ""  # their digest, as in Run
 
     @property
     def failed(self) -> bool:
@@ -128,13 +128,16 @@ class Verdict(NamedTuple):
 def judge(older: Side, newer: Side, history: History) -> Verdict:
     if not (older.own and newer.own):
         return _infer(older, newer, history)
+    older, newer = _without_a_hiccup(older), _without_a_hiccup(newer)
     held = _test_to_hold(older.own, newer.own, history)
     return _compare(older.own, newer.own, history) if held is None else _with_one_test(held, older, newer, history)
 
 
 def agree(before: Results, after: Results) -> bool:
     """Whether two revisions gave one result, which those between them then probably give too."""
-    return len({(each.outcome, each.meaning) for each in (*before, *after)}) == 1 and not _trend(before, after)
+    first = before[0]
+    is_alike = all(each.outcome == first.outcome and each.meaning is first.meaning for each in (*before, *after))
+    return is_alike and not (first.failed and _trend(before, after))
 
 
 def telling(results: Results) -> Results:
@@ -143,6 +146,16 @@ def telling(results: Results) -> Results:
         return results
     passes = (each for each in results if each.meaning is Meaning.PASS)
     return [each for each in results if each.failed] or list(passes) or results
+
+
+def _without_a_hiccup(side: Side) -> Side:
+    """As in a review, one time-out or exception is the machine's if the same revision then passed."""
+    if len(side.own) < 2 or side.own[-1].meaning is not Meaning.PASS:
+        return side
+    failures = [each for each in side.own if each.failed]
+    if len(failures) == 1 and failures[0].meaning is Meaning.OTHER_FAILURE:
+        return side._replace(own=[each for each in side.own if not each.failed])
+    return side
 
 
 def _infer(older: Side, newer: Side, history: History) -> Verdict:
@@ -208,7 +221,7 @@ def _trend(before: Results, after: Results) -> Change | None:
     """Only if every failure of one side is clearly worse than every one of the other, since seeds differ too."""
     found = None
     for old, new in product(before[-REPEATS:], after[-REPEATS:]):
-        if not old.failed or (each := trend(old.error, new.error)) is None or found not in (None, each):
+        if (each := trend(old.error, new.error)) is None or found not in (None, each):
             return None
         found = each
     return Change(found) if found else None

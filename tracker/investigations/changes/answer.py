@@ -6,17 +6,17 @@ Every case is judged, to be counted and sorted. The records behind a line are re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import QuerySet
 
 from tracker.investigations.changes.doubts import doubts
 from tracker.investigations.changes.ends import End
 from tracker.investigations.changes.history import Between, Causes, Revisions
-from tracker.investigations.changes.reading import Found, Place, Reader
+from tracker.investigations.changes.reading import Found, Place, Reader, read_subjects
 from tracker.jobs.fleet import unserved_environments
-from tracker.models import Build, Case, Environment, Issue, Project, Revision, Run
+from tracker.models import Build, Case, Environment, Revision, Run
 from tracker.policy.changes import (
     OF_THE_TEST,
     OPPOSITE,
@@ -78,22 +78,6 @@ class Line(NamedTuple):
         return figures if len(figures) == 2 and self.change in (Change.BETTER, Change.WORSE) else []
 
 
-class Subject(NamedTuple):
-    """What the answer needs of each case."""
-
-    issue: int
-    epoch: int
-    waived: bool
-    obstacle: str  # why it cannot run
-
-
-def compared_cases(project: Project) -> QuerySet[Case]:
-    """As for `Issue.is_tested`. A pull request's cases are for its own head."""
-    cases = Case.objects.filter(issue__project=project, issue__is_pull_request=False)
-    untested = (Issue.Resolution.OBSOLETE, Issue.Resolution.DUPLICATE)
-    return cases.exclude(issue__state=Issue.State.CLOSED, issue__resolution__in=untested)
-
-
 class Answer(Sequence[Line]):
     """Lines in the order of `Change`. Take a slice at a time, since each one reads its records from the database."""
 
@@ -102,12 +86,14 @@ class Answer(Sequence[Line]):
         self.is_backwards = before.is_newer_than(after)
         self.ends = (after, before) if self.is_backwards else (before, after)  # oldest first, as verdicts are
         self.environments = self.project.environments.filter(retired=False).in_bulk()
-        self.cases = _subjects(self.project)
+        self.cases = read_subjects(self.project)
         self._between = Between(*self.ends)
         self.verdicts = self._judge(infers)
-        places = defaultdict(list)
+        places, self._dull = defaultdict(list), list[Place]()  # there is nothing to say of the dull ones
         for place, verdict in self.verdicts.items():
-            places[self._as_asked(verdict.change)].append(place)
+            is_dull = verdict.change is Change.SAME and verdict.note is not Note.CAME_AND_WENT
+            (self._dull if is_dull else places[self._as_asked(verdict.change)]).append(place)
+        places[Change.SAME] += self._dull
         self._in_order = [place for change in Change for place in places[change]]
         self.tally = {change.value: len(places[change]) for change in Change if places[change]}
 
@@ -122,11 +108,7 @@ class Answer(Sequence[Line]):
         return self._in_batches(self._in_order)
 
     def notable(self) -> Iterator[Line]:
-        """Without those of which there is nothing to say."""
-        dull = (Change.SAME, Note.NONE), (Change.SAME, Note.HELD)
-        return self._in_batches(
-            [at for at in self._in_order if (self.verdicts[at].change, self.verdicts[at].note) not in dull]
-        )
+        return self._in_batches(self._in_order[: len(self) - len(self._dull)])
 
     @cached_property
     def runnable(self) -> list[Place]:
@@ -170,9 +152,9 @@ class Answer(Sequence[Line]):
 
     def _judge(self, infers: bool) -> dict[Place, Verdict]:
         older, newer = self.ends
-        verdicts = {(case, environment): NOTHING for case in self.cases for environment in sorted(self.environments)}
+        verdicts = dict.fromkeys(product(self.cases, sorted(self.environments)), NOTHING)
         places = [place for place in verdicts if not self.cases[place[0]].obstacle]
-        reader = Reader(self.project, {pk: case.epoch for pk, case in self.cases.items()})
+        reader = Reader(self.project, self.cases)
         found = reader.read_both(older.revision, newer.revision)
         if older.revision == newer.revision:
             return {place: Verdict(Change.SAME, (found[0].own.get(place, ()),) * 2) for place in verdicts}
@@ -276,21 +258,6 @@ class Answer(Sequence[Line]):
                 )
             )
         return lines
-
-
-def _subjects(project: Project) -> dict[int, Subject]:
-    """In the order of their issues."""
-    columns = ("pk", "issue", "epoch", "waived", "approved", "reproducer__needs_reference")
-    rows = compared_cases(project).order_by("issue__number", "pk").values_list(*columns)
-    return {pk: Subject(issue, epoch, waived, _obstacle(*rest)) for pk, issue, epoch, waived, *rest in rows}
-
-
-def _obstacle(approved: bool, needs_reference: bool | None) -> str:
-    if needs_reference is None:
-        return "It has no reproducer."
-    if not approved:
-        return "Its reproducer waits for approval."
-    return "It has no expected outputs yet." if needs_reference else ""
 
 
 def _worst(results: Results) -> Result:

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from django.db import models
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Max, Min, Q, QuerySet
 
-from tracker.models import Case, Project, Revision, Run
+from tracker.models import Case, Issue, Project, Revision, Run
 from tracker.models.projects import is_pre_release
 from tracker.models.runs import worst_diff
 from tracker.policy.changes import Result, Results, agree
@@ -27,7 +27,7 @@ from tracker.policy.evidence import (
 from tracker.policy.trend import Error
 from tracker.policy.types import ROUTINE
 from tracker.review.cases import MOST_IDS
-from workers.protocol import FAILURES, Outcome
+from workers.protocol import FAILURES, Outcome, ReproducerKind
 
 Place = tuple[int, int]  # the ids of a case and an environment
 ByPlace = dict[Place, list[Result]]
@@ -37,6 +37,11 @@ PLAIN_MEANINGS = {
     **dict.fromkeys([Outcome.UNSUPPORTED.value, Outcome.SKIPPED.value], Meaning.NOT_RUN),
     Outcome.PASS.value: Meaning.PASS,
 }
+# The columns that say where a run was made, and how it ended.
+TELLING = (
+    *("case", "environment", "epoch", "revision", "outcome", "tests_digest"),
+    *("error_type", "exit_status", "error_reason"),
+)
 
 
 class Found(NamedTuple):
@@ -46,17 +51,61 @@ class Found(NamedTuple):
     crossed: ByPlace  # with the other revision's tests
 
 
+class Subject(NamedTuple):
+    """What is needed of each case."""
+
+    issue: int
+    epoch: int
+    waived: bool
+    may_use_the_repository: bool
+    obstacle: str  # why it cannot run
+
+
+def read_subjects(project: Project) -> dict[int, Subject]:
+    """In the order of their issues. As for `Issue.is_tested`, and a pull request's cases are for its own head."""
+    untested = (Issue.Resolution.OBSOLETE, Issue.Resolution.DUPLICATE)
+    cases = Case.objects.filter(issue__project=project, issue__is_pull_request=False).order_by("issue__number", "pk")
+    rows = cases.exclude(issue__state=Issue.State.CLOSED, issue__resolution__in=untested).values_list(
+        "pk", "issue", "epoch", "waived", "reproducer__kind", "approved", "reproducer__needs_reference"
+    )
+    is_git = project.kind == Project.Kind.GIT
+    return {
+        pk: Subject(issue, epoch, waived, is_git and kind != ReproducerKind.ONNX, _obstacle(approved, is_unfinished))
+        for pk, issue, epoch, waived, kind, approved, is_unfinished in rows
+    }
+
+
+def _obstacle(approved: bool, needs_reference: bool | None) -> str:
+    if needs_reference is None:
+        return "It has no reproducer."
+    if not approved:
+        return "Its reproducer waits for approval."
+    return "It has no expected outputs yet." if needs_reference else ""
+
+
 class Reader:
-    def __init__(self, project: Project, epochs: Mapping[int, int]) -> None:
-        """`epochs` holds the present one of each case that is to be read."""
-        self._project, self._epochs = project, epochs
+    def __init__(self, project: Project, cases: Mapping[int, Subject]) -> None:
+        self._project, self._cases = project, cases
         self._bugs: dict[int, frozenset[str]] = {}
 
     def read_both(self, one: Revision, other: Revision) -> tuple[Found, Found]:
         own: dict[int, ByPlace] = {one.pk: defaultdict(list), other.pk: defaultdict(list)}
         crossed: dict[int, ByPlace] = {one.pk: defaultdict(list), other.pk: defaultdict(list)}
         crossings = []
-        for place, revision, tests_from, is_crossed, result in self._read(Run.objects.filter(revision__in=own)):
+        rows = _counting(Run.objects.filter(revision__in=own)).values_list(
+            *(
+                "pk",
+                "mismatch_percent",
+                worst_diff(),
+                "snr_db",
+                *TELLING,
+                "fresh",
+                "runner_name",
+                "tests_from",
+                "crossed",
+            )
+        )
+        for place, revision, result, (tests_from, is_crossed) in self._results(rows):
             if not is_crossed:
                 own[revision][place].append(result)
             if tests_from:
@@ -70,9 +119,9 @@ class Reader:
 
     def implied(self, places: Collection[Place], revision: Revision) -> dict[Place, Results]:
         """The results on the nearest older revision that ran, where those on the nearest newer one agree."""
-        above = self._nearest(places, self._beside(revision, newer=True))
-        below = self._nearest(above, self._beside(revision, newer=False))
-        return {place: results for place, results in below.items() if agree(results, above[place])}
+        below = self._nearest(places, self._beside(revision, newer=False))
+        above = self._nearest(below, self._beside(revision, newer=True))
+        return {place: below[place] for place, results in above.items() if agree(below[place], results)}
 
     def _beside(self, revision: Revision, *, newer: bool) -> Iterator[list[int]]:
         """The ids of the revisions on one side, nearest first, in ever larger groups.
@@ -91,36 +140,35 @@ class Reader:
         found, left = ByPlace(), set(places)
         while left and (revisions := next(groups, None)) is not None:
             runs = Run.objects.filter(revision__in=revisions, crossed=False)
-            if len(cases := {case for case, _ in left}) <= MOST_IDS:
-                runs = runs.filter(case__in=cases)
+            if len(revisions) > 1 and len(left) <= MOST_IDS:
+                runs = runs.filter(_at(left))
+            # A bisection leaves hundreds of runs on a revision, of which the worst with each outcome will do.
+            worst = {
+                "last": Max("pk"),
+                "percent": Max("mismatch_percent"),
+                "diff": Max(worst_diff()),
+                "snr": Min("snr_db"),
+            }
+            rows = _counting(runs).values(*TELLING).annotate(**worst).values_list(*worst, *TELLING)
             distances = {pk: distance for distance, pk in enumerate(revisions)}
-            by_distance: dict[Place, dict[int, list[Result]]] = defaultdict(lambda: defaultdict(list))
-            for place, revision, _, _, result in self._read(runs):
-                if place in left:
-                    by_distance[place][distances[revision]].append(result)
-            found |= {place: results[min(results)] for place, results in by_distance.items()}
-            left -= by_distance.keys()
+            nearest: dict[Place, int] = {}
+            for place, revision, result, _ in self._results(rows):
+                if place in left and (distance := distances[revision]) <= nearest.get(place, distance):
+                    found[place] = [*found[place], result] if distance == nearest.get(place) else [result]
+                    nearest[place] = distance
+            left -= nearest.keys()
         return found
 
-    def _read(self, runs: QuerySet[Run]) -> Iterator[tuple[Place, int, int | None, bool, Result]]:
-        """Oldest first: each one's place, revision, source of tests and whether those differed, with its result."""
-        reason = models.Case(models.When(outcome=Outcome.ERROR, then="reason"), default=models.Value(""))
-        columns = (
-            runs.filter(voided=False)
-            .exclude(outcome=Outcome.INCONCLUSIVE)
-            .values_list(
-                *("pk", "case", "environment", "epoch", "outcome", "revision", "tests_from", "crossed"),
-                *("fresh", "runner_name", "tests_digest", "mismatch_percent", worst_diff(), "snr_db"),
-                *("error_type", "exit_status", reason),
-            )
-        )
-        epochs = self._epochs
-        rows: list[Any] = sorted(row for row in columns if epochs.get(row[1]) == row[3])
-        self._learn_bugs({row[1] for row in rows if row[4] not in PLAIN_MEANINGS})
-        for pk, case, environment, _, outcome, revision, tests_from, crossed, fresh, runner, tests, *rest in rows:
-            meaning = PLAIN_MEANINGS.get(outcome) or self._meaning_of_an_error(case, outcome, *rest[3:])
-            result = Result(pk, outcome, meaning, Error(*rest[:3]), fresh, runner, tests)
-            yield (case, environment), revision, tests_from, crossed, result
+    def _results(self, query: QuerySet[Run, Any]) -> Iterator[tuple[Place, int, Result, Any]]:
+        """Oldest first, each with its place and revision, and with the columns that no result holds."""
+        cases = self._cases
+        rows = sorted(row for row in query if row[4] in cases and cases[row[4]].epoch == row[6])
+        self._learn_bugs({row[4] for row in rows if row[8] not in PLAIN_MEANINGS})
+        for pk, percent, diff, snr, case, environment, _, revision, outcome, tests, *rest in rows:
+            meaning = PLAIN_MEANINGS.get(outcome) or self._meaning_of_an_error(case, outcome, *rest[:3])
+            tests = tests if cases[case].may_use_the_repository else ""
+            result = Result(pk, outcome, meaning, Error(percent, diff, snr), tests, *rest[3:5])
+            yield (case, environment), revision, result, rest[5:]
 
     def _meaning_of_an_error(
         self, case: int, outcome: str, error_type: str, status: int | None, reason: str
@@ -144,8 +192,20 @@ class Reader:
         ways = runs.filter(outcome__in=FAILURES).values_list("case", "outcome", "error_type", "exit_status")
         failures = defaultdict(list)
         for case, outcome, error_type, status, *where, _ in (
-            ways.annotate(known=on_known_bad, probe=by_probe).annotate(first=models.Min("pk")).order_by("first")
+            ways.annotate(known=on_known_bad, probe=by_probe).annotate(first=Min("pk")).order_by("first")
         ):
             failures[case].append(PastFailure(signatures(outcome, error_type, None, status), *map(bool, where)))
         for pk, case in cases.items():
             self._bugs[pk] = (case.reported_bug or presumed_bug(failures[pk])).union(case.accepted_failures)
+
+
+def _counting(runs: QuerySet[Run]) -> QuerySet[Run]:
+    reason = models.Case(models.When(outcome=Outcome.ERROR, then="reason"), default=models.Value(""))
+    return runs.filter(voided=False).exclude(outcome=Outcome.INCONCLUSIVE).annotate(error_reason=reason)
+
+
+def _at(places: Collection[Place]) -> Q:
+    by_environment = defaultdict(list)
+    for case, environment in places:
+        by_environment[environment].append(case)
+    return Q(*(Q(environment=pk, case__in=cases) for pk, cases in by_environment.items()), _connector=Q.OR)
