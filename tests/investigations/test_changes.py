@@ -1,6 +1,7 @@
 """What changed between two revisions, from stored runs: the answer, its Markdown, the page and the API."""
 
 import re
+from collections import Counter
 
 import pytest
 from django.utils import timezone
@@ -14,7 +15,8 @@ from tracker.investigations.changes.ends import stored_end
 from tracker.investigations.changes.notes import as_json, as_markdown
 from tracker.issues.cases import change_tolerance
 from tracker.issues.people import add_api_token
-from tracker.models import Build, Case, Comparison, Environment, Issue, Job, Project, Revision, Run
+from tracker.models import Build, Case, Comparison, Environment, Issue, Job, Project, Revision, Run, Runner
+from tracker.models.jobs import SILENCE
 
 PAGE = "/projects/kernels/compare/"
 UNSUPPORTED = {"outcome": "unsupported"}
@@ -179,6 +181,20 @@ def test_nothing_is_queued_where_no_runner_serves(world, settings):
     world.case("dense", PASS)
     assert not running.advance(running.ask(*answer(world, "1.0", "1.7").ends))
     assert told(world, "1.0", "1.7", "note")["dense"] == ("No runner serves this environment.",)
+
+
+def test_one_live_runner_makes_the_repeats_on_both_sides(world, settings):
+    settings.REDIS_URL = "redis://127.0.0.1:1"
+    world.record(case := world.case("dense"), PASS, wrong(), times=1)
+    for name, run in zip("ab", case.runs.order_by("pk"), strict=True):
+        case.runs.filter(pk=run.pk).update(runner_name=name)
+        Runner.objects.create(name=name, seen_at=timezone.now()).offers.create(environment=run.environment)
+    running.advance(comparison := running.ask(*answer(world, "1.6", "1.7").ends))
+    jobs = running.jobs_of(comparison).values_list("revision__name", "only_on", "fresh")
+    assert Counter(jobs.all()) == {("1.6", "b", True): 5, ("1.7", "b", True): 4}
+    Runner.objects.filter(name="b").update(seen_at=timezone.now() - 2 * SILENCE)
+    assert running.advance(comparison)
+    assert {runner for _, runner, _ in jobs.all()} == {""}
 
 
 def test_the_page_starts_nothing_until_a_triager_asks_and_then_fills_in(world):

@@ -89,7 +89,8 @@ class Answer(Sequence[Line]):
         self.cases = read_subjects(self.project)
         self._between = Between(*self.ends)
         self.verdicts = self._judge(infers)
-        places, self._dull = defaultdict(list), list[Place]()  # there is nothing to say of the dull ones
+        places = defaultdict[Change, list[Place]](list)
+        self._dull: list[Place] = []  # of which there is nothing to say
         for place, verdict in self.verdicts.items():
             is_dull = verdict.change is Change.SAME and verdict.note is not Note.CAME_AND_WENT
             (self._dull if is_dull else places[self._as_asked(verdict.change)]).append(place)
