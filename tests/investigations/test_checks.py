@@ -13,7 +13,7 @@ from tracker.investigations.trial_lines import fixed_issues, lines_of
 from tracker.issues import reproducers
 from tracker.issues.cases import CaseOptions, add_cases
 from tracker.jobs import claims, fleet, leases
-from tracker.models import AdhocRun, Environment, Issue, Job, Run, Runner, Token
+from tracker.models import AdhocRun, Case, CaseStatus, Environment, Issue, Job, Run, Runner, Token
 from tracker.server.foreground import run_trial
 from workers.protocol import Claim, Confinement, Heartbeat, Progress, Result
 
@@ -65,17 +65,45 @@ def test_a_changed_test_neither_hides_a_break_nor_makes_a_fix(repository, track)
 
 
 @pytest.mark.slow
-def test_a_bug_that_main_s_loosened_test_would_miss_is_still_caught(repository, track):
+@pytest.mark.parametrize(("test", "is_verified"), [(GOOD, True), (GOOD, False), ("exit 77", True)])
+def test_a_bug_that_main_s_changed_test_would_miss_is_still_caught(repository, track, test, is_verified):
     repository.commit(BAD)
     tracked = track()
     tracked.add()
     tracked.verify()
     repository.commit(GOOD)
     assert not tracked.verify().is_open
-    repository.commit(files={"tests/check.sh": GOOD})
-    assert not tracked.verify().is_open
+    for files in ({"tests/check.sh": test}, {"src/other.sh": ""}):
+        repository.commit(files=files)
+        assert not (is_verified and tracked.verify().is_open)
     on_branch(repository, "back", BAD)
     assert changes(check(tracked.project, "back")) == {"dense": ("broke", True)}
+
+
+@pytest.mark.slow
+def test_a_bug_that_raises_is_caught_though_its_test_is_reverted_with_the_fix(repository, track):
+    bug = {"solver.py": "def solve(x): raise ValueError('no convergence')"}
+    repository.commit(files=bug | {"test_solver.py": "import solver; assert solver.solve(0) == 0"})
+    tracked = track()
+    tracked.add("python -S test_solver.py")
+    tracked.verify("main")
+    repository.commit(files={"solver.py": "def solve(x): return x"})
+    on_branch(repository, "back", files=bug | {"test_solver.py": "import solver"})
+    renamed = {"solver.py": "def root(x): return x", "test_solver.py": "import solver; assert solver.root(0) == 0"}
+    on_branch(repository, "renamed", files=renamed)
+    assert changes(check(tracked.project, "back")) == {"dense": ("broke", True)}
+    assert changes(check(tracked.project, "renamed")) == {"dense": ("changed", True)}
+
+
+@pytest.mark.slow
+def test_a_check_whose_cases_never_reach_the_code_has_not_passed(repository, track):
+    repository.commit(GOOD)
+    tracked = track()
+    tracked.add("python -S -c 'import absent'")
+    on_branch(repository, "back", BAD)
+    trial = check(tracked.project, "back")
+    assert (trial.verdict, trial.summary) == ("error", "nothing compared")
+    assert trial.problem.endswith("It fails on both sides before it checks anything.")
 
 
 @pytest.mark.slow
@@ -96,18 +124,21 @@ def test_a_flaky_bug_that_was_fixed_can_be_brought_back(repository, track, tmp_p
 
 
 @pytest.mark.slow
-def test_a_machine_that_has_changed_since_the_head_was_built_is_not_the_branch_s_fault(repository, track, tmp_path):
-    (library := tmp_path / "library").write_text(GOOD)
+@pytest.mark.parametrize(("first", "then", "outcome"), [(GOOD, BAD, "mismatch"), (BAD, GOOD, "pass")])
+def test_a_machine_that_has_changed_since_the_head_was_built_is_not_the_branch_s_doing(
+    repository, track, tmp_path, first, then, outcome
+):
+    (library := tmp_path / "library").write_text(first)
     repository.commit('. "$ALLCLOSE_PREFIX/linked"')
     tracked = track(build_command=f'cp {library} "$ALLCLOSE_PREFIX/linked"')
     tracked.add()
     tracked.verify("main")
-    library.write_text(BAD)
+    library.write_text(then)
     on_branch(repository, "innocent")
     trial = check(tracked.project, "innocent")
     [line] = lines_of(trial)
-    assert (trial.verdict, line.change, line.before.outcome) == ("passed", "same", "mismatch")
-    assert line.caveat.startswith("The head fails too on ")
+    assert (trial.verdict, line.change, line.before.outcome) == ("passed", "same", outcome)
+    assert line.caveat.startswith("The head fails too on ") == (then == BAD)
 
 
 class Team:
@@ -152,8 +183,11 @@ def test_the_runner_that_saw_a_failure_must_pass_the_head_unless_it_is_lost(team
     assert (trial.verdict, trial.summary) == ("passed", "1 flaky")
 
 
-def test_an_environment_with_no_runner_is_given_up_and_the_others_answer(team):
-    Environment.objects.create(project=team.project, name="gpu")
+@pytest.mark.parametrize(("showed_a_fixed_bug", "verdict"), [(False, "passed"), (True, "error")])
+def test_an_environment_with_no_runner_is_given_up(team, showed_a_fixed_bug, verdict):
+    gpu = Environment.objects.create(project=team.project, name="gpu")
+    Issue.objects.update(state="closed", resolution="fixed")
+    CaseStatus.objects.create(case=Case.objects.get(), environment=gpu, reproduced=showed_a_fixed_bug)
     team.beat("well")
     trial = start(team.project, "change")
     while team.work("well", "pass"):
@@ -161,7 +195,7 @@ def test_an_environment_with_no_runner_is_given_up_and_the_others_answer(team):
     assert not trials.advance_trials()
     assert trials.advance_trials(patience=timedelta(0)) == [trial]
     trial.refresh_from_db()
-    assert (trial.verdict, lines_of(trial)[-1].caveat) == ("passed", "Nothing runs on gpu: no live runner.")
+    assert (trial.verdict, lines_of(trial)[-1].caveat) == (verdict, "Nothing runs on gpu: no live runner.")
     assert not Job.objects.exists()
 
 
@@ -176,6 +210,20 @@ def test_a_sound_runner_takes_over_from_a_sick_one(team):
     assert team.work("well", "pass").source.revision == trial.revision.name
     trials.advance_trials()
     assert [(line.change, line.after.outcome) for line in lines_of(trial)] == [("same", "pass")]
+
+
+@pytest.mark.slow
+def test_a_case_that_is_edited_meanwhile_starts_again(team):
+    add_cases(team.project, 1, {"other": reproducers.from_command("true")}, CaseOptions(), "tests")
+    team.beat("well")
+    trial = start(team.project, "change")
+    team.work("well", "mismatch")
+    team.work("well", "pass")
+    trials.advance_trials()
+    add_cases(team.project, 1, {"dense": reproducers.from_command("sh new.sh")}, CaseOptions(), "tests")
+    while team.work("well", "pass"):
+        pass
+    assert changes(trial) == {"dense": ("same", False), "other": ("flaky", False)}
 
 
 @pytest.mark.slow

@@ -5,23 +5,39 @@ from random import Random
 import pytest
 
 from tracker.policy.checks import Checks
-from tracker.policy.trend import Error
-from tracker.policy.trial import Finding, Known, Sample, Side, judge
+from tracker.policy.trend import CHANGES, Error
+from tracker.policy.trial import (
+    ON_THE_MERGE,
+    WITH_HELD_TESTS,
+    Finding,
+    Known,
+    Sample,
+    Side,
+    fits_the_code,
+    judge,
+    shown,
+    that_count,
+)
 
 PASS, WRONG = {"outcome": "pass"}, {"outcome": "mismatch", "error": Error(50, 0.5)}
 SKIPPED, LOST = {"outcome": "skipped"}, {"outcome": "inconclusive"}
 MISFIT = {"outcome": "error", "disagreed": False}
 NO_TEST = MISFIT | {"reached_the_code": False}
-ON_MERGE = (Side.MERGE, Side.MERGE_OLD)
+UNSUPPORTED, TIMEOUT = {"outcome": "unsupported"}, {"outcome": "timeout"}
 
 
-def play(result_of, runner_of=lambda side, wanted: wanted or "one", **known):
+def play(result_of, runner_of=lambda side, wanted: wanted or "one", history=None, **known):
     """Makes the runs that the policy asks for. Gives its finding, and how many there were."""
     runs, numbers = defaultdict(list), count()
+    if history:
+        runs[Side.HEAD].append(Sample(next(numbers), **history))
     while not isinstance(answer := judge(runs, Known(**known)), Finding):
         runner = runner_of(answer.side, answer.runner)
         for _ in range(answer.runs):
             runs[answer.side].append(Sample(next(numbers), runner=runner, **result_of(answer.side, runner)))
+        assert sum(map(len, runs.values())) < 2000
+    counted = that_count(runs, Known(**known))
+    assert shown(counted[answer.before]) != shown(counted[answer.after])
     return answer, next(numbers)
 
 
@@ -33,7 +49,7 @@ def steady(head, merge, old=None, new=None):
 
 
 def by_chance(random, head, merge):
-    return lambda side, _: WRONG if random.random() < (merge if side in ON_MERGE else head) else PASS
+    return lambda side, _: WRONG if random.random() < (merge if side in ON_THE_MERGE else head) else PASS
 
 
 LOOSE = PASS | {"checks": Checks(1, tolerances=[(1e-2, 0)])}
@@ -56,6 +72,13 @@ TIGHT = {"checks": Checks(1, tolerances=[(1e-6, 0)])}
         ((PASS, LOST), "not compared", False),
         ((LOST, WRONG), "not compared", False),
         ((PASS, SKIPPED), "not compared", False),
+        ((PASS, UNSUPPORTED), "broke", False),
+        ((WRONG, UNSUPPORTED), "not compared", False),
+        ((NO_TEST, NO_TEST), "not compared", False),
+        ((PASS, TIMEOUT), "broke", False),
+        ((PASS | {"is_slow": True}, TIMEOUT), "flaky", False),
+        ((TIMEOUT, PASS | {"is_slow": True}), "flaky", False),
+        ((WRONG, PASS | {"needs_slack": True}), "changed", True),
         ((WRONG | TIGHT, LOOSE), "changed", True),
         ((PASS | TIGHT, LOOSE), "changed", True),
         # With the old test's result on the merge, and the new test's on the head.
@@ -69,7 +92,12 @@ TIGHT = {"checks": Checks(1, tolerances=[(1e-6, 0)])}
         ((PASS, WRONG, PASS), "broke", False),
         ((PASS, NO_TEST, PASS), "changed", False),
         ((PASS, NO_TEST, NO_TEST), "broke", False),
-        ((PASS, PASS, MISFIT), "same", False),
+        ((PASS, PASS, MISFIT), "changed", True),
+        ((PASS, PASS, LOST), "changed", True),
+        ((PASS, PASS, UNSUPPORTED), "changed", True),  # the old tests do not compile
+        ((PASS, UNSUPPORTED, UNSUPPORTED), "broke", False),
+        ((PASS, MISFIT, PASS), "changed", False),
+        ((WRONG, WRONG, PASS), "changed", False),
         ((WRONG, PASS, MISFIT, WRONG), "fixed", False),
         ((WRONG, PASS, MISFIT, MISFIT), "changed", True),
         ((WRONG, PASS, MISFIT, PASS), "changed", True),
@@ -90,12 +118,85 @@ def test_what_each_answer_costs():
     assert play(steady(PASS, WRONG), most_runs=3) == (Finding("broke"), 8)
 
 
-def test_the_head_is_held_to_its_old_tests():
-    def hidden(side, _):
-        return WRONG if side is Side.MERGE_OLD else PASS
+@pytest.mark.parametrize(
+    ("own", "held", "change"),
+    [
+        ((PASS, PASS), (PASS, WRONG), "broke"),
+        ((NO_TEST, NO_TEST), (PASS, WRONG), "broke"),  # the head has renamed the test
+        ((SKIPPED, SKIPPED), (PASS, WRONG), "broke"),
+        ((PASS, MISFIT), (PASS, PASS), "broke"),
+        ((PASS, PASS, WRONG), (WRONG, WRONG), "broke"),  # the merge loosens the test once more
+        ((PASS, PASS, WRONG), (MISFIT, MISFIT), "broke"),
+        ((PASS, PASS), (WRONG, PASS), "fixed"),
+        ((WRONG, PASS), (PASS, PASS), "fixed"),
+        ((WRONG, PASS), (WRONG, WRONG), "changed"),
+        ((WRONG, WRONG), (WRONG, PASS), "changed"),
+        ((NO_TEST, NO_TEST), (PASS, PASS), "same"),
+        ((PASS, PASS), (WRONG, WRONG), "same"),
+    ],
+)
+def test_the_head_is_held_to_older_tests(own, held, change):
+    def result_of(side, runner):
+        return held[side in ON_THE_MERGE] if side in WITH_HELD_TESTS else steady(*own)(side, runner)
 
-    assert play(hidden, has_old_tests=True)[0].change == "broke"
-    assert play(lambda side, _: WRONG if side is Side.HEAD_OLD else PASS, has_old_tests=True)[0].change == "fixed"
+    assert play(result_of, has_held_tests=True)[0].change == change
+
+
+@pytest.mark.parametrize(
+    ("failure", "bug", "fits"),
+    [
+        ("error:ValueError", None, True),
+        ("error:ValueError", "error:ValueError", True),
+        ("error:ValueError", "mismatch", False),
+        ("error:ZeroDivisionError", "mismatch", True),
+        ("error:TypeError", None, False),
+        ("error:DeprecationWarning", None, False),
+        ("error:exit 2", None, False),
+        ("error:AttributeError", "error:AttributeError", False),
+    ],
+)
+def test_which_failures_of_an_old_test_count(failure, bug, fits):
+    assert fits_the_code({failure}, {bug} - {None}) == fits
+
+
+def test_a_stale_failure_of_the_head_neither_hides_a_break_nor_makes_a_fix():
+    assert play(steady(PASS, WRONG), history=TIMEOUT)[0].change == "broke"
+    assert play(steady(PASS, PASS), history=WRONG)[0].change == "same"
+
+
+RESULTS = [PASS, PASS, PASS, WRONG, WRONG, LOOSE, SKIPPED, LOST, MISFIT, NO_TEST, UNSUPPORTED, TIMEOUT]
+
+
+def play_at_random(random, result_on):
+    """On runners that come and go. `result_on` takes the side, the runner and the GPU."""
+    runners, tests = random.sample("abc", random.randint(1, 3)), random.choice(["old", "new"])
+    loyalty, gpus = random.choice([1, 1, 0.9, 0]), random.choice(["0", "01"])
+
+    def result_of(side, runner):
+        gpu = random.choice(gpus)
+        return result_on(side, runner, gpu) | {"gpu": gpu, "tests": tests if side in ON_THE_MERGE else "old"}
+
+    found, _ = play(
+        result_of,
+        lambda _, wanted: wanted if wanted and random.random() < loyalty else random.choice(runners),
+        history=random.choice([None, PASS, WRONG]),
+        runners=random.choice([runners, runners[:1], []]),
+        is_flaky=random.random() < 0.2,
+        runs_to_show=random.choice([1, 1, 20]),
+        has_held_tests=random.random() < 0.3,
+        most_runs=random.choice([3, 5, 20, 112]),
+    )
+    return found.change
+
+
+@pytest.mark.parametrize("seeds", [range(50), pytest.param(range(50, 3000), marks=pytest.mark.slow)])
+def test_any_results_end_in_a_finding_and_sides_that_behave_alike_neither_break_nor_fix(seeds):
+    for seed in seeds:
+        random = Random(seed)
+        dice = defaultdict(lambda random=random: random.choices(RESULTS, k=random.choice([1, 1, 2, 5])))
+        assert play_at_random(random, lambda side, *_, r=random, dice=dice: r.choice(dice[side])) in CHANGES, seed
+        alike = play_at_random(random, lambda side, *where, dice=dice: dice[side in WITH_HELD_TESTS, where][0])
+        assert alike not in ("broke", "fixed"), seed
 
 
 def test_a_known_flake_never_breaks_but_can_be_fixed():
@@ -133,7 +234,7 @@ def test_a_sick_runner_neither_feigns_a_break_nor_hides_one(gets, merge, change)
         return wanted or ("sick" if side is gets else "well")
 
     def result_of(side, runner):
-        return WRONG if runner == "sick" else merge if side in ON_MERGE else PASS
+        return WRONG if runner == "sick" else merge if side in ON_THE_MERGE else PASS
 
     assert play(result_of, placed, runners=["sick", "well"])[0].change == change
 
@@ -152,7 +253,7 @@ def test_nor_does_one_sick_gpu_that_takes_every_other_batch():
     assert on_gpus(lambda side, _: WRONG if side is Side.MERGE else PASS) == "broke"
 
 
-def test_an_old_build_of_the_head_is_no_alibi():
+def test_the_head_must_pass_last_too():
     assert play(lambda side, _: PASS if side is Side.HEAD else WRONG)[0].change == "same"
 
 

@@ -3,30 +3,51 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from math import ceil
 
-from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from tracker.base.text import to_json
+from tracker.investigations import trial_history
 from tracker.investigations.trial_order import likeliest_to_break_first
 from tracker.jobs import fleet
 from tracker.jobs.queue import adhoc_job, new_seed, send_adhoc_jobs
 from tracker.models import AdhocRun, Build, Case, CaseStatus, Issue, Job, Project, Run, Trial, TriedCase
 from tracker.models.runs import FIGURES
 from tracker.policy.checks import Checks
-from tracker.policy.evidence import SETUP_ERRORS, VERDICTS
-from tracker.policy.trial import FEWEST_RUNS, MOST_RUNS, Finding, Known, More, Sample, Side, judge, shown, that_count
+from tracker.policy.evidence import SETUP_ERRORS
+from tracker.policy.tolerance import Tolerance, would_pass
+from tracker.policy.trial import (
+    FEWEST_RUNS,
+    MOST_RUNS,
+    ON_THE_MERGE,
+    WITH_HELD_TESTS,
+    Finding,
+    Known,
+    More,
+    Sample,
+    Side,
+    fits_the_code,
+    judge,
+    shown,
+    that_count,
+)
 from tracker.policy.types import Status
-from tracker.review.points import Point
 from tracker.review.runs import error_of
-from workers.protocol import FAILURES, Diagnosis, Figures, Outcome, Result
+from workers.protocol import Diagnosis, Figures, Outcome, Result
 
-COPIED = ("reproducer", "rtol", "atol", "criteria", "timeout", "expect")  # what an ad hoc run copies from its case
+COPIED = (
+    "reproducer",
+    "rtol",
+    "atol",
+    "criteria",
+    "timeout",
+    "expect",
+    "epoch",
+)  # what an ad hoc run copies from its case
 AT_ONCE = 500  # cases that are judged in one transaction
+NO_RUNNER = "Nothing runs on"  # how the caveat starts
 BREAKS_IN_DEPTH = 10  # once so many are confirmed, the verdict stands and further ones get the fewest runs
-FAILURES_TO_EXPECT = 3  # in so many runs that a flaky bug which is back shows 19 times in 20
-Place = tuple[int, int]  # the ids of a case and an environment
 
 
 def cases_of(project: Project, issue: Issue | None) -> QuerySet[Case]:
@@ -42,10 +63,10 @@ def queue_first_runs(trial: Trial, changed_paths: Sequence[str]) -> None:
     """One on the merge, and one on the head unless the branch's history has it."""
     environments = list(trial.project.environments.filter(retired=False))
     cases = likeliest_to_break_first(cases_of(trial.project, trial.issue), changed_paths)
-    on_head, old_tests = _history_on_head(trial)
+    on_head, held = trial_history.runs_on_head(trial), trial_history.held_tests(trial)
     tried = TriedCase.objects.bulk_create(
         (
-            TriedCase(trial=trial, case=case, environment=where, old_tests_id=old_tests.get((case.pk, where.pk)))
+            TriedCase(trial=trial, case=case, environment=where, old_tests_id=held.get((case.pk, where.pk)))
             for case in cases
             for where in environments
         ),
@@ -65,19 +86,6 @@ def queue_first_runs(trial: Trial, changed_paths: Sequence[str]) -> None:
     send_adhoc_jobs(jobs)
 
 
-def _history_on_head(trial: Trial) -> tuple[dict[Place, Run], dict[Place, int | None]]:
-    """Each case's last run there with the head's own tests, and the older tests that it is held to, if any."""
-    runs = Run.objects.filter(revision=trial.base_id, epoch=F("case__epoch"), voided=False, outcome__in=Point.EVIDENCE)
-    runs = runs.filter(Q(environment__changed_at=None) | Q(created_at__gt=F("environment__changed_at")))
-    own, old_tests = {}, {}
-    for run in (runs.filter(case__issue=trial.issue) if trial.issue else runs).defer(*Run.BULKY).order_by("pk"):
-        if not run.crossed:
-            own[run.case_id, run.environment_id] = run
-        elif run.outcome == Outcome.PASS or run.signatures & VERDICTS:
-            old_tests[run.case_id, run.environment_id] = run.tests_from_id
-    return own, old_tests
-
-
 def _copy(run: Run, tried: TriedCase) -> AdhocRun:
     result = Result(
         job=0,
@@ -92,7 +100,7 @@ def _copy(run: Run, tried: TriedCase) -> AdhocRun:
 
 
 def _adhoc_run(tried: TriedCase, test: Case | AdhocRun, side: Side) -> AdhocRun:
-    revision = tried.trial.merge_id if side in (Side.MERGE, Side.MERGE_OLD) else tried.trial.base_id
+    revision = tried.trial.merge_id if side in ON_THE_MERGE else tried.trial.base_id
     where = {"revision_id": revision, "environment_id": tried.environment_id}
     return AdhocRun(tried=tried, side=side, **where, **{name: getattr(test, name) for name in COPIED})
 
@@ -101,9 +109,8 @@ def _job(tried: TriedCase, test: Case | AdhocRun, side: Side, number: int = 0) -
     """The runs with one number have one seed, whatever their side."""
     trial = tried.trial
     job = adhoc_job(_adhoc_run(tried, test, side), trial.started_at or timezone.now())
-    old_tests = tried.old_tests_id or trial.base_id
-    job.tests_from_id = {Side.HEAD_OLD: old_tests, Side.MERGE_OLD: old_tests, Side.HEAD_NEW: trial.merge_id}.get(side)
-    job.built_after = trial.started_at if side is Side.CONTROL else None
+    others = {Side.MERGE_OLD: trial.base_id, Side.HEAD_NEW: trial.merge_id}
+    job.tests_from_id = tried.old_tests_id if side in WITH_HELD_TESTS else others.get(side)
     job.seed = (tried.seed + number) % 2**31
     return job
 
@@ -115,6 +122,7 @@ def due(trial: Trial) -> QuerySet[TriedCase]:
 
 def judge_due(trial: Trial) -> None:
     """The caller holds the trial's lock."""
+    _start_edited_cases_again(trial)
     if unbuilt := set(without_a_build(trial).values_list("environment", flat=True)):
         drop(trial.tried.filter(environment__in=unbuilt, change=""))
     drop(trial.tried.filter(environment__retired=True, change=""), "Its environment was retired.")
@@ -134,8 +142,8 @@ def judge_due(trial: Trial) -> None:
         status = flaky.get((tried.case_id, tried.environment_id))
         known = Known(
             is_flaky=status not in (None, Status.FIXED),
-            runs_to_show=_runs_to_show(tried) if status == Status.FIXED else 1,
-            has_old_tests=tried.old_tests_id is not None,
+            runs_to_show=trial_history.runs_to_show(tried) if status == Status.FIXED else 1,
+            has_held_tests=tried.old_tests_id is not None,
             most_runs=max(FEWEST_RUNS, min(int(affordable), MOST_RUNS)),
             runners=runners[tried.environment_id],
         )
@@ -149,6 +157,18 @@ def judge_due(trial: Trial) -> None:
     _settle(found)
 
 
+def _start_edited_cases_again(trial: Trial) -> None:
+    """Runs from before a person changed the case's test or its environment would give the old one's verdict."""
+    is_stale = Q(epoch__lt=F("tried__case__epoch")) | Q(finished_at__lt=F("environment__changed_at"))
+    if stale := set(AdhocRun.objects.filter(is_stale, tried__trial=trial).values_list("tried", flat=True)):
+        edited = trial.tried.filter(pk__in=stale)
+        AdhocRun.objects.filter(tried__in=stale).only("pk").delete()
+        edited.exclude(case__in=cases_of(trial.project, trial.issue)).delete()
+        edited.update(change="", caveat="", test_changed=False)
+        again = edited.select_related("case__reproducer")
+        send_adhoc_jobs([_job(each, each.case, side) for each in again for side in (Side.MERGE, Side.HEAD)])
+
+
 def runners_of(project: Project) -> defaultdict[int, list[str]]:
     """The names of those that are live and in service, by environment."""
     runners = defaultdict(list)
@@ -158,21 +178,14 @@ def runners_of(project: Project) -> defaultdict[int, list[str]]:
     return runners
 
 
-def _runs_to_show(tried: TriedCase) -> int:
-    """By how often the case failed on the revisions that had its bug."""
-    runs = tried.case.runs.filter(environment=tried.environment_id, voided=False, outcome__in=Point.EVIDENCE)
-    failed = Q(outcome__in=FAILURES)
-    on_bad = runs.filter(revision__in=runs.filter(failed).values("revision"))
-    seen = on_bad.aggregate(runs=Count("pk"), failures=Count("pk", filter=failed))
-    return ceil(FAILURES_TO_EXPECT * int(seen["runs"]) / max(int(seen["failures"]), 1))
-
-
 def _samples(runs: Sequence[AdhocRun], case: Case) -> dict[Side, list[Sample]]:
-    bug = VERDICTS.union(case.reported_bug, case.accepted_failures) - SETUP_ERRORS
+    made = {each: each.as_run() for each in runs}
+    named = case.reported_bug.union(case.accepted_failures)
+    has_error = any(run.outcome == Outcome.ERROR for run in made.values())
+    bug = named | trial_history.past_failures(case) if has_error else named
     samples = defaultdict(list)
-    for each in runs:
-        run = each.as_run()
-        reached = not run.failed or run.may_be_the_bug
+    for each, run in made.items():
+        reached = not run.failed or run.may_be_the_bug or not named.isdisjoint(run.signatures & SETUP_ERRORS)
         sample = Sample(
             number=each.pk,
             outcome=run.outcome,
@@ -182,20 +195,36 @@ def _samples(runs: Sequence[AdhocRun], case: Case) -> dict[Side, list[Sample]]:
             checks=Checks(**run.checks or {}),
             tests=run.tests_digest,
             reached_the_code=reached,
-            disagreed=reached and not bug.isdisjoint(run.signatures),
+            disagreed=reached and fits_the_code(run.signatures, bug),
+            is_slow=(each.result or {}).get("seconds", 0) > each.timeout / 2,
+            needs_slack=_needs_slack(each, case),
         )
         samples[Side(each.side)].append(sample)
     return dict(samples)
 
 
+def _needs_slack(run: AdhocRun, case: Case) -> bool:
+    if case.first_tolerance is None or run.outcome != Outcome.PASS:
+        return False
+    result = Result.model_validate(run.result)
+    all_floats = bool(result.outputs) and all("float" in output.dtype for output in result.outputs)
+    figures = result.figures if result.figures and len(result.outputs) == 1 else Figures()
+    return not would_pass(Tolerance(*case.first_tolerance), Tolerance.of(run), figures, all_floats)
+
+
 def _repeats(tried: TriedCase, made: Sequence[AdhocRun], more: More, seconds: float) -> list[Job]:
-    """They repeat the test of the first run, whatever has become of the case, and go before other cases' first runs."""
+    """They repeat the test of the first run, and go before other cases' first runs.
+
+    What confirms a change takes no build from before the trial, since a library of the machine's may have changed.
+    """
     so_far = sum(run.side == more.side for run in made)
     jobs = [_job(tried, made[0], more.side, so_far + number) for number in range(more.runs)]
     for job in jobs:
         job.fresh = bool(more.runner or so_far)
         job.only_on, job.likely_seconds = more.runner, seconds or job.likely_seconds
-        job.rank -= timedelta(seconds=bool(more.runner))
+        if more.runner:
+            job.built_after = tried.trial.started_at
+            job.rank -= timedelta(seconds=1)
     return jobs
 
 
@@ -219,8 +248,16 @@ def give_up(trial: Trial) -> None:
     """On the cases whose environment has no runner."""
     for queue in fleet.queues(trial.project):
         if queue.trouble:
-            caveat = f"Nothing runs on {queue.environment}: {queue.trouble.rstrip('.')}."
+            caveat = f"{NO_RUNNER} {queue.environment}: {queue.trouble.rstrip('.')}."
             drop(trial.tried.filter(environment=queue.environment, change=""), caveat)
+
+
+def unwatched(trial: Trial) -> QuerySet[TriedCase]:
+    """The fixed cases whose bug has shown only on environments that had no runner, so that it could be back unseen."""
+    shown_there = CaseStatus.objects.filter(case=OuterRef("case"), environment=OuterRef("environment"), reproduced=True)
+    lines = trial.tried.filter(Exists(shown_there), case__issue__resolution=Issue.Resolution.FIXED, case__waived=False)
+    compared = lines.exclude(change="not compared").values("case")
+    return lines.filter(caveat__startswith=NO_RUNNER).exclude(case__in=compared).order_by("pk")
 
 
 def without_a_build(trial: Trial) -> QuerySet[AdhocRun]:

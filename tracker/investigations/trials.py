@@ -187,6 +187,9 @@ def _ending(trial: Trial) -> Ending:
     if unbuilt := trial_runs.without_a_build(trial).first():
         problem = f"The merge does not build on {unbuilt.environment}. {unbuilt.as_run().reason}"
         return Ending(Trial.Verdict.ERROR, "does not build", problem)
+    if unseen := trial_runs.unwatched(trial).first():
+        problem = f"The bug of #{unseen.case.issue.number} has shown only where nothing could run. {unseen.caveat}"
+        return Ending(Trial.Verdict.ERROR, "an environment has no runner", problem)
     runs = AdhocRun.objects.filter(tried__trial=trial)
     all_pass = set(runs.filter(side=Side.MERGE).values_list("outcome", flat=True).distinct()) == {Outcome.PASS}
     if trial.tried.exclude(change="not compared").exists() or (all_pass and not trial.tried.exclude(caveat="")):

@@ -3,13 +3,15 @@
 As in the rest of the policy, nothing is remembered: `judge` asks for the first thing that the runs lack.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import product
 from math import comb
 
 from tracker.policy.checks import Checks, leniency, weakness
+from tracker.policy.evidence import SETUP_ERRORS, VERDICTS
 from tracker.policy.luck import SURPRISE
 from tracker.policy.trend import Error, trend
 from workers.protocol import FAILURES, Outcome
@@ -17,17 +19,26 @@ from workers.protocol import FAILURES, Outcome
 FEWEST_RUNS = 3  # on each side, before any change is told
 STEADY_RUNS = 7  # with so many on each side, luck gives all the failures to one side once in 3,432 times
 MOST_RUNS = 16 * STEADY_RUNS
+JUDGEMENTS = VERDICTS | {"timeout", "error:ZeroDivisionError", "error:OverflowError", "error:FloatingPointError"}
+ABOUT_THE_API = re.compile(r"error(:(TypeError|\w*Warning|exit \d+))?")
 
 
 class Side(StrEnum):
-    """Whose code runs with whose tests. The old tests are the head's, or those that Allclose holds the head to."""
+    """Whose code runs with whose tests. The held tests are older than the head's, and showed the bug."""
 
     HEAD = "head"
     MERGE = "merge"
-    CONTROL = "control"  # the head once more, on a build that is as new as the merge's
-    HEAD_OLD = "head, old tests"
-    MERGE_OLD = "merge, old tests"
-    HEAD_NEW = "head, new tests"
+    CONTROL = "control"  # the head once more, after all other runs
+    MERGE_OLD = "merge, old tests"  # the head's
+    HEAD_NEW = "head, new tests"  # the merge's
+    HEAD_HELD = "head, held"
+    MERGE_HELD = "merge, held"
+    CONTROL_HELD = "control, held"
+
+
+ON_THE_MERGE = (Side.MERGE, Side.MERGE_OLD, Side.MERGE_HELD)
+WITH_HELD_TESTS = (Side.HEAD_HELD, Side.MERGE_HELD, Side.CONTROL_HELD)
+WITH_OWN_TESTS = (Side.HEAD, Side.MERGE, Side.CONTROL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +54,8 @@ class Sample:
     tests: str | None = None  # their digest
     reached_the_code: bool = True  # False if it failed for want of the test, a module or a file
     disagreed: bool = True  # False if it failed as a test does that no longer fits the code
+    is_slow: bool = False  # it took over half of its time limit
+    needs_slack: bool = False  # it may have passed only since a person changed the case's tolerance
 
     @property
     def passed(self) -> bool:
@@ -68,7 +81,7 @@ class Known:
 
     is_flaky: bool = False  # and not fixed since
     runs_to_show: int = 1  # for its bug to show, should that come back
-    has_old_tests: bool = False  # the head's own tests are no longer those that showed the bug
+    has_held_tests: bool = False  # the head's own tests may no longer be those that showed the bug
     most_runs: int = MOST_RUNS  # on each side
     runners: Sequence[str] = ()  # that serve its environment
 
@@ -91,64 +104,103 @@ class Finding:
     after: Side = Side.MERGE
 
 
+OLD_TEST_FAILS = Finding("changed", "The test changed, and the old test still fails.", test_changed=True)
+NEW_TEST_FAILS = Finding("changed", "The old test passes, but the changed one does not.")
 Runs = Mapping[Side, Sequence[Sample]]
 
 
 def judge(runs: Runs, known: Known) -> Finding | More:
     """A sick runner could hide a break as well as feign one, so a sound one takes over where there is any."""
-    sick = _sick_runners(runs, known)
-    if not sick:
-        return _judge(runs, known)
+    counted, sick = that_count(runs, known), _sick_runners(_as_meant(runs), known)
     sound = [runner for runner in known.runners if runner not in sick]
-    if sound:
-        answer = _judge(that_count(runs, known), known)
-        return replace(answer, runner=sound[0]) if isinstance(answer, More) and answer.runner not in sound else answer
-    if shown(runs[Side.MERGE]).passed:
-        return _judge(runs, known)
-    caveat = f"The head fails too on {', '.join(sorted(sick))}, where it was expected to pass."
-    return Finding("same", caveat, before=Side.CONTROL if Side.CONTROL in runs else Side.HEAD)
+    if sick and not sound and not shown(counted[Side.MERGE]).passed:
+        caveat = f"The head fails too on {', '.join(sorted(sick))}, where it was expected to pass."
+        return Finding("same", caveat, before=Side.CONTROL if Side.CONTROL in runs else Side.HEAD)
+    answer = _by_all_tests(counted, known)
+    if sick and sound and isinstance(answer, More) and answer.runner not in sound:
+        return replace(answer, runner=sound[0])
+    return answer
 
 
 def that_count(runs: Runs, known: Known) -> Runs:
     """Without those of sick runners, unless there is no other runner."""
+    runs = _as_meant(runs)
     sick = _sick_runners(runs, known)
     if sick.issuperset(known.runners):
         return runs
     return {side: [run for run in made if run.runner not in sick] for side, made in runs.items()}
 
 
+def _as_meant(runs: Runs) -> Runs:
+    """Once the head has passed, a failure in its history is stale, and to refuse the case as unsupported is to fail."""
+    head = runs.get(Side.HEAD, ())
+    if not any(run.passed for run in head):
+        return runs
+    meant = {**runs, Side.HEAD: [run for run in head if run.runner or not run.failed]}
+    for side in meant.keys() & WITH_OWN_TESTS:  # with others, it says that they do not build
+        meant[side] = [
+            replace(run, outcome=Outcome.ERROR) if run.outcome == Outcome.UNSUPPORTED else run for run in meant[side]
+        ]
+    return meant
+
+
 def _sick_runners(runs: Runs, known: Known) -> set[str]:
-    """Those where a new build of the head fails, or where it always fails though it passes elsewhere or did before."""
+    """Those where the head's last run fails, or where it always fails though it passes elsewhere or did before."""
     head = runs.get(Side.HEAD, ())
     passes_on = {run.runner for run in head if run.passed}
     if known.is_flaky or not passes_on:
         return set()
-    fails_on = {run.runner for run in head if run.failed and run.runner}
+    fails_on = {run.runner for run in head if run.failed}
     return (fails_on - passes_on) | {run.runner for run in runs.get(Side.CONTROL, ()) if run.failed}
-
-
-def _judge(runs: Runs, known: Known) -> Finding | More:
-    own = _Pair(runs, known, Side.HEAD, Side.MERGE)
-    if more := own.first_runs():
-        return more
-    head, merge = shown(own.before), shown(own.after)
-    same_tests = head.tests == merge.tests
-    if Outcome.INCONCLUSIVE in (head.outcome, merge.outcome) or (same_tests and not known.has_old_tests):
-        return own.compare()
-    old = _Pair(runs, known, Side.HEAD_OLD if known.has_old_tests else Side.HEAD, Side.MERGE_OLD)
-    if known.has_old_tests or (head.has_verdict and head.reached_the_code):
-        if more := old.first_runs():
-            return more
-        if shown(old.before).has_verdict and shown(old.after).fits:
-            return _by_old_tests(old, own)
-    if merge.passed and not (head.passed or same_tests):
-        return _by_new_tests(_Pair(runs, known, Side.HEAD_NEW, Side.MERGE))
-    return own.compare()
 
 
 def shown(samples: Sequence[Sample]) -> Sample:
     """The run that stands for one side: its last failure, or else its last pass."""
     return max(samples, key=lambda run: (run.failed, run.passed, run.outcome != Outcome.INCONCLUSIVE, run.number))
+
+
+def _by_all_tests(runs: Runs, known: Known) -> Finding | More:
+    """A break by any version of the test is one. Otherwise the held tests have the word, unless they pass on both."""
+    found = _by_the_two_sides_tests(runs, known)
+    if isinstance(found, More) or found.change == "broke" or not known.has_held_tests:
+        return found
+    held, merge = _Pair(runs, known, Side.HEAD_HELD, Side.MERGE_HELD, Side.CONTROL_HELD), shown(runs[Side.MERGE])
+    if merge.outcome == Outcome.INCONCLUSIVE:
+        return found
+    if more := held.first_runs():
+        return more
+    if not (shown(held.before).fits and shown(held.after).fits):
+        return found
+    older = held.compare()
+    if isinstance(older, More):
+        return older
+    if older.change == "broke":
+        return _hidden(older, merge)
+    if shown(held.after).failed:
+        return OLD_TEST_FAILS if found.change == "fixed" or found == OLD_TEST_FAILS else older
+    if older.change == "fixed" and merge.failed and merge.fits:
+        return NEW_TEST_FAILS
+    return found if older.change == "same" and found.change != "not compared" else older
+
+
+def _by_the_two_sides_tests(runs: Runs, known: Known) -> Finding | More:
+    own = _Pair(runs, known, Side.HEAD, Side.MERGE)
+    if more := own.first_runs():
+        return more
+    head, merge = shown(own.before), shown(own.after)
+    if Outcome.INCONCLUSIVE in (head.outcome, merge.outcome) or head.tests == merge.tests:
+        return own.compare()
+    if head.has_verdict and head.reached_the_code:
+        old = _Pair(runs, known, Side.HEAD, Side.MERGE_OLD)
+        if more := old.first_runs():
+            return more
+        if shown(old.after).fits:
+            return _by_old_tests(old, own)
+        if head.passed and merge.passed:
+            return Finding("changed", "The test changed, and the old test does not run on the merge.", True)
+    if merge.passed:
+        return _by_new_tests(_Pair(runs, known, Side.HEAD_NEW, Side.MERGE))
+    return own.compare()
 
 
 def _by_old_tests(old: "_Pair", own: "_Pair") -> Finding | More:
@@ -157,19 +209,28 @@ def _by_old_tests(old: "_Pair", own: "_Pair") -> Finding | More:
     if isinstance(found, More):
         return found
     if found.change == "broke":
-        return replace(found, caveat="A changed test hides this.", test_changed=True) if not merge.failed else found
+        return _hidden(found, merge)
     if head.passed and merge.failed and merge.fits:
         found = own.compare()
         if isinstance(found, Finding) and found.change == "broke":
             return replace(found, caveat="It is the changed test that fails.")
         return found
     if shown(old.after).failed:
-        if head.failed and not merge.failed and found.change != "flaky":
-            return Finding("changed", "The test changed, and the old test still fails.", test_changed=True)
-        return found
-    if not merge.passed and found.change in ("same", "fixed") and merge.outcome != head.outcome:
-        return Finding("changed", "The old test passes, but the changed one does not.")
-    return found
+        return OLD_TEST_FAILS if head.failed and not merge.failed and found.change != "flaky" else found
+    return NEW_TEST_FAILS if not merge.passed and found.change in ("same", "fixed") else found
+
+
+def fits_the_code(failure: Set[str], bug: Set[str]) -> bool:
+    """Whether a test that failed so has judged the code, and has not just met a changed API.
+
+    Most exceptions could be either, and count only if they are the case's bug or if it has no known one.
+    """
+    raised = {way for way in failure if not bug and not ABOUT_THE_API.fullmatch(way)}
+    return bool((failure & (JUDGEMENTS | bug) | raised) - SETUP_ERRORS)
+
+
+def _hidden(broke: Finding, merge: Sample) -> Finding:
+    return broke if merge.failed else replace(broke, caveat="A changed test hides this.", test_changed=True)
 
 
 def _by_new_tests(new: "_Pair") -> Finding | More:
@@ -191,6 +252,7 @@ class _Pair:
     known: Known
     first: Side
     second: Side
+    control: Side = Side.CONTROL
 
     @property
     def before(self) -> Sequence[Sample]:
@@ -218,6 +280,8 @@ class _Pair:
             return self._found("changed", "It checks nothing on the head.")
         if before.failed and after.failed and any(run.passed for run in (*self.before, *self.after)):
             return self._flaky()
+        if not (before.reached_the_code or after.reached_the_code):
+            return self._found("not compared", "It fails on both sides before it checks anything.")
         if before.passed and after.passed:
             return self._both_pass(before, after)
         if before.passed:
@@ -234,21 +298,25 @@ class _Pair:
         return self._found("same")
 
     def _break(self) -> Finding | More:
-        """The head runs last too, as the machine may have changed since its build or fallen sick since its passes."""
+        """The head runs last too, as the runner may have fallen sick since its passes."""
         if unproven := self._prove(failing=self.second, passing=self.first):
             return unproven
-        controls = self.runs.get(Side.CONTROL, ())
+        controls = self.runs.get(self.control, ())
         if any(run.failed for run in controls):
-            return Finding("same", "The head fails too when it is built and run again.", before=Side.CONTROL)
+            return Finding("same", "The head fails too when it is run again.", before=self.control, after=self.second)
         if any(run.passed for run in controls):
             return self._found("broke")
-        return More(Side.CONTROL, runner=self._runner) if len(controls) < 2 else self._unconfirmed()
+        return More(self.control, runner=self._runner) if len(controls) < 2 else self._unconfirmed()
 
     def _fix(self, before: Sample, after: Sample) -> Finding | More:
         if not before.reached_the_code:
             return self._found("changed", "On the head it fails before it checks anything.")
         if weaker := weakness(after.checks, before.checks):
             return self._found("changed", f"It passes, but {weaker}.", test_changed=True)
+        if after.needs_slack:
+            return self._found(
+                "changed", "It passes, but a person has changed its tolerance since it first failed.", True
+            )
         return self._prove(failing=self.first, passing=self.second) or self._found("fixed")
 
     def _both_fail(self) -> Finding | More:
@@ -271,6 +339,9 @@ class _Pair:
 
         Only one runner's runs count, and only failures that follow its passes: it may have been sick until then.
         """
+        timed_out = {run.outcome for run in self.runs[failing] if run.failed} == {Outcome.TIMEOUT}
+        if timed_out and any(run.is_slow for run in self.runs[passing]):
+            return self._found("flaky", "One side runs out of time, and the other takes over half of the time limit.")
         most = self.known.most_runs
         runs = min(STEADY_RUNS, most)
         while True:
