@@ -22,7 +22,7 @@ ROUTERS = (router,)
 SWEEPS = Sweep.objects.select_related("revision", "environment")
 
 
-class TallyOut(Schema):
+class SweepTally(Schema):
     passed: int
     failed: int
     unsupported: int
@@ -38,7 +38,7 @@ class SweepOut(Schema):
     created_at: datetime
     finished_at: datetime | None
     problem: Logged
-    total: TallyOut
+    total: SweepTally
 
     @staticmethod
     def resolve_total(sweep: Sweep) -> Tally:
@@ -46,7 +46,7 @@ class SweepOut(Schema):
 
 
 class SweepInFull(SweepOut):
-    operators: dict[str, TallyOut]
+    operators: dict[str, SweepTally]
     outcomes: dict[str, list[str]] | None = Field(description="Tests by outcome. Only the latest sweeps keep them.")
 
     @staticmethod
