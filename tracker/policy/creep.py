@@ -8,7 +8,6 @@ that is wrong.
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -55,8 +54,7 @@ class Creep(NamedTuple):
 
 
 def creep_of(uses: Sequence[Use], fewest: int) -> Creep | None:
-    """`uses` are of one test on one environment, in the order in which they ran. A level takes `fewest` runs."""
-    uses = sorted(uses, key=attrgetter("position"))
+    """`uses` are of one test on one environment, by position. A level takes `fewest` runs."""
     if len(uses) < FEWEST_RUNS:
         return None
     cuts = [0, *_cuts(uses, fewest), len(uses)]

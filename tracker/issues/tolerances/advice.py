@@ -192,8 +192,8 @@ class CaseAdvice:
         if self.advice.tightest and is_model:
             yield "A model's inputs are fixed, so the runs say nothing of other inputs."
         elif self.advice.tightest:
-            few = "That is few: " if healthy.seeds < FEW_SEEDS else "Even so, "
-            yield f"{few}about 1 new seed in {healthy.seeds + 1:,} will be worse than all of them."
+            few = ", so try more" if healthy.seeds < FEW_SEEDS else ""
+            yield f"If the inputs are random, about 1 new seed in {healthy.seeds + 1:,} will be worse than all{few}."
         if healthy.failed_by_rounding and not bug.runs:
             yield (
                 "Every failure so far looks like rounding, so no run shows what a bug would need to be caught. "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from django.db.models import Avg, F, QuerySet, TextField
+from django.db.models import Avg, F, FloatField, Q, QuerySet, TextField
 from django.db.models.fields.json import KeyTransform
 from django.db.models.functions import Cast
 
@@ -150,11 +150,16 @@ class Row(NamedTuple):
 
 def _creeps(project: Project, statuses: Sequence[CaseStatus]) -> Iterator[tuple[CaseStatus, Creep, bool]]:
     positions = dict(project.revisions.values_list("pk", "position"))
-    runs = _passes_and_failures().filter(case__in={each.case_id for each in statuses}).order_by("pk")
-    tolerances = Cast(KeyTransform("tolerances", "checks"), TextField())
+    wanted = Q()
+    for environment in {each.environment_id for each in statuses}:
+        cases = [each.case_id for each in statuses if each.environment_id == environment]
+        wanted |= Q(environment=environment, case__in=cases)
+    runs = _passes_and_failures().filter(wanted)
+    # As plain values, since converting each would take a third of the time.
+    share, tolerances = Cast("tolerance_used", FloatField()), Cast(KeyTransform("tolerances", "checks"), TextField())
     histories = defaultdict(list)
     for case, environment, revision, *rest in runs.values_list(
-        "case", "environment", "revision", "seed", "outcome", "tolerance_used", "tests_digest", tolerances
+        "case", "environment", "revision", "seed", "outcome", share, "tests_digest", tolerances
     ):
         if (position := positions.get(revision)) is not None:
             histories[case, environment].append(Row(position, *rest))
@@ -172,8 +177,8 @@ def _comparable(history: Sequence[Row]) -> list[Row]:
     """The passes of revisions that never failed, once for each seed, with the same assertions as the newest."""
     failed = {row.position for row in history if row.outcome != Outcome.PASS}
     once = {(row.position, row.seed): row for row in history if row.position not in failed and row.share is not None}
-    newest = max(once.values(), key=lambda row: row.position, default=None)
-    return [row for row in once.values() if newest and _are_alike(row.tolerances, newest.tolerances)]
+    rows = sorted(once.values(), key=lambda row: (row.position, row.seed or 0))
+    return [row for row in rows if _are_alike(row.tolerances, rows[-1].tolerances)]
 
 
 @lru_cache(maxsize=256)
