@@ -1,12 +1,19 @@
 """Listing and installing nightlies, from indexes and pages shaped as real ones are."""
 
+import html
+import os
+import re
+import subprocess
+import sys
 from functools import partial
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 from urllib.parse import quote
 
 import pytest
+from uv import find_uv_bin
 
 from tests.jobs.test_release_list import LOGIN
 from tests.releases.support import CHECK, caller, wheel_with
@@ -162,6 +169,17 @@ def test_a_login_is_used_and_never_shown(package, settings):
     assert "Type it again" in maintainer.is_refused(f"{page}save/", **form | {"nightly_index": elsewhere})
     maintainer.does(f"{page}save/", **form | {"nightly_index": ""})
     assert Project.objects.get().nightly_index == ""
+
+
+@pytest.mark.slow
+def test_the_lines_that_repeat_a_run_install_its_nightly(package, tmp_path):
+    package.publish("2.0.dev1", kernel=BAD)
+    package.follow()
+    page = Visitor("viewer").read(f"/runs/{package.work().cases.get().runs.first().pk}/")
+    lines = html.unescape(re.search(r"(?s)if command -v uv .*?\nfi", page)[0])
+    variables = os.environ | {"ALLCLOSE_PYTHON": sys.executable, "PATH": f"{Path(find_uv_bin()).parent}:{os.defpath}"}
+    subprocess.run(["sh", "-ec", lines], cwd=tmp_path, env=variables | {"UV_NO_CACHE": "1"}, check=True)
+    assert next(tmp_path.glob("prefix/lib/*/site-packages/runtime/kernel.sh")).read_text() == BAD
 
 
 @pytest.mark.slow

@@ -233,22 +233,22 @@ def _install_release(run: Run, reader: Redactor) -> Iterator[str]:
     wanted = _line("--only-binary", ":all:", *(f"{name}=={pin}" if pin else name for name, pin in versions.items()))
     yield "unset PYTHONPATH; mkdir checkout"
     yield 'if command -v uv >/dev/null; then uv venv -q --no-project --python "$ALLCLOSE_PYTHON" prefix'
-    yield from _install_nightly(run, reader, "uv pip install -q --python prefix")
+    yield from _install_nightly(run, reader, "uv pip install -q --python prefix", "--index")
     yield from (f"  uv pip install -q --python prefix {each}" for each in filter(None, [wanted, added]))
     yield "else python -m venv prefix"
-    yield from _install_nightly(run, reader, "prefix/bin/pip install -q")
+    yield from _install_nightly(run, reader, "prefix/bin/pip install -q", "--index-url")
     yield from (f"  prefix/bin/pip install -q {each}" for each in filter(None, [wanted, added]))
     yield "fi"
     yield 'ALLCLOSE_PYTHON="$top/prefix/bin/python"; PATH="$top/prefix/bin:$PATH"; cd checkout'
 
 
-def _install_nightly(run: Run, reader: Redactor, install: str) -> Iterator[str]:
+def _install_nightly(run: Run, reader: Redactor, install: str, as_index: str) -> Iterator[str]:
     """From its index or page, which serves nothing else. Whoever needs a login for it keeps that in .netrc."""
     project = run.case.issue.project
     if run.revision.is_nightly and project.nightly_index:
         index = reader.text(without_credentials(project.nightly_index))
         alone = f"{install} " + _line("--only-binary", ":all:", "--no-deps", f"{project.location}=={run.revision.name}")
-        yield f"  {alone} {_line('--index-url', index)} || {alone} {_line('--no-index', '--find-links', index)}"
+        yield f"  {alone} {_line(as_index, index)} || {alone} {_line('--no-index', '--find-links', index)}"
 
 
 def _add_to_commit(run: Run) -> Iterator[str]:
