@@ -19,7 +19,7 @@ class Reading(BaseModel):
         return f"{self.outcome}, max diff {figure(self.max_abs_diff)}" if has_diff else self.outcome
 
 
-class Change(BaseModel):
+class UploadedChange(BaseModel):
     """One test of an unmerged commit, against the branch."""
 
     issue: int | None = Field(description="Null for a test that no case knows.")
@@ -43,7 +43,9 @@ class Comparison(BaseModel):
     pull: int | None
     against: str = Field(description="The branch's head.")
     summary: str
-    cases: list[Change] = Field(description="All but those that pass and have not changed, the most important first.")
+    cases: list[UploadedChange] = Field(
+        description="All but those that pass and have not changed, the most important first."
+    )
 
     def as_lines(self) -> list[str]:
         what = f"Pull request {self.pull} at {self.commit[:10]}" if self.pull else f"Unmerged {self.commit[:10]}"

@@ -8,7 +8,7 @@ from django.db.models import Max, Q, QuerySet
 from django.dispatch import Signal
 
 from tracker.issues.uploads.matching import path_of
-from tracker.issues.uploads.receipts import Change, Comparison, Reading
+from tracker.issues.uploads.receipts import Comparison, Reading, UploadedChange
 from tracker.models import Project, UnmergedResult, Upload
 from workers.protocol import Outcome
 
@@ -94,9 +94,9 @@ def _tally_and_lines(uploads: QuerySet[Upload]) -> tuple[Counter[str], list[Unme
     return tally, sorted(lines, key=lambda line: (CHANGES.index(line.change), line.name))
 
 
-def _as_change(line: UnmergedResult) -> Change:
+def _as_change(line: UnmergedResult) -> UploadedChange:
     before = Reading(outcome=line.before_outcome, mismatch_percent=line.before_percent, max_abs_diff=line.before_diff)
-    return Change(
+    return UploadedChange(
         issue=line.case.issue.number if line.case else None,
         name=line.name,
         environment=line.upload.environment.name,
