@@ -51,7 +51,7 @@ def test_tags_are_shown_whole_and_can_be_compared(page, visit, track, repository
     page.get_by_label("Before").fill(tags[0])
     page.get_by_label("After").fill("v2")
     press(page, "Compare")
-    expect(page.locator("#comparison")).to_contain_text(project.tip.name)
+    expect(page.locator("#comparison")).to_contain_text(f"{old[:10]} and {project.tip}")
     visit(f"/projects/kernels/revisions/{tags[0]}/")
     expect(page.get_by_title(f"Tag {tags[1]}")).to_be_visible()
 

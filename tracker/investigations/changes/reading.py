@@ -57,7 +57,7 @@ class Subject(NamedTuple):
     issue: int
     epoch: int
     waived: bool
-    may_use_the_repository: bool
+    is_model: bool
     obstacle: str  # why it cannot run
 
 
@@ -68,9 +68,8 @@ def read_subjects(project: Project) -> dict[int, Subject]:
     rows = cases.exclude(issue__state=Issue.State.CLOSED, issue__resolution__in=untested).values_list(
         "pk", "issue", "epoch", "waived", "reproducer__kind", "approved", "reproducer__needs_reference"
     )
-    is_git = project.kind == Project.Kind.GIT
     return {
-        pk: Subject(issue, epoch, waived, is_git and kind != ReproducerKind.ONNX, _obstacle(approved, is_unfinished))
+        pk: Subject(issue, epoch, waived, kind == ReproducerKind.ONNX, _obstacle(approved, is_unfinished))
         for pk, issue, epoch, waived, kind, approved, is_unfinished in rows
     }
 
@@ -161,12 +160,12 @@ class Reader:
 
     def _results(self, query: QuerySet[Run, Any]) -> Iterator[tuple[Place, int, Result, Any]]:
         """Oldest first, each with its place and revision, and with the columns that no result holds."""
-        cases = self._cases
+        cases, is_git = self._cases, self._project.kind == Project.Kind.GIT
         rows = sorted(row for row in query if row[4] in cases and cases[row[4]].epoch == row[6])
         self._learn_bugs({row[4] for row in rows if row[8] not in PLAIN_MEANINGS})
         for pk, percent, diff, snr, case, environment, _, revision, outcome, tests, *rest in rows:
             meaning = PLAIN_MEANINGS.get(outcome) or self._meaning_of_an_error(case, outcome, *rest[:3])
-            tests = tests if cases[case].may_use_the_repository else ""
+            tests = tests if is_git and not cases[case].is_model else ""  # or else none are measured
             result = Result(pk, outcome, meaning, Error(percent, diff, snr), tests, *rest[3:5])
             yield (case, environment), revision, result, rest[5:]
 
@@ -174,7 +173,7 @@ class Reader:
         self, case: int, outcome: str, error_type: str, status: int | None, reason: str
     ) -> Meaning:
         failure = signatures(outcome, error_type, None, status)
-        if why_never_the_bug(reason):
+        if why_never_the_bug(reason) and not self._cases[case].is_model:  # whose backend says what is unsupported
             return Meaning.NOT_RUN
         if is_the_bug(failure, self._bugs[case]):
             return Meaning.BUG
