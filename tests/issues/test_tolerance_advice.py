@@ -144,6 +144,15 @@ def test_a_test_that_passes_where_another_shows_the_bug_vouches_for_nothing():
     assert sorted_as(advice) == {"healthy": 4, "bug": 5, "loosened": 9}
 
 
+def test_a_tests_own_tolerance_is_that_of_its_newest_version():
+    history = History().ran(0, noisy(3), 4, tests_digest="old").ran(1, faulty(20), 2, tests_digest="old")
+    history.held_to(0.1).ran(2, noisy(0.5), tests_digest="new")
+    for table in (Case, Run):  # as if the repository had loosened it
+        table.objects.update(rtol=None, atol=None)
+    present = history.advice["present"]
+    assert (present["healthy"]["fails"], present["bug"]["fails"], history.advice["verdict"]) == (0, 0, "tighten")
+
+
 def test_an_earlier_reproducer_gives_no_figures_but_shows_where_the_bug_is():
     history = History().ran(0, noisy(0.9), 4).ran(1, faulty(20), 3)
     cases.edit_case(history.case, reproducers.from_command("another"), cases.CaseOptions(), "tests")
@@ -191,6 +200,7 @@ def test_runs_with_no_figures_prove_nothing():
         {"outputs": {"y": {"min_snr": 60.0}}, "elementwise": False},
     ],
 )
+@pytest.mark.slow
 def test_the_command_sets_the_advised_tolerance(criteria, monkeypatch):
     monkeypatch.setattr("tracker.issues.cases.names_in", lambda reproducer: ([], ["y"]))
     history = History()
@@ -202,6 +212,7 @@ def test_the_command_sets_the_advised_tolerance(criteria, monkeypatch):
     assert outcomes == ["pass", "mismatch"]
 
 
+@pytest.mark.slow
 def test_the_page_and_the_api_advise_and_keep_the_names_of_outputs_from_the_public(settings):
     settings.PUBLIC, history = True, History()
     Case.objects.update(criteria={"outputs": {"hush": {"atol": 1e-4}}})

@@ -83,7 +83,9 @@ def advise(present: Tolerance, healthy_runs: Sequence[Measured], bug_runs: Seque
     if now.healthy.fails:
         is_safe = best.bug.fails >= now.bug.fails and (best.bug.fails > 0 or not bug)
         return Advice(Verdict.LOOSEN, now, tightest, best) if is_safe else Advice(Verdict.OVERLAP, now, tightest)
-    if best.bug.fails > now.bug.fails and now.bug.passes and best.healthy.passes >= now.healthy.passes:
+    # With only one bound pinned, nothing is known of runs at another tolerance, however large their error.
+    may_slip = now.bug.passes or (now.bug.unknown and (present.rtol is None) == (present.atol is None))
+    if may_slip and best.bug.fails > now.bug.fails and best.healthy.passes >= now.healthy.passes:
         return Advice(Verdict.TIGHTEN, now, tightest, best)
     return Advice(Verdict.OVERLAP if now.bug.passes else Verdict.KEEP, now, tightest)
 

@@ -45,10 +45,10 @@ class Sample:
     is_the_bug: bool = False  # by the way in which it failed
     tests: str = ""  # the digest of those that it ran
     is_current: bool = True  # of the case's present reproducer; any other only shows where the bug is
+    is_crossed: bool = False
 
 
 def sort_by_health(samples: Sequence[Sample]) -> dict[Health, list[Sample]]:
-    """`samples` come oldest first."""
     samples = _with_hidden_checks(samples)
     by_environment = _grouped(samples, attrgetter("environment"))
     failures = [each for there in by_environment.values() for each in _failures_of_the_bug(there)]
@@ -84,6 +84,16 @@ def sort_by_health(samples: Sequence[Sample]) -> dict[Health, list[Sample]]:
     for each in on_bad:
         found[Health.OTHER if _is_grave(each) and not each.is_the_bug else Health.BUG].append(each)
     return found
+
+
+def under_the_newest_test(chosen: Sequence[Sample], samples: Sequence[Sample]) -> list[Measured]:
+    """Unless the case pins both bounds, its present tolerance is that of the newest tests, which may have changed."""
+    own = (each for each in reversed(samples) if each.is_current and not each.is_crossed and each.found.measures)
+    newest = max(own, key=attrgetter("position"), default=None)
+    if newest is None or None not in newest.found.tolerance[:2]:
+        return [each.found for each in chosen]
+    held = cache(lambda found: found.held_as(newest.found) if found.tolerance == newest.found.tolerance else found)
+    return [each.found if each.tests == newest.tests else held(each.found) for each in chosen]
 
 
 def _is_grave(sample: Sample) -> bool:

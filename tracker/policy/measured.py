@@ -28,7 +28,7 @@ KEPT = 100  # a runner keeps this many comparisons of a run, the worst
 class Measured:
     """What a run found. Runs that found the same share one, so that its arithmetic is done once."""
 
-    passed: bool
+    passed: bool | None  # None only from `held_as`
     tolerance: Tolerance
     measures: Sequence[Measure]
     made: int = 0  # comparisons, of which only the worst may have been kept
@@ -47,6 +47,20 @@ class Measured:
             None if by_name and each.follows and not each.place else each.passes(limits_for(each, tolerance))
             for each in self.measures
         }
+        return self._joined(verdicts)
+
+    def held_as(self, newer: "Measured") -> "Measured":
+        """With the outcome that it would have had if its assertions had the tolerances of a newer test's."""
+        verdicts: set[bool | None] = set()
+        for each in self.measures:
+            twin = newer.by_place.get(each.place) if each.place else None
+            if each is STOPPED or (twin and twin.limits == each.limits):
+                verdicts.add(each.passed)
+            else:
+                verdicts.add(each.passes(twin.limits) if twin and twin.limits and each.follows else None)
+        return replace(self, passed=self._joined(verdicts))
+
+    def _joined(self, verdicts: set[bool | None]) -> bool | None:
         return False if False in verdicts else True if verdicts == {True} and self.is_whole else None
 
     def is_masked_as(self, tolerance: Tolerance) -> bool:

@@ -11,7 +11,7 @@ from tracker.issues.tolerances.creeping import Creeping, creeping_of
 from tracker.issues.tolerances.samples import samples_of
 from tracker.models import Case, Issue
 from tracker.policy.advice import Advice, Option, Tally, Verdict, advise
-from tracker.policy.health import Health, Sample, sort_by_health
+from tracker.policy.health import Health, Sample, sort_by_health, under_the_newest_test
 from tracker.policy.tolerance import Tolerance
 from workers.protocol import ReproducerKind
 
@@ -57,10 +57,6 @@ class CaseAdvice:
     creeping: list[Creeping]
 
     @property
-    def has_runs(self) -> bool:
-        return any(self.samples.values())
-
-    @property
     def healthy(self) -> Basis:
         return Basis.of(self.samples[Health.HEALTHY])
 
@@ -81,7 +77,7 @@ class CaseAdvice:
             )
         if advised:
             return (
-                f"The bug slips through in {slipping}. "
+                f"The present tolerance is sure to catch the bug in only {_of(now.bug.fails, now.bug, 'run')}. "
                 f"A tighter tolerance {_passes(advised.healthy)}{self._and_the_bug(advised.bug)}."
             )
         if verdict is Verdict.KEEP:
@@ -215,7 +211,7 @@ class CaseAdvice:
 def advice_for(case: Case) -> CaseAdvice:
     samples, is_all = samples_of(case)
     by_health = sort_by_health(samples)
-    healthy, bug = ([each.found for each in by_health[health]] for health in (Health.HEALTHY, Health.BUG))
+    healthy, bug = (under_the_newest_test(by_health[health], samples) for health in (Health.HEALTHY, Health.BUG))
     return CaseAdvice(case, advise(Tolerance.of(case), healthy, bug), by_health, is_all, creeping_of(case))
 
 

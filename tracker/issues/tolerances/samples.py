@@ -40,10 +40,8 @@ def samples_of(case: Case) -> tuple[list[Sample], bool]:
         is_borrowed = row["id"] in failures and (row["crossed"] or not is_current)
         if is_borrowed and (not shows_it or is_another_test(_failed_tests(row), [*failing_tests])):
             continue  # another test, or another revision's, may rightly fail on this code
-        tests = row["tests_digest"] or ""
-        samples.append(
-            Sample(row["at"], row["environment"], row["seed"], found[row["id"]], shows_it, tests, is_current)
-        )
+        test = row["tests_digest"] or "", is_current, row["crossed"]
+        samples.append(Sample(row["at"], row["environment"], row["seed"], found[row["id"]], shows_it, *test))
     return samples, is_all
 
 
