@@ -65,7 +65,7 @@ def test_a_changed_test_neither_hides_a_break_nor_makes_a_fix(repository, track)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("test", "is_verified"), [(GOOD, True), (GOOD, False), ("exit 77", True)])
+@pytest.mark.parametrize(("test", "is_verified"), [(GOOD, False), ("exit 77", True)])
 def test_a_bug_that_main_s_changed_test_would_miss_is_still_caught(repository, track, test, is_verified):
     repository.commit(BAD)
     tracked = track()
@@ -96,6 +96,22 @@ def test_a_bug_that_raises_is_caught_though_its_test_is_reverted_with_the_fix(re
 
 
 @pytest.mark.slow
+def test_a_pass_that_needs_a_loosened_tolerance_is_no_fix(repository, track):
+    repository.commit(files={"kernel.py": "ERROR = 0.5"})
+    tracked = track()
+    script = "import kernel, numpy; numpy.testing.assert_allclose(1 + kernel.ERROR, 1.0)"
+    tracked.add(script=script, rtol=0.01, atol=0)
+    tracked.verify("main")
+    tracked.add(script=script, rtol=0.1, atol=0)
+    for error, change in ((0.05, "changed"), (0.005, "fixed")):
+        on_branch(repository, "less", files={"kernel.py": f"ERROR = {error}"})
+        assert changes(trial := check(tracked.project, "less")) == {"dense": (change, change == "changed")}
+    assert fixed_issues(lines_of(trial)) == [tracked.issue()]
+    tracked.add(name="added since")
+    assert not fixed_issues(lines_of(trial))
+
+
+@pytest.mark.slow
 def test_a_check_whose_cases_never_reach_the_code_has_not_passed(repository, track):
     repository.commit(GOOD)
     tracked = track()
@@ -120,6 +136,7 @@ def test_a_flaky_bug_that_was_fixed_can_be_brought_back(repository, track, tmp_p
     assert not tracked.verify().is_open
     on_branch(repository, "back", race)
     counter.write_text("\n")  # its first run passes
+    CaseStatus.objects.update(status="checking")  # as after any change to the tests
     assert check(tracked.project, "back").verdict == "broke"
 
 

@@ -53,6 +53,7 @@ def by_chance(random, head, merge):
 
 
 LOOSE = PASS | {"checks": Checks(1, tolerances=[(1e-2, 0)])}
+SLACK = PASS | {"needs_slack": True}
 TIGHT = {"checks": Checks(1, tolerances=[(1e-6, 0)])}
 
 
@@ -78,7 +79,9 @@ TIGHT = {"checks": Checks(1, tolerances=[(1e-6, 0)])}
         ((PASS, TIMEOUT), "broke", False),
         ((PASS | {"is_slow": True}, TIMEOUT), "flaky", False),
         ((TIMEOUT, PASS | {"is_slow": True}), "flaky", False),
-        ((WRONG, PASS | {"needs_slack": True}), "changed", True),
+        ((WRONG, SLACK), "changed", True),
+        ((PASS, SLACK), "changed", True),
+        ((SLACK, SLACK), "same", False),
         ((WRONG | TIGHT, LOOSE), "changed", True),
         ((PASS | TIGHT, LOOSE), "changed", True),
         # With the old test's result on the merge, and the new test's on the head.
@@ -164,7 +167,7 @@ def test_a_stale_failure_of_the_head_neither_hides_a_break_nor_makes_a_fix():
     assert play(steady(PASS, PASS), history=WRONG)[0].change == "same"
 
 
-RESULTS = [PASS, PASS, PASS, WRONG, WRONG, LOOSE, SKIPPED, LOST, MISFIT, NO_TEST, UNSUPPORTED, TIMEOUT]
+RESULTS = [PASS, PASS, PASS, WRONG, WRONG, LOOSE, SLACK, SKIPPED, LOST, MISFIT, NO_TEST, UNSUPPORTED, TIMEOUT]
 
 
 def play_at_random(random, result_on):

@@ -1,12 +1,13 @@
 """What the branch's history tells a trial about its cases."""
 
+from collections.abc import Iterable
 from math import ceil
 
 from django.db.models import Count, F, OuterRef, Q, Subquery
 
 from tracker.models import Case, CaseStatus, Issue, Run, Trial, TriedCase
 from tracker.policy.evidence import SETUP_ERRORS, signatures
-from tracker.policy.types import ROUTINE, Status
+from tracker.policy.types import PASSING, ROUTINE, Status
 from tracker.review.points import Point
 from workers.protocol import FAILURES, Outcome
 
@@ -43,6 +44,17 @@ def held_tests(trial: Trial) -> dict[Place, int]:
             # The old test runs only when the tests change, which a head that has not run yet may have done.
             held[place] = status.crossed_last or (run.revision_id if run.tests_digest and status.passes else None)
     return {place: revision for place, revision in held.items() if revision and revision != trial.base_id}
+
+
+def flakes(cases: Iterable[int]) -> dict[Place, bool]:
+    """Whether each flaky case has been fixed. A closed one stays so while its passes are being checked again."""
+    statuses = CaseStatus.objects.filter(case__in=cases, flaky=True)
+    return {
+        (case, environment): status == Status.FIXED or (status in PASSING and resolution == Issue.Resolution.FIXED)
+        for case, environment, status, resolution in statuses.values_list(
+            "case", "environment", "status", "case__issue__resolution"
+        )
+    }
 
 
 def past_failures(case: Case) -> frozenset[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from django.db import models
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from tracker.models import AdhocRun, Case, Environment, Issue, Run, Trial, TriedCase
 from tracker.policy.trend import CHANGES
@@ -62,8 +62,9 @@ def fixed_issues(lines: Sequence[Line]) -> list[Issue]:
         if line.case.issue.is_open and not line.case.waived:
             by_issue[line.case.issue].append(line)
     fixed = [issue for issue, its in by_issue.items() if _is_fix(its)]
-    cannot_run = Q(approved=False) | Q(reproducer=None) | Q(reproducer__needs_reference=True)
-    untested = set(Case.objects.filter(cannot_run, issue__in=fixed, waived=False).values_list("issue", flat=True))
+    cases = Case.objects.filter(issue__in=fixed, waived=False).values_list("pk", "issue")
+    tried = {line.case.pk for line in lines}
+    untested = {issue for case, issue in cases if case not in tried}
     return sorted((issue for issue in fixed if issue.pk not in untested), key=lambda issue: issue.number)
 
 

@@ -32,7 +32,6 @@ from tracker.policy.trial import (
     shown,
     that_count,
 )
-from tracker.policy.types import Status
 from tracker.review.runs import error_of
 from workers.protocol import Diagnosis, Figures, Outcome, Result
 
@@ -130,8 +129,7 @@ def judge_due(trial: Trial) -> None:
     made = defaultdict[int | None, list[AdhocRun]](list)
     for run in AdhocRun.objects.filter(tried__in=cases).select_related("reproducer").order_by("pk"):
         made[run.tried_id].append(run)
-    statuses = CaseStatus.objects.filter(case__in={each.case_id for each in cases}, flaky=True)
-    flaky = {(each.case_id, each.environment_id): each.status for each in statuses}
+    flakes = trial_history.flakes({each.case_id for each in cases})
     is_decided = trial.tried.filter(change="broke").count() >= BREAKS_IN_DEPTH
     runners = runners_of(trial.project)
     jobs, found = [], []
@@ -139,10 +137,10 @@ def judge_due(trial: Trial) -> None:
         runs = made[tried.pk]
         seconds = max((run.result or {}).get("seconds", 0) for run in runs)
         affordable = 0 if is_decided else trial.project.extra_run_minutes * 60 / 2 / max(seconds, 0.001)
-        status = flaky.get((tried.case_id, tried.environment_id))
+        is_fixed_flake = flakes.get((tried.case_id, tried.environment_id))
         known = Known(
-            is_flaky=status not in (None, Status.FIXED),
-            runs_to_show=trial_history.runs_to_show(tried) if status == Status.FIXED else 1,
+            is_flaky=is_fixed_flake is False,
+            runs_to_show=trial_history.runs_to_show(tried) if is_fixed_flake else 1,
             has_held_tests=tried.old_tests_id is not None,
             most_runs=max(FEWEST_RUNS, min(int(affordable), MOST_RUNS)),
             runners=runners[tried.environment_id],

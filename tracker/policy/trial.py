@@ -104,6 +104,7 @@ class Finding:
     after: Side = Side.MERGE
 
 
+NEEDS_SLACK = "It passes, but perhaps only because a person has changed its tolerance."
 OLD_TEST_FAILS = Finding("changed", "The test changed, and the old test still fails.", test_changed=True)
 NEW_TEST_FAILS = Finding("changed", "The old test passes, but the changed one does not.")
 Runs = Mapping[Side, Sequence[Sample]]
@@ -295,6 +296,10 @@ class _Pair:
             return More(self.second, lacking)
         if laxer := leniency(after.checks, before.checks).replace("when it failed", "on the head"):
             return self._found("changed", f"It passes, but {laxer}.", test_changed=True)
+        if after.needs_slack and not before.runner and len(self.before) == 1:  # the history's run has too few figures
+            return More(self.first)
+        if after.needs_slack and not before.needs_slack:
+            return self._found("changed", NEEDS_SLACK, test_changed=True)
         return self._found("same")
 
     def _break(self) -> Finding | More:
@@ -314,9 +319,7 @@ class _Pair:
         if weaker := weakness(after.checks, before.checks):
             return self._found("changed", f"It passes, but {weaker}.", test_changed=True)
         if after.needs_slack:
-            return self._found(
-                "changed", "It passes, but a person has changed its tolerance since it first failed.", True
-            )
+            return self._found("changed", NEEDS_SLACK, test_changed=True)
         return self._prove(failing=self.first, passing=self.second) or self._found("fixed")
 
     def _both_fail(self) -> Finding | More:
