@@ -173,7 +173,8 @@ def _has_waited_in_vain(trial: Trial, patience: timedelta) -> bool:
     runners = trial_runs.runners_of(trial.project)
     for environment, runner in waiting:
         if runner and runner not in runners[environment]:
-            unlocked(jobs_of(trial).filter(environment=environment, only_on=runner)).update(only_on="")
+            with transaction.atomic():
+                unlocked(jobs_of(trial).filter(environment=environment, only_on=runner)).update(only_on="")
     is_stalled = bool(waiting) and not any(runners[environment] for environment, _ in waiting)
     if is_stalled != bool(trial.stalled_at):
         Trial.objects.filter(pk=trial.pk).update(stalled_at=timezone.now() if is_stalled else None)
