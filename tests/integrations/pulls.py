@@ -8,6 +8,7 @@ from tests.support import GOOD
 from tracker.investigations.trials import advance_trials, running_trials
 from tracker.jobs import claims, leases
 from tracker.models import Job, Token
+from tracker.server.foreground import run_trial
 from workers import protocol
 
 
@@ -51,6 +52,11 @@ class Checked:
         assert self.sync() == ""
         self.finish()
         assert self.sync(read=False) == ""
+
+    def run(self):
+        """With a real runner, but without the branch's own runs that `verify` would make."""
+        assert self.sync() == ""
+        run_trial(running_trials(self.project).get(), lambda: None)
 
     def _answer(self, environment):
         batch = claims.claim(protocol.Claim(runner="tests", installs_packages=True, environment=environment), Token())

@@ -15,10 +15,11 @@ from tracker.integrations.github.pulls.checks import CHECKED_AT_FIRST
 from tracker.integrations.github.pulls.following import sync_pulls
 from tracker.integrations.github.pulls.reporting import report
 from tracker.integrations.github.sending import retry_failed
-from tracker.investigations.trials import approve
+from tracker.investigations.trials import approve, cancel
 from tracker.issues.actions import link_upstream
 from tracker.issues.projects import update_project
 from tracker.models import Issue, Job, Outgoing, PullRequest, Trial
+from tracker.ops.retention import prune
 from tracker.review.comments import MOST_ROWS
 
 slow = pytest.mark.slow
@@ -33,18 +34,18 @@ def test_three_pushes_leave_one_comment_and_the_right_status_on_each_commit(gith
     settings.SITE_URL = "https://allclose.example"
     pull = checked.open(BAD)
     first = pull.head
-    checked.tracked.verify()
+    checked.run()
     [comment] = pull.said_by()
     assert all(part in comment for part in (first, "this breaks 1 case", "3 of 4 wrong"))
 
     checked.repository.commit(files={"src/table.c": "ours"})
     second = checked.push(pull, GOOD, {"src/table.c": "theirs"})
-    checked.tracked.verify()
+    checked.check()
     [comment] = pull.said_by()
-    assert f"{second}: it conflicts" in comment
+    assert f"{second}: it cannot be merged" in comment
 
     third = checked.push(pull, files={"src/table.c": None, "src/new.c": ""})
-    checked.tracked.verify()
+    checked.run()
     [comment] = pull.said_by()
     assert third in comment and "no case breaks" in comment and first not in comment and second not in comment
     assert [github.states_of(commit)[-1] for commit in (first, second, third)] == ["failure", "error", "success"]
@@ -52,7 +53,7 @@ def test_three_pushes_leave_one_comment_and_the_right_status_on_each_commit(gith
 
     writes = github.writes()
     checked.repository.commit()
-    checked.tracked.verify()
+    checked.check()
     assert (github.writes(), Trial.objects.count()) == (writes, 3)
 
 
@@ -66,7 +67,7 @@ def test_a_dry_run_writes_nothing_even_after_a_change_of_mode(github, checked):
         ("report", "dry-run", ""),
     ]
     update_project(checked.project, mode="comment")
-    checked.tracked.verify()
+    checked.check()
     assert github.writes() == []
 
     pull.comment("maintainer", "/allclose test")
@@ -83,7 +84,7 @@ def test_the_comment_names_fixed_issues_by_their_upstream_number_and_flags_chang
     link_upstream(checked.tracked.issue(4), "other/library", github.add(5, repository="other/library").number, "tests")
     Issue.objects.filter(number=4).update(title="@team fixes #9 `<img>`")
     pull = checked.open(files={"src/pool.sh": GOOD, "src/gelu.sh": GOOD, "tests/norm.sh": GOOD})
-    checked.tracked.verify()
+    checked.run()
     [comment] = pull.said_by()
     fixed, flagged = comment.split("**Issues that this would fix.**")[1].split("**Passes that come from a changed test")
     assert "(#77)" in fixed and "(Allclose issue 4)" in fixed and "issue 3" not in fixed and "`norm`" in flagged
@@ -96,7 +97,7 @@ def test_the_comment_names_fixed_issues_by_their_upstream_number_and_flags_chang
 def test_a_failed_build_is_an_error_and_its_log_stays_here(github, checked):
     update_project(checked.project, build_command="! test -e broken || { echo private-words; exit 1; }")
     pull = checked.open(files={"broken": ""})
-    checked.tracked.verify()
+    checked.run()
     [comment] = pull.said_by()
     assert "the merge does not build" in comment and github.states_of(pull.head)[-1] == "error"
     assert "private-words" not in f"{comment} {github.statuses}"
@@ -197,12 +198,17 @@ def test_one_that_is_closed_or_retargeted_is_let_go_until_it_is_back(github, che
 
 
 @slow
-def test_a_running_check_outlasts_the_merge(github, checked):
+def test_a_running_check_outlasts_the_merge_and_its_messages_are_pruned_once_sent(github, checked):
     pull = checked.open()
     checked.sync()
     pull.change(state="closed", merged=True)
-    checked.check()
+    checked.sync()
+    checked.finish()
+    prune(0)
+    checked.sync()
     assert github.states_of(pull.head) == ["pending", "success"]
+    prune(0)
+    assert not Outgoing.objects.exists()
 
 
 @slow
@@ -282,6 +288,81 @@ def test_a_strangers_copy_of_a_head_cannot_spoil_its_status(github, checked, for
 
 
 @slow
+def test_a_strangers_copy_that_is_reopened_takes_the_result_that_its_head_has_by_now(github, checked):
+    copy, own = checked.open(fork="stranger"), github.add(81, draft=True)
+    checked.sync()
+    copy.change(state="closed")
+    checked.sync()
+    own.draft = False
+    checked.force(own, copy.head)
+    checked.check()
+    own.change(state="closed", merged=True)
+    copy.change(state="open")
+    checked.sync()
+    assert github.states_of(own.head) == ["pending", "error", "pending", "success"]
+
+
+@slow
+def test_an_old_success_of_a_head_never_comes_back_over_a_newer_result(github, checked):
+    copy, own = checked.open(fork="stranger", files={"src/table.c": "theirs"}), github.add(81)
+    checked.force(own, copy.head)
+    checked.check()
+    own.comment("maintainer", "/allclose test")
+    checked.repository.commit(files={"src/table.c": "ours"})
+    checked.check()
+    checked.force(github.add(82, fork="stranger"), own.head)
+    checked.sync()
+    assert github.states_of(own.head) == ["pending", "success", "pending", "error"]
+    assert "cannot be merged" in copy.said_by()[0]
+
+
+@slow
+def test_a_stranger_cannot_restart_a_check_that_a_maintainer_cancelled(github, checked):
+    pull = checked.open(fork="stranger")
+    checked.sync()
+    quotation = "> " + pull.said_by()[0].replace("\n", "\n> ")  # as GitHub's "Quote reply" makes it, marker and all
+    pull.comment("maintainer", f"{quotation}\n\n/allclose approve {pull.head}")
+    checked.sync()
+    cancel(Trial.objects.get(approved_by="maintainer"), "On second thoughts.")
+    for is_draft in (True, False):
+        pull.change(draft=is_draft)
+        checked.sync()
+    assert Trial.objects.latest("pk").state == "waiting"
+
+
+@slow
+def test_a_result_against_another_branch_is_not_taken_for_one_against_the_projects(github, checked):
+    pull = checked.open()
+    checked.check()
+    checked.repository.git("branch", "v1")
+    pull.change(base="v1")
+    checked.sync()
+    update_project(checked.project, branch="v1")
+    checked.sync()
+    assert github.states_of(pull.head) == ["pending", "success", "pending"]
+
+
+@slow
+def test_a_new_pull_request_that_github_does_not_find_at_first_is_still_checked(github, checked):
+    pull = checked.open()
+    github.fail("GET .*/comments", 404)
+    checked.sync()
+    checked.sync()
+    assert github.states_of(pull.head) == ["pending"]
+
+
+@slow
+def test_opting_out_ends_what_is_pending_and_starts_no_comment(github, checked):
+    own, told, muted = checked.open(), checked.open(number=81, fork="one"), checked.open(number=82, fork="other")
+    checked.sync()
+    muted.comments.clear()
+    update_project(checked.project, check_pull_requests=False)
+    assert checked.sync() == ""
+    assert [github.states_of(pull.head) for pull in (own, told, muted)] == [["pending", "error"]] * 3
+    assert (own.comments, muted.comments) == ([], []) and "was cancelled" in told.said_by()[0]
+
+
+@slow
 def test_a_pull_request_that_github_deletes_is_let_go(github, checked):
     pull = checked.open(fork="stranger")
     checked.sync()
@@ -307,8 +388,9 @@ def test_a_comment_on_many_cases_with_long_names_fits_and_holds_no_secret(github
         report(PullRequest.objects.get())
     checked.sync()
     [comment] = pull.said_by()
-    assert "And 3 more rows" in comment and "And 3 more." in comment and "made-up-secret" not in comment
-    assert "1 unchanged result may hide a break" in comment and "complaint" not in comment
+    assert "And 4 more rows" in comment and "And 3 more." in comment and "made-up-secret" not in comment
+    assert "complaint" not in comment
+    assert all("1 result may hide one" in said for said in (comment, github.statuses[-1]["description"]))
 
 
 @slow

@@ -173,7 +173,7 @@ class PullRequest(models.Model):
 
     # These four are about the head, and a push clears them.
     asked_by = models.CharField(max_length=200, blank=True)  # set while a check is due
-    approved_by = models.CharField(max_length=200, blank=True)
+    approved_by = models.CharField(max_length=200, blank=True)  # until that check has the approval
     was_misnamed = models.BooleanField(default=False)  # by someone who meant to approve it
     trial = models.ForeignKey("Trial", models.SET_NULL, null=True, related_name="pull_requests")
 

@@ -11,7 +11,18 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from tracker.issues import collecting
-from tracker.models import Build, CaseStatus, Event, Experiment, InboxTest, Run, Upload, UploadText
+from tracker.models import (
+    Build,
+    CaseStatus,
+    Event,
+    Experiment,
+    InboxTest,
+    Outgoing,
+    PullRequest,
+    Run,
+    Upload,
+    UploadText,
+)
 from tracker.models.runs import PRUNABLE
 from tracker.ops.moving import move_to_store
 from tracker.ops.old_checks import checks_finished_before, delete_checks
@@ -73,6 +84,8 @@ def prune(days: int, *, dry_run: bool = False) -> Pruned:
     )
     for upload in Upload.objects.exclude(unmerged="").filter(created_at__lt=before):
         upload.delete()  # one at a time, as each may have a result for every case
+    told = Outgoing.objects.filter(pull__state=PullRequest.State.CLOSED, created_at__lt=before)
+    told.exclude(pull__outgoing__state=Outgoing.State.PENDING).delete()
     return pruned
 
 

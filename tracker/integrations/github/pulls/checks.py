@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from django.db import transaction
-from django.db.models import QuerySet
 
 from tracker.base.errors import UserError
 from tracker.integrations.github.payloads import ListedPull
@@ -67,29 +66,37 @@ def obey(pull: PullRequest, verb: str, commit: str, author: str) -> None:
 
 
 def start(pull: PullRequest) -> None:
-    """Ask for the check that is due. It runs git."""
+    """Ask for the check that is due. It runs git.
+
+    A status belongs to a commit, so all pull requests with one head share one check. Or a stranger's copy of a head
+    could undo its status, or bring an old one back.
+    """
     revision = _pinned(pull)
-    # An approval lasts until the next push.
-    approver = pull.approved_by or (pull.trial.approved_by if pull.trial else "")
+    approver = pull.approved_by or (pull.trial.approved_by if pull.trial and _holds(pull.trial) else "")
     if not approver and not pull.from_fork and is_on_a_branch(revision):
         approver = BY_SETTING
-    # A status belongs to a commit, so a second pull request with that head must not undo the first one's.
-    twin = None if pull.trial else _others(pull).filter(head=pull.head).exclude(trial=None).first()
+    twins = pull.project.pull_requests.filter(repository=pull.repository, head=pull.head)
     with transaction.atomic():
-        trial = twin.trial if twin and _holds(twin.trial) else None
-        trial = trial or ask(pull.project, revision, pull.ref, pull.asked_by, pull=pull.address)
-        if approver and not trial.finished_at:
+        shared = list(Trial.objects.filter(pull_requests__in=twins).exclude(verdict=Trial.Verdict.CANCELLED))
+        if shared and not approver:
+            trial = shared[0]
+        else:
+            trial = ask(pull.project, revision, pull.ref, pull.asked_by, pull=pull.address)
+        if approver:
             approve(trial, pull.head, approver)
-        earlier, pull.asked_by, pull.trial = pull.trial, "", trial
-        pull.save(update_fields=OF_THE_HEAD)
-        if earlier and not earlier.pull_requests.exists():
+        for earlier in set(shared) - {trial}:
             cancel(earlier)
-        report(pull)
+        twins.filter(state=CLOSED).exclude(trial=trial).update(trial=None)
+        twins.exclude(trial=None).update(trial=trial)
+        pull.asked_by, pull.approved_by, pull.trial = "", "", trial
+        pull.save(update_fields=OF_THE_HEAD)
+        for each in trial.pull_requests.all():
+            report(each)
 
 
 def stop(project: Project) -> None:
     """The project no longer follows what it did. What is still open is found again by the next first reading."""
-    for pull in project.pull_requests.exclude(state=CLOSED):
+    for pull in project.pull_requests.exclude(state=CLOSED, trial=None):
         close(pull)
 
 
@@ -117,7 +124,8 @@ def _let_go(pull: PullRequest) -> None:
     pull.asked_by = ""
     if pull.trial is None or pull.trial.finished_at:
         return
-    if twin := _others(pull).filter(trial=pull.trial).first():  # or the check of our next head would cancel it
+    if twin := pull.trial.pull_requests.exclude(pk=pull.pk).exclude(state=CLOSED).first():
+        # Or the check of our next head would cancel it.
         Trial.objects.filter(pk=pull.trial.pk).update(ref=twin.ref, pull_number=twin.number)
     else:
         cancel(pull.trial)
@@ -130,7 +138,3 @@ def _forget_head(pull: PullRequest) -> None:
 def _holds(trial: Trial | None) -> bool:
     """Whether it has a result, or will have."""
     return trial is not None and trial.verdict != Trial.Verdict.CANCELLED
-
-
-def _others(pull: PullRequest) -> QuerySet[PullRequest]:
-    return pull.project.pull_requests.exclude(pk=pull.pk).exclude(state=CLOSED)

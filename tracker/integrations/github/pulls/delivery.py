@@ -10,10 +10,12 @@ from tracker.base.text import clean
 from tracker.integrations.github import transport
 from tracker.integrations.github.client import Client
 from tracker.integrations.github.delivery import Delivery
-from tracker.integrations.github.errors import Moved, Refused
+from tracker.integrations.github.errors import Moved, Refused, Unnamed
 from tracker.integrations.github.payloads import Comment, CommitStatus
 from tracker.integrations.github.reading import read_comments
 from tracker.models import Outgoing, Project, PullRequest
+
+OPTED_OUT = "The project no longer checks this repository's pull requests."
 
 
 class AboutPull(Delivery):
@@ -37,11 +39,16 @@ class AboutPull(Delivery):
     def _reason_to_drop(self) -> str:
         if self.pull.project.mode == Project.Mode.DRY_RUN:
             return f"The project's mode changed to {Project.Mode.DRY_RUN}."
-        if not self.pull.is_followed:
-            return "The project no longer checks this repository's pull requests."
+        if not (self.pull.is_followed or self._corrects_an_earlier_one()):
+            return OPTED_OUT
         if self.message.versions().filter(pk__gt=self.message.pk).exists():
             return "Overtaken by a newer one."
         return ""
+
+    def _corrects_an_earlier_one(self) -> bool:
+        """One that has landed, or may have. Opting out would otherwise leave a status pending for ever."""
+        earlier = self.message.versions().filter(pk__lt=self.message.pk)
+        return earlier.exclude(settles_at=None).exclude(state=Outgoing.State.FAILED).exists()
 
     def _resolve_doubt(self) -> None:
         """To set a status or a text twice does no harm."""
@@ -82,6 +89,8 @@ class CommentEdit(AboutPull):
         if comment := self._find():
             self._remember(comment)
             return self._edit(comment.id)
+        if not self.pull.is_followed:
+            raise Unnamed(OPTED_OUT)
         message = self.message
         with self._in_doubt(Outgoing.Write.COMMENT):
             posted = self.client.write(Comment, "POST", message, f"issues/{message.number}/comments", body=message.body)

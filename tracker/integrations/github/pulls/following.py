@@ -43,8 +43,9 @@ def sync_pulls(client: Client, project: Project, *, not_since: datetime | None =
     lists = PullList.objects.filter(project=project)
     if not (project.check_pull_requests and project.github_repository and project.kind == Project.Kind.GIT):
         if lists.exists():
-            checks.stop(project)
-            lists.delete()
+            with waiting_for_turn(f"pulls-{project.pk}"):
+                checks.stop(project)
+                lists.delete()
         return ""
     settings = {"repository": project.github_repository.lower(), "branch": project.branch}
     is_well = Q(error="") | Q(polled_at__gt=timezone.now() - RETRY_AFTER)
@@ -121,7 +122,7 @@ def _read_commands(client: Client, pull: PullRequest) -> None:
             (verb.lower(), commit.lower(), comment.user.name)
             for comment in new
             for verb, commit in COMMAND.findall(own_words(comment.body))
-            if not MARKER.search(comment.body) and is_allowed(comment.user.login)
+            if not MARKER.fullmatch(comment.body.rstrip().rpartition("\n")[2]) and is_allowed(comment.user.login)
         ]
         if given:  # they may be about a push that the list does not show yet
             current = client.read(ListedPull, pull.repository, f"/repos/{pull.repository}/pulls/{pull.number}")
@@ -135,7 +136,9 @@ def _read_commands(client: Client, pull: PullRequest) -> None:
         row.update(has_news=True)
         if not (isinstance(error, Refused) and error.is_missing):
             raise
-        checks.close(pull)  # GitHub deletes spam, and no list shows that
+        # GitHub deletes spam, and no list shows that. But one that it only failed to find is still listed.
+        checks.close(pull)
+        PullList.objects.filter(project=pull.project).update(etag="")
 
 
 def _cause(error: Exception) -> str:

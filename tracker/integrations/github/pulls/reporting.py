@@ -29,13 +29,14 @@ def _trial_moved(trial: Trial, **_: object) -> None:
 @receiver(results_uploaded)
 def _results_uploaded(project: Project, commit: str, **_: object) -> None:
     for pull in project.pull_requests.filter(head=commit).exclude(trial=None):
-        _comment(_locked(pull), may_be_first=False)
+        if pull.is_followed:
+            _comment(_locked(pull), may_be_first=False)
 
 
 def report(pull: PullRequest) -> None:
-    """Bring the status of its check, and its comment, up to date."""
+    """Bring the status of its check, and its comment, up to date. After opting out, only a check's end is told."""
     pull = _locked(pull)
-    if not (pull.is_followed and (trial := pull.trial)):
+    if not ((trial := pull.trial) and (pull.is_followed or trial.finished_at)):
         return
     status, words = texts.status(trial)
     of_commit = {"commit": trial.revision.name, "status": status, "link": texts.url_of(trial)}
@@ -45,7 +46,7 @@ def report(pull: PullRequest) -> None:
 
 
 def _comment(pull: PullRequest, *, may_be_first: bool) -> None:
-    if pull.is_followed and (may_be_first or pull.outgoing.filter(action=Outgoing.Action.REPORT).exists()):
+    if may_be_first or pull.outgoing.filter(action=Outgoing.Action.REPORT).exists():
         marker = _marker(pull)
         _store(pull, action=Outgoing.Action.REPORT, body=f"{texts.comment(pull)}\n\n{marker}", marker=marker)
 

@@ -4,17 +4,23 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from django.conf import settings
+from django.db.models import Q
 from django.urls import reverse
 
 from tracker.base.text import clean, count
 from tracker.investigations.trial_lines import Line, fixed_issues, lines_of
 from tracker.issues.uploads.unmerged_results import results_for
-from tracker.models import Build, Issue, PullRequest, Trial
+from tracker.models import Issue, PullRequest, Trial
 from tracker.review.comments import MOST_ROWS, code, figures_text, quoted, table
 
 LONGEST_DESCRIPTION = 140  # of a status
 LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters. A check alone is far shorter, as its rows are few.
 MOST_TRIES = 5
+TROUBLES = {
+    "cannot be merged": "it cannot be merged into the branch",
+    "does not build": "the merge does not build",
+    "nothing compared": "no case could be compared",
+}
 
 
 def status(trial: Trial) -> tuple[str, str]:
@@ -25,7 +31,7 @@ def status(trial: Trial) -> tuple[str, str]:
         case "running":
             state, words = "pending", "Running the cases on the merge."
         case Trial.Verdict.PASSED:
-            state, words = "success", f"No case breaks: {trial.summary}."
+            state, words = "success", f"{_good_news(trial).capitalize()}: {trial.summary}."
         case Trial.Verdict.BROKE:
             state, words = "failure", f"The merge breaks a case: {trial.summary}."
         case Trial.Verdict.CANCELLED:
@@ -81,15 +87,15 @@ def _check(trial: Trial, pull: PullRequest) -> str:
         case "running":
             return f"**{name} is checking** {commit}. {_link(trial)}"
         case Trial.Verdict.CANCELLED:
-            return f"**{name} did not check** {commit}: the check was cancelled."
+            return f"**{name} did not check** {commit}: the check was cancelled. {_link(trial)}"
     lines = lines_of(trial)
     if trial.verdict == Trial.Verdict.ERROR:
         news = f"**{name} could not check** {commit}: {_trouble(trial)}."
     else:
         broken = len({line.case for line in lines if line.change == "broke"})
-        found = f"this breaks {count(broken, 'case')}" if trial.verdict == Trial.Verdict.BROKE else "no case breaks"
+        found = f"this breaks {count(broken, 'case')}" if trial.verdict == Trial.Verdict.BROKE else _good_news(trial)
         news = f"**{name}: {found}.** Checked {_what(trial)}: {trial.summary}."
-    changed = [line for line in lines if line.change != "same" or line.test_changed]
+    changed = [line for line in lines if line.change != "same" or line.caveat or line.test_changed]
     again = "Comment `/allclose test` to check it against the branch's newest commit."
     footer = f"{_link(trial)} {again}"
     return _paragraphs(news, _table(changed, pull.repository), *_lists(lines, pull.repository), footer)
@@ -101,16 +107,13 @@ def _what(trial: Trial) -> str:
 
 
 def _trouble(trial: Trial) -> str:
-    """In our own words, since the trial's may quote a log."""
-    if trial.merge_id is None:
-        return (
-            "it conflicts with the branch"
-            if "conflicts with" in trial.problem
-            else "it cannot be merged into the branch"
-        )
-    if Build.objects.filter(revision=trial.merge_id, succeeded=False).exists():
-        return "the merge does not build"
-    return "no case could be compared"
+    """Never its `problem`, which may quote a log."""
+    return TROUBLES.get(trial.summary, trial.summary)
+
+
+def _good_news(trial: Trial) -> str:
+    doubted = trial.tried.filter(Q(change="not compared") | (Q(change="same") & ~Q(caveat=""))).count()
+    return f"no break was found, but {count(doubted, 'result')} may hide one" if doubted else "no case breaks"
 
 
 def _table(lines: Sequence[Line], repository: str) -> str:
@@ -129,13 +132,13 @@ def _table(lines: Sequence[Line], repository: str) -> str:
 
 def _change(line: Line) -> str:
     change = f"**{line.change}**" if line.change == "broke" else line.change
+    if not line.caveat:
+        return change
     may_quote_a_runner = line.change in ("same", "not compared")
-    return f"{change}: {quoted(line.caveat)}" if line.caveat and not may_quote_a_runner else change
+    return f"{change}: see the details" if may_quote_a_runner else f"{change}: {quoted(line.caveat)}"
 
 
 def _lists(lines: Sequence[Line], repository: str) -> Iterator[str]:
-    if doubted := sum(line.change == "same" and bool(line.caveat) for line in lines):
-        yield f"**{count(doubted, 'unchanged result')} may hide a break.** The details say why."
     issues = [f"{quoted(issue.title)} {_reference(issue, repository)}" for issue in fixed_issues(lines)]
     yield _list("**Issues that this would fix.** Each stays open until the branch proves it.", issues)
     flagged = [f"{quoted(line.case.name)} on {code(line.environment.name)}" for line in lines if line.test_changed]
