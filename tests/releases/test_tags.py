@@ -52,7 +52,8 @@ def test_tags_come_move_and_go(repository, first_tag):
     before, fix, later = repository.commit(BAD), repository.commit(GOOD), repository.commit()
     tag = first_tag(fix)
     release(repository, "v1.0", before)
-    repository.git("tag", "nightly")
+    for name in ("nightly", "v0.2\N{LINE SEPARATOR}x", "v0.3\N{NO-BREAK SPACE}x"):
+        repository.git("tag", name)
     repository.git("tag", "v0.1", "HEAD^{tree}")
     assert tag() == ""
     repository.git("tag", "v1.1-rc1", fix)

@@ -56,7 +56,8 @@ class TagReader(Mirror):
             "--format=%(refname:strip=2) %(objecttype) %(objectname) %(*objecttype) %(*objectname)",
             "refs/tags",
         )
-        targets = {name: target[-2:] for name, *target in map(str.split, listing.splitlines())}
+        rows = (line.rstrip(" ").split(" ") for line in listing.split("\n") if line)  # a name may hold other blanks
+        targets = {name: target[-2:] for name, *target in rows}
         commits = {}
         for name in release_names(targets):
             kind, target = targets[name]
