@@ -118,7 +118,30 @@ def test_turning_them_off_and_on_loses_nothing(closed):
     closed.delete("2.0.dev1", "2.0.dev2")
     line, runs = closed.line(), set(Run.objects.all())
     update_project(closed.project, pre_releases=False, nightly_index="")
-    assert closed.line() == "1.0 1.1" and closed.work().fixed_text == "1.1"
+    assert closed.line() == "1.0 1.1"
+    issue = closed.work()
+    assert issue.is_open and len(comments(issue)) == 2
+    assert "failed on the pre-release 2.0.dev3, which has left the history" in issue.blockers.get().text
     update_project(closed.project, nightly_index=closed.nightly_index)
     assert closed.line() == line and closed.work().broken_text == "the pre-release 2.0.dev2"
     assert runs <= set(Run.objects.all())
+
+
+def test_a_patch_release_does_not_close_what_a_deleted_candidate_broke(closed):
+    closed.publish("2.0rc1", kernel=BAD)
+    closed.work()
+    closed.delete("2.0rc1", "2.0.dev1")
+    closed.publish("1.2")
+    issue = closed.work()
+    assert reasons(issue) == ["failure_dropped"] and len(comments(issue)) == 2
+    closed.publish("2.0rc2", kernel=BAD)
+    closed.work()
+    closed.publish("2.0")
+    assert comments(closed.work())[2:] == ["**Fixed by** `2.0`."]
+
+
+def test_a_deleted_tip_stays_though_older_releases_are_ignored(package):
+    package.publish("0.9", "1.0", "2.0rc1")
+    package.follow(since="1.0")
+    package.delete("2.0rc1")
+    assert package.line() == "1.0 2.0rc1"

@@ -3,14 +3,15 @@
 A pre-release that has left its index stays in the line as withdrawn, since its runs may be all that shows a bug.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
+from itertools import dropwhile
 
 from django.utils import timezone
 from packaging.version import Version
 
 from tracker.jobs.sources import Listed, pypi
-from tracker.jobs.sources.nightlies import nightlies
+from tracker.jobs.sources.nightlies import Unreadable, nightlies
 from tracker.models import Project, Revision
 
 
@@ -23,7 +24,7 @@ def list_releases(project: Project, *, read_nightlies: bool = True) -> list[List
     stored = {each.name: each for each in same.defer(*Revision.BULKY)}
     nightly: list[Listed] = []
     if project.nightly_index and read_nightlies:
-        nightly = _dated(nightlies(project.nightly_index, project.location), project, stored)
+        nightly = _read_nightlies(project, stored)
     elif project.nightly_index:
         nightly = [_as_listed(each, each.withdrawn) for each in stored.values() if each.is_nightly]
     try:
@@ -43,9 +44,12 @@ def _as_listed(revision: Revision, withdrawn: bool) -> Listed:
     return Listed(revision.name, revision.dated, is_nightly=revision.is_nightly, withdrawn=withdrawn)
 
 
-def _dated(nightly: Sequence[Listed], project: Project, stored: Mapping[str, Revision]) -> list[Listed]:
+def _read_nightlies(project: Project, stored: Mapping[str, Revision]) -> list[Listed]:
     """One with no date that appears on an index which was followed already is of today."""
+    nightly = nightlies(project.nightly_index, project.location)
     was_followed = Project.objects.filter(pk=project.pk, nightly_index=project.nightly_index).exists()
+    if not nightly and not was_followed:  # some servers answer any address with an empty page
+        raise Unreadable(project.nightly_index, f"it has no pre-release of {project.location}")
     today = timezone.now() if was_followed and any(each.is_nightly for each in stored.values()) else None
     return [
         each._replace(dated=stored[each.name].dated if each.name in stored else each.dated or today) for each in nightly
@@ -76,7 +80,9 @@ def _line(version: Version) -> tuple[int, int]:
 
 def _without_withdrawn_tip(line: list[Listed], stored: Mapping[str, Revision]) -> list[Listed]:
     """It stays until something new comes. After that, a 99.0.dev1 made by mistake would hide all that is newer."""
-    has_news = any(each.name not in stored for each in line)
-    while line[-1].withdrawn and len(line) > 1 and (has_news or stored[line[-1].name].position is None):
+    placed = {name for name, each in stored.items() if each.position is not None}
+    followed = dropwhile(lambda each: each.name not in placed, line)  # what is too old for the project is never stored
+    has_news = any(each.name not in stored for each in followed)
+    while line[-1].withdrawn and len(line) > 1 and (has_news or line[-1].name not in placed):
         line.pop()
     return line

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     REPRODUCER_CHANGED = "reproducer_changed"
     UNRELEASED = "unreleased"
     AWAITS_NIGHTLY = "awaits_nightly"
+    FAILURE_DROPPED = "failure_dropped"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class EnvironmentFacts:
     own_reference: bool = False  # its passes may only show that the reference agrees with itself
     awaits_reference_check: bool = False  # which is to tell whether they do
     hidden: bool = False  # the bug shows at the head, but only to an earlier version of the test
+    failure_dropped: bool = False  # it failed after its fix, on a pre-release that has left the history
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +163,8 @@ def _reason(env: EnvironmentFacts, reproduced: bool) -> Reason | Status | None:
         return Reason.UNRELEASED
     if env.assessment.awaits_nightly:
         return Reason.AWAITS_NIGHTLY
+    if env.failure_dropped and status is Status.FIXED:
+        return Reason.FAILURE_DROPPED
     if status is Status.NEVER_FAILED and reproduced:
         return None
     if env.own_reference and status in (Status.FIXED, Status.NEVER_FAILED):

@@ -24,8 +24,8 @@ CLOSED_UPSTREAM = "closed_upstream"  # a blocker's reason
 FOR_A_PERSON = frozenset(
     {
         *(Reason.NO_CASES, Reason.REOPENED_BY_PERSON, Reason.NO_REPRODUCER, Reason.UNAPPROVED, Reason.NO_ENVIRONMENT),
-        *(Reason.NO_REFERENCE, Reason.TOLERANCE_CHANGED, Reason.OWN_REFERENCE, Status.UNPROVEN),
-        *(Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
+        *(Reason.NO_REFERENCE, Reason.TOLERANCE_CHANGED, Reason.OWN_REFERENCE, Reason.FAILURE_DROPPED),
+        *(Status.UNPROVEN, Status.OVER_BUDGET, Status.CONTROL_PASSED, Status.NO_CONTROL, Status.NEVER_FAILED),
     }
 )
 
@@ -144,6 +144,9 @@ def _about_environment(reason: Reason | Status, review: CaseReview) -> tuple[str
             nightly = review.branch.at(review.evidence.bad[-1])
             text = f"{passes}, but that may be older code than the nightly {nightly}, where it failed."
             return text, "Wait for the next nightly, or close the issue yourself."
+        case Reason.FAILURE_DROPPED:
+            text = f"{passes}, but failed on the pre-release {review.dropped_failure}, which has left the history."
+            return text, "Follow pre-releases until a later one passes, or close the issue yourself."
         case Reason.TOLERANCE_CHANGED:
             text = f"{passes}, but perhaps only because its tolerance was changed."
             return text, "Close the issue as tolerance accepted, or restore the tolerance."

@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 
-from tracker.models import Case, Environment, Issue, Revision, Run
+from django.db.models.functions import Coalesce
+
+from tracker.models import Case, Environment, Issue, Project, Revision, Run
 from tracker.models.runs import FIGURES
 from tracker.policy import releases
 from tracker.policy.closing import CaseFacts, EnvironmentFacts, IssueFacts
@@ -19,7 +21,7 @@ from tracker.review.branch import Branch
 from tracker.review.own_reference import OwnReference
 from tracker.review.runs import RunFacts, bug_of, find_redundant
 from tracker.review.versions import Versions
-from workers.protocol import Figures
+from workers.protocol import FAILURES, Figures, Outcome
 
 MOST_IDS = 5000  # in one statement
 
@@ -93,7 +95,25 @@ class CaseReview:
             own_reference=self.own_reference.casts_doubt,
             awaits_reference_check=self.own_reference.awaits_check,
             hidden=self.assessment.status is Status.FAILING and self.assessment.test is not None,
+            failure_dropped=self.dropped_failure is not None,
         )
+
+    @cached_property
+    def dropped_failure(self) -> Revision | None:
+        """The newest pre-release off the history, if it failed and is newer than the fix, which so cannot mend it.
+
+        To delete a pre-release, or to stop following it, takes nothing out of the code as a force-push does.
+        """
+        fix, branch = self.assessment.fixed, self.branch
+        if not (fix and branch.issue.is_open and branch.project.kind == Project.Kind.PYPI):
+            return None
+        fixed_by = branch.at(fix.last)
+        runs = self.case.runs.filter(environment=self.environment, voided=False, revision__position=None)
+        since_fix = runs.alias(came=Coalesce("revision__dated", "revision__seen_at")).filter(
+            came__gt=fixed_by.dated or fixed_by.seen_at, outcome__in=[Outcome.PASS, *FAILURES]
+        )
+        newest = since_fix.select_related("revision").defer(*Run.BULKY).order_by("-came", "-pk").first()
+        return newest.revision if newest and newest.outcome in FAILURES and newest.revision.is_pre_release else None
 
     def redundant_ids(self) -> set[int]:
         """The runs that the next routine review may skip."""
