@@ -26,9 +26,12 @@ from tracker.jobs import claims, fleet
 from tracker.jobs.sources.nightlies import nightlies
 from tracker.models import Build, Issue, Project, Token
 from tracker.review.issue import review_due
+from workers.builds.nightlies import secrets_of
 from workers.protocol import Claim, Confinement, Heartbeat, Source
 
 PASSWORD = LOGIN.partition(":")[2]
+TOKEN = "kQzX7wRtYb3NmLpVcD"
+SECRET = re.compile(f"{PASSWORD}|{TOKEN}")
 
 
 class Files(SimpleHTTPRequestHandler):
@@ -145,10 +148,45 @@ def test_the_index_serves_the_nightly_and_its_companion_and_nothing_else(package
 
 
 @pytest.mark.slow
-def test_a_login_is_used_and_never_shown(package, settings):
+def test_a_plain_nightly_is_not_taken_for_a_variant_of_it(package, site, tmp_path):
+    url = site("runtime", *(wheel_with("runtime", f"2.0.dev1{each}", f"echo 1{each}") for each in ("", "+cu126")))
+    [night] = nightlies(url, "runtime")
+    with Bench(
+        tmp_path / "home", Source(kind="pypi", location="runtime", revision=night.name, nightly_index=url)
+    ) as bench:
+        assert bench.command(CHECK).log == "1\n"
+
+
+@pytest.mark.slow
+def test_an_address_with_no_nightly_is_refused(package, site):
+    package.publish("1.0")
+    project = package.follow()
+    for wheels in ([], [wheel_with("runtime", "1.0")]):
+        with pytest.raises(UserError, match="it has no pre-release of runtime"):
+            update_project(project, nightly_index=site("runtime", *wheels))
+
+
+@pytest.mark.parametrize(
+    ("path", "tokens"),
+    [
+        ("PublicPackages/_packaging/onnxruntime-cuda-12/pypi/simple", []),
+        ("scientific-python-nightly-wheels/simple", []),
+        ("kQzXwRtYbNmLpVcD/acme/nightly/python/simple", ["kQzXwRtYbNmLpVcD"]),
+        ("t/ac-3f2a9c1e-1111-2222-3333-0a1b2c3d4e5f/acme", ["ac-3f2a9c1e-1111-2222-3333-0a1b2c3d4e5f"]),
+    ],
+)
+def test_a_token_in_the_path_is_told_from_words(path, tokens):
+    assert [value for _, value in secrets_of(f"https://index.example/{path}")] == tokens
+
+
+@pytest.mark.slow
+def test_a_login_and_a_token_are_used_and_never_shown(package, settings):
     package.publish("0.9")
-    package.publish("2.0.dev1", kernel=BAD, index="private")
-    url = package.indexes.url.replace("//", f"//{LOGIN}@") + "/private"
+    file = wheel_with("runtime", "2.0.dev1", BAD)
+    package.indexes.publish(f"private/{TOKEN}", "2.0.dev1", file=file)
+    package.indexes.pages[f"/private/{TOKEN}/runtime/"][0]["url"] = file[0]
+    package.indexes.files[f"private/{TOKEN}/runtime/{file[0]}"] = file[1]
+    url = package.indexes.url.replace("//", f"//{LOGIN}@") + f"/private/{TOKEN}"
     project = package.follow(nightly_index=url)
     issue = package.verify()
     assert issue.broken_text == "the pre-release 2.0.dev1"
@@ -157,13 +195,13 @@ def test_a_login_is_used_and_never_shown(package, settings):
     assert Project.objects.get().nightly_index == url
     run = issue.cases.get().runs.filter(revision__is_nightly=True).first()
     shown = [*map(maintainer.read, (page, f"/runs/{run.pk}/")), str(caller(maintainer)("GET", "projects/runtime"))]
-    assert all("/private" in text and PASSWORD not in text for text in shown)
-    assert not Build.objects.filter(log__contains=PASSWORD)
+    assert all("/private" in text and not SECRET.search(text) for text in shown)
+    assert not Build.objects.filter(log__regex=SECRET.pattern)
     kept = (file for file in settings.HOME.rglob("*") if file.is_file() and "sqlite" not in file.name)
-    assert [file for file in kept if PASSWORD.encode() in file.read_bytes()] == []
+    assert [file for file in kept if SECRET.search(file.read_text("latin-1"))] == []
     with pytest.raises(UserError, match="it answers 401") as refusal:
         update_project(project, nightly_index=url.replace(PASSWORD, "another-password"))
-    assert "another-password" not in str(refusal.value)
+    assert "another-password" not in str(refusal.value) and TOKEN not in str(refusal.value)
     form = filled_in(maintainer.read(page), f"{page}save/")
     elsewhere = form["nightly_index"].replace("private", "other")
     assert "Type it again" in maintainer.is_refused(f"{page}save/", **form | {"nightly_index": elsewhere})

@@ -187,6 +187,7 @@ def list_projects() -> None:
     """List projects and their environments."""
     open_database()
     from tracker.models import Project
+    from tracker.security.masking import without_secrets
 
     for project in Project.objects.prefetch_related("environments", "followings__runtime"):
         line = f"{project}: {without_credentials(project.location)} {project.branch}".rstrip()
@@ -196,7 +197,7 @@ def list_projects() -> None:
         if project.pre_releases:
             say("    It follows pre-releases.")
         if project.nightly_index:
-            say(f"    Its nightlies come from {without_credentials(project.nightly_index)}")
+            say(f"    Its nightlies come from {without_secrets(without_credentials(project.nightly_index))}")
         if runtimes := [following.runtime.name for following in project.followings.all()]:
             say(f"    It follows {', '.join(runtimes)}.")
 

@@ -16,6 +16,8 @@ from workers.shared.masking import SHORTEST_SECRET
 LOGIN = "NIGHTLY_LOGIN"  # what is shown in its place
 OTHER_ORIGINS = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_TORCH_BACKEND")
 UNRELEASED = re.compile(r"\d[-_.]?(a|b|rc|dev)|\+")  # in a version
+SHORTEST_TOKEN = 16
+WORD = re.compile(r"[a-z]{0,15}\d{0,4}|[A-Z]{1,8}\d{0,4}|([A-Z][a-z]{2,})+")  # as nightly, cu126, ORT or PublicPackages
 
 
 class Origin(NamedTuple):
@@ -34,18 +36,25 @@ USUAL = Origin({})
 
 def origins_of(index: str) -> list[Origin]:
     """As an index, and as a page of links. Either way PyPI is not asked, where anyone may have taken the name."""
-    as_index = {"UV_INDEX": index, "UV_DEFAULT_INDEX": index}
+    uncached = {"UV_NO_CACHE": "1"}  # a cached page holds its address
     return [
-        Origin(as_index, ("--index-strategy", "first-index")),
-        Origin({"UV_FIND_LINKS": index.replace(",", "%2C")}, ("--no-index",)),
+        Origin(uncached | {"UV_INDEX": index, "UV_DEFAULT_INDEX": index}, ("--index-strategy", "first-index")),
+        Origin(uncached | {"UV_FIND_LINKS": index.replace(",", "%2C")}, ("--no-index",)),
     ]
 
 
 def secrets_of(index: str) -> list[tuple[str, str]]:
-    """The login in its address, whole and the password alone, as written and as meant."""
-    login = urlsplit(index).netloc.rpartition("@")[0]
-    forms = dict.fromkeys(form for part in (login, login.partition(":")[2]) for form in (part, unquote(part)))
+    """Its login, whole and the password alone, and any token in its path. Each as written and as meant."""
+    address = urlsplit(index)
+    login = address.netloc.rpartition("@")[0]
+    user, _, password = login.partition(":")
+    parts = [login, password, *filter(_may_be_a_token, [user, *address.path.split("/")])]
+    forms = dict.fromkeys(form for part in parts for form in (part, unquote(part)))
     return [(LOGIN, form) for form in forms if len(form) >= SHORTEST_SECRET]
+
+
+def _may_be_a_token(text: str) -> bool:
+    return len(text) >= SHORTEST_TOKEN and not all(map(WORD.fullmatch, re.split(r"[-_.]", text)))
 
 
 def companions(prefix: Path, python: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Installs a release, from wheels only, in a virtual environment of its own."""
 
 import os
+import re
 import shutil
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
@@ -43,13 +44,15 @@ class PypiRecipe(Recipe):
         super().__init__(request)
         try:
             self._package = canonicalize_name(request.source.location, validate=True)
-            self._release = f"{self._package}=={Version(request.source.revision)}"
+            version = Version(request.source.revision)
         except (InvalidName, InvalidVersion):
             raise BuildError(f"{request.source.location} {request.source.revision} is not a release's name.") from None
+        # A final release never comes from there, such as the one that a script's reporter had.
+        self._nightly_index = request.source.nightly_index if version.is_prerelease else ""
+        # Asked for ==2.0.dev1, uv would take the same night's 2.0.dev1+cu126.
+        self._release = f"{self._package}{'===' if self._nightly_index else '=='}{version}"
         self._requirements = [self._release, "numpy", *(["onnx"] if needs_onnx else [])]
         self._settings = settings_for_build(request.launcher.environment, {}, "")
-        # A final release never comes from there, such as the one that a script's reporter had.
-        self._nightly_index = request.source.nightly_index if Version(request.source.revision).is_prerelease else ""
         self._mask = Mask(secrets_of(self._nightly_index), parts=True)
         self._log = ""
 
@@ -96,6 +99,8 @@ class PypiRecipe(Recipe):
 
         empty_venv()
         origin = self._lock(build, uv)
+        lock = build.entry.folder / "pylock.toml"  # which stays, so its addresses must keep no token
+        lock.write_text(re.sub(r'https?://[^"\s]+', lambda url: self._mask.text(url[0]), lock.read_text()))
         release = _locked(build)
         if not Requirement(self._release).specifier.contains(release["version"], prereleases=True):
             raise InconclusiveError(f"uv's overrides put {release['version']} in place of {self._release}.", self._log)

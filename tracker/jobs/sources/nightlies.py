@@ -21,6 +21,8 @@ from pydantic import BaseModel, Field
 from tracker.base.errors import UserError
 from tracker.base.text import without_credentials
 from tracker.jobs.sources import Listed
+from workers.builds.nightlies import secrets_of
+from workers.shared.masking import Mask
 
 SECONDS_TO_READ = 30  # a project's releases wait for as long
 MOST_BYTES = 64 * 2**20
@@ -31,7 +33,8 @@ NO_SUCH_PAGE = (403, 404)  # a bucket that nobody may list answers with the firs
 
 class Unreadable(UserError):
     def __init__(self, index: str, cause: str) -> None:
-        super().__init__(without_credentials(f"Cannot read the nightly index {index}: {cause.rstrip('.')}."))
+        text = without_credentials(f"Cannot read the nightly index {index}: {cause.rstrip('.')}.")
+        super().__init__(Mask(secrets_of(index)).text(text))
 
 
 class _File(BaseModel):

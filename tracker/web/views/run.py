@@ -247,7 +247,8 @@ def _install_nightly(run: Run, reader: Redactor, install: str, as_index: str) ->
     project = run.case.issue.project
     if run.revision.is_nightly and project.nightly_index:
         index = reader.text(without_credentials(project.nightly_index))
-        alone = f"{install} " + _line("--only-binary", ":all:", "--no-deps", f"{project.location}=={run.revision.name}")
+        exactly = f"{project.location}==={run.revision.name}"  # and no variant of it, such as +cu126
+        alone = f"{install} {_line('--only-binary', ':all:', '--no-deps', exactly)}"
         yield f"  {alone} {_line(as_index, index)} || {alone} {_line('--no-index', '--find-links', index)}"
 
 
