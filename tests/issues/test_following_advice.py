@@ -81,6 +81,7 @@ def test_a_bug_that_slips_through_on_some_seeds_is_caught_by_a_tighter_tolerance
     faulty = KERNEL.format("y[0, 0] *= 1.0001 + 0.003 * x[0, 0] ** 2")
     case, passes = sampled(faulty, script=START + "np.testing.assert_allclose(actual, expected, rtol=1e-3)")
     assert 0 < passes()[1] < 8
+    assert "even after a real one, the issue could close only as tolerance accepted" in advice_for(case).closing
     assert follow(case, Verdict.TIGHTEN).bug.passes == 0
     assert passes() == [8, 0]
 

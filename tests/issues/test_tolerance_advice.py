@@ -118,6 +118,7 @@ def test_the_lucky_passes_of_a_bug_are_not_healthy_and_ask_for_a_tighter_toleran
     advice = history.ran(1, faulty(0.9)).ran(3, faulty(0.9)).ran(4, noisy(0.01), 25).advice
     assert (advice["verdict"], sorted_as(advice)) == ("tighten", {"healthy": 50, "bug": 10, "lucky": 2})
     assert advice["advised"]["bug"]["fails"] == 10
+    assert advice["closing"].endswith("If the case then fails, the issue stays open.")
 
 
 def test_a_bug_that_leaves_no_trace_on_some_seeds_is_beyond_any_tolerance():

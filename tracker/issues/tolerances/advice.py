@@ -12,8 +12,8 @@ from tracker.issues.tolerances.samples import samples_of
 from tracker.models import Case, Issue
 from tracker.policy.advice import Advice, Option, Tally, Verdict, advise
 from tracker.policy.health import Health, Sample, sort_by_health, under_the_newest_test
-from tracker.policy.tolerance import Tolerance
-from workers.protocol import ReproducerKind
+from tracker.policy.tolerance import Tolerance, would_pass
+from workers.protocol import Figures, ReproducerKind
 
 FEW_SEEDS = 20
 REASONS = {Verdict.LOOSEN: "healthy runs fail by rounding", Verdict.TIGHTEN: "the bug slips through"}
@@ -101,12 +101,16 @@ class CaseAdvice:
     def closing(self) -> str:
         """What following the advice would mean for the issue."""
         issue, start = self.case.issue, "A new tolerance starts the case's evidence again."
+        if not (advised := self.advice.advised):
+            return ""
+        first = Tolerance(*self.case.first_tolerance) if self.case.first_tolerance else Tolerance.of(self.case)
+        accepted = "the issue could close only as tolerance accepted."
+        if issue.is_open and None in first[:2]:  # no pass can be held to a tolerance that the case never had
+            return f"{start} With the test's own replaced, no pass counts as a fix: even after a real one, {accepted}"
+        if issue.is_open and not would_pass(first, advised.tolerance, Figures(), all_floats=False):
+            return f"{start} A pass that may need it is never a fix: {accepted}"
         if self.advice.verdict is Verdict.TIGHTEN:
             return f"{start} If the case then fails, the issue {'stays open' if issue.is_open else 'may reopen'}."
-        if self.advice.verdict is not Verdict.LOOSEN:
-            return ""
-        if issue.is_open:
-            return f"{start} A pass that needs it is never a fix: the issue could close only as tolerance accepted."
         if issue.resolution == Issue.Resolution.FIXED:
             return f"{start} The issue is closed as fixed, so it still reopens if the case fails the earlier tolerance."
         return start
