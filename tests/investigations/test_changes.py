@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from django.utils import timezone
@@ -11,12 +12,13 @@ from markdown_it import MarkdownIt
 from tests.web.world import MARKUP, NO_EVIDENCE, PASS, Visitor, World, wrong
 from tracker.investigations.changes import running
 from tracker.investigations.changes.answer import Answer
-from tracker.investigations.changes.ends import stored_end
+from tracker.investigations.changes.ends import end_at, stored_end
 from tracker.investigations.changes.notes import as_json, as_markdown
 from tracker.issues.cases import change_tolerance
 from tracker.issues.people import add_api_token
 from tracker.models import Build, Case, Comparison, Environment, Issue, Job, Project, Revision, Run, Runner
 from tracker.models.jobs import SILENCE
+from tracker.review.branch import branch_of
 
 PAGE = "/projects/kernels/compare/"
 UNSUPPORTED = {"outcome": "unsupported"}
@@ -176,6 +178,21 @@ def test_a_dear_build_that_failed_is_tried_again_only_after_a_change(world):
     assert running.advance(running.ask(*answer(world, "1.3", "1.6").ends))
 
 
+def test_crossings_for_a_comparison_leave_the_days_builds_to_bisections(world):
+    case = world.case("dense", PASS)
+    Project.objects.update(build_command="make", builds_per_day=2)
+    for purpose, is_short in (("compare", False), ("crossing", True)):
+        case.runs.update(crossed=True, purpose=purpose)
+        assert branch_of(Issue.objects.get()).is_short_of_builds is is_short
+
+
+def test_a_tag_from_before_the_projects_oldest_revision_is_older(world):
+    Revision.objects.update(dated=timezone.now())
+    early = Revision.objects.create(project=world.project, name="0.9", dated=timezone.now() - timedelta(days=9))
+    ends = stored_end(world.project, "1.3"), end_at(early)
+    assert (Answer(*ends).is_backwards, Answer(*reversed(ends)).is_backwards) == (True, False)
+
+
 def test_nothing_is_queued_where_no_runner_serves(world, settings):
     settings.REDIS_URL = "redis://127.0.0.1:1"
     world.case("dense", PASS)
@@ -183,6 +200,7 @@ def test_nothing_is_queued_where_no_runner_serves(world, settings):
     assert told(world, "1.0", "1.7", "note")["dense"] == ("No runner serves this environment.",)
 
 
+@pytest.mark.django_db(transaction=True)
 def test_one_live_runner_makes_the_repeats_on_both_sides(world, settings):
     settings.REDIS_URL = "redis://127.0.0.1:1"
     world.record(case := world.case("dense"), PASS, wrong(), times=1)

@@ -70,6 +70,17 @@ def test_a_flake_a_loosened_test_and_a_dead_machine_make_no_line(repository, tra
     assert lines["loosened"].test_changed
 
 
+def test_a_break_that_a_looser_test_hides_is_found_with_no_history(repository, track):
+    test = "import numpy, kernel\nnumpy.testing.assert_allclose(kernel.one, 1.0, rtol={})"
+    old, new = (
+        repository.commit(files={"kernel.py": f"one = {value}", "test_it.py": test.format(rtol)})
+        for value, rtol in ((1.0, 0.001), (1.05, 0.1))
+    )
+    tracked = track()
+    tracked.add("python test_it.py")
+    assert words(changes(tracked, old, new)) == {"dense": "broke"}
+
+
 def test_tags_on_release_branches_with_a_test_that_came_with_the_fix(repository, track):
     def release(tag, start, pick=None):
         repository.git("checkout", "-q", "-B", "release", start)

@@ -117,6 +117,12 @@ def test_a_machine_that_was_sick_for_the_newer_runs_breaks_nothing():
     assert pair.settle().change == "flaky"
 
 
+@pytest.mark.parametrize(("kind", "history"), [("wrong", History(broke=True)), ("unsupported", History(fixed=True))])
+def test_the_history_implies_no_change_between_two_results_that_are_no_passes(kind, history):
+    older, newer = (Result(0, *KINDS[kind], tests) for tests in ("old", "new"))
+    assert judge(Side([older]), Side(implied=[newer]), history).change == "same"
+
+
 def test_one_exception_that_the_revision_got_over_hides_no_fix():
     pair = Pair(steady("wrong", "pass"))
     pair.make(Want(NEWER), "TypeError")
@@ -146,6 +152,8 @@ def test_one_sick_runner_of_two_changes_nothing(runners):
         ("pass pass pass pass", History(fixed=True), "same", Note.HELD),  # the bug is younger
         ("pass pass wrong pass", History(broke=True), "broke", Note.HELD),  # a changed test hides it
         ("wrong skipped wrong skipped", PLAIN, "same", Note.HELD),
+        ("wrong wrong pass crash", PLAIN, "changed", Note.STILL_FAILS),
+        ("pass ImportError pass pass", History(fixed=True), "changed", Note.TEST_UNFIT),
     ],
 )
 def test_the_test_holds_still_while_the_code_moves(table, history, change, note):

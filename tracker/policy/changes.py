@@ -46,13 +46,14 @@ class Note(StrEnum):
     FLAKY = "It both passes and fails on the same code."
     FLAKE_FIXED = "It is flaky, and its history has a fix in between."
     OTHER_FAILURE = "Its failure is not known to be the issue's bug."
-    HELD = "Both results are of one version of the test, which changed in between."
+    HELD = "The tests changed in between, so both results are of one version of them."
     NOT_REPEATED = "The results differ, but have yet to be repeated side by side."
     NOT_HELD = "Its test changed in between, and has yet to run in one version on both."
     NO_VERDICT = "It checked nothing on either."
     # Rule 6: the difference is not the code's.
     TEST_CHANGED = "The test changed in between. Held still, it gives the same outcome on both."
     TEST_UNFIT = "The test changed in between, and the version that fails does not run on the other code."
+    STILL_FAILS = "The test changed in between. Its old version passes on the newer code, but its new one fails."
     TOLERANCE_CHANGED = "The pass may be owed to a changed tolerance."
     REPRODUCER_CHANGED = "The pass may be owed to a changed reproducer."
     REFERENCE_CHANGED = "The pass may be owed to a reference that changed with the code."
@@ -61,7 +62,7 @@ class Note(StrEnum):
 
 
 OF_THE_TEST = frozenset(
-    {Note.TEST_CHANGED, Note.TEST_UNFIT, Note.WEAKER_PASS, Note.OTHER_HELPERS}
+    {Note.TEST_CHANGED, Note.TEST_UNFIT, Note.STILL_FAILS, Note.WEAKER_PASS, Note.OTHER_HELPERS}
     | {Note.TOLERANCE_CHANGED, Note.REPRODUCER_CHANGED, Note.REFERENCE_CHANGED}
 )
 
@@ -91,6 +92,7 @@ class Side(NamedTuple):
     own: Results = ()
     crossed: Results = ()  # with the other revision's tests
     implied: Results = ()  # of the nearest revisions before and after it that ran, if those agree
+    is_laxer: bool = False  # its test passed with a looser assertion than the other revision's did
 
 
 class History(NamedTuple):
@@ -129,7 +131,7 @@ def judge(older: Side, newer: Side, history: History) -> Verdict:
     if not (older.own and newer.own):
         return _infer(older, newer, history)
     older, newer = _without_a_hiccup(older), _without_a_hiccup(newer)
-    held = _test_to_hold(older.own, newer.own, history)
+    held = _test_to_hold(older.own, newer.own, history, newer.is_laxer)
     return _compare(older.own, newer.own, history) if held is None else _with_one_test(held, older, newer, history)
 
 
@@ -164,7 +166,7 @@ def _infer(older: Side, newer: Side, history: History) -> Verdict:
     if not (before and after):
         return Verdict(Change.NOT_COMPARED, sides, wants=wants)
     change, note = _difference(before, after)
-    if history.proves and _tests_differ(before, after) and change in (Change.SAME, Change.NOW_RUNS):
+    if history.proves and _tests_differ(before, after) and _may_hide_a_change(change, after):
         change, note = history.proves, Note.NONE  # as when the test came with the fix
     elif change is Change.SAME:
         change, note = _when_alike(before, after, history)
@@ -275,7 +277,12 @@ def _tests_differ(before: Results, after: Results) -> bool:
     return old != new or old is None
 
 
-def _test_to_hold(before: Results, after: Results, history: History) -> int | None:
+def _may_hide_a_change(apparent: Change, after: Results) -> bool:
+    """Two versions of a test may both pass, or one may be missing, though the code has been fixed or broken."""
+    return apparent is Change.NOW_RUNS or (apparent is Change.SAME and telling(after)[-1].meaning is Meaning.PASS)
+
+
+def _test_to_hold(before: Results, after: Results, history: History, is_loosened: bool) -> int | None:
     """The side whose test must also run on the other's code: the one that shows the bug, or is likeliest to."""
     if not _tests_differ(before, after):
         return None
@@ -283,9 +290,10 @@ def _test_to_hold(before: Results, after: Results, history: History) -> int | No
     if change is Change.NOT_COMPARED or _is_proved(change, before, after, history):
         return None
     if change is Change.SAME:
-        if telling(before)[-1].meaning is not Meaning.PASS or history.suggests is None:
+        if not (_may_hide_a_change(change, after) and (history.suggests or is_loosened)):
             return None
-        return NEWER if history.fixed else OLDER  # the test may have come with the fix, or may now hide the bug
+        # The test may have come with the fix, or may now hide the bug.
+        return NEWER if history.suggests is Change.FIXED else OLDER
     if _is_luck(change, before, after, history):
         return None
     return OLDER if _shows_the_bug(before) or change is Change.NO_LONGER_RUNS else NEWER
@@ -297,14 +305,18 @@ def _with_one_test(held: int, older: Side, newer: Side, history: History) -> Ver
     crossed = (older, newer)[other].crossed
     if not crossed:
         wants = [Want(other, crossed=True)]
-        if history.proves and apparent in (Change.SAME, Change.NOW_RUNS):
+        if history.proves and _may_hide_a_change(apparent, newer.own):
             return Verdict(history.proves, own, Note.NONE, wants, is_implied=True)
         return Verdict(Change.UNCONFIRMED, own, Note.NOT_HELD, wants)
     if any(each.meaning in (Meaning.PASS, Meaning.BUG) for each in crossed):
         sides = (older.own, crossed) if held == OLDER else (crossed, newer.own)
         verdict, doubt = _compare(*sides, history, crossed=other), Note.TEST_CHANGED
+        if verdict.change is Change.FIXED and telling(newer.own)[-1].failed:
+            return Verdict(Change.CHANGED, own, Note.STILL_FAILS)
         if verdict.change is not Change.SAME or apparent not in (Change.BROKE, Change.FIXED):
             return verdict._replace(note=verdict.note or Note.HELD)
+    elif history.proves and apparent is Change.SAME:  # two passes do not undo what a review has proved
+        return Verdict(Change.CHANGED, own, Note.TEST_UNFIT)
     else:
         doubt = Note.TEST_UNFIT
     # Luck or the machine may be behind the difference too, so it is confirmed before the test is blamed.

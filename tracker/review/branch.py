@@ -11,7 +11,7 @@ from django.utils import timezone
 from tracker.jobs.fleet import unserved_environments
 from tracker.models import Build, Case, Issue, Job, Project, Revision, Run
 from tracker.models.projects import is_pre_release
-from tracker.policy.types import PROBES, Context, Span
+from tracker.policy.types import PROBES, Context, Purpose, Span
 
 FEW_PROBES, MANY_PROBES = 12, 48
 FEW_TRIES, MANY_TRIES = 16, 100
@@ -149,7 +149,8 @@ class Branch:
     def _builds_today(self) -> int:
         yesterday, ours = timezone.now() - timedelta(days=1), {"environment__project": self.project}
         today = Build.objects.filter(**ours, for_probe=True, finished_at__gt=yesterday)
-        mixed = Run.objects.filter(**ours, crossed=True, created_at__gt=yesterday).values("revision", "tests_digest")
+        crossings = Run.objects.filter(**ours, crossed=True, created_at__gt=yesterday).exclude(purpose=Purpose.COMPARE)
+        mixed = crossings.values("revision", "tests_digest")
         spent = today.values("revision").distinct().count() + len(self._queued - self._finished)
         return spent + mixed.distinct().count()
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-from tracker.investigations.changes.doubts import doubts
+from tracker.investigations.changes.doubts import doubts, loosened
 from tracker.investigations.changes.ends import End
 from tracker.investigations.changes.history import Between, Causes, Revisions
 from tracker.investigations.changes.reading import Found, Place, Reader, read_subjects
@@ -161,8 +161,11 @@ class Answer(Sequence[Line]):
             return {place: Verdict(Change.SAME, (found[0].own.get(place, ()),) * 2) for place in verdicts}
         sides = [self._sides(reader, end, runs, places, infers) for end, runs in zip(self.ends, found, strict=True)]
         history = self._between.history
-        for place, old, new in zip(places, *sides, strict=True):
-            verdicts[place] = judge(old, new, history[place])
+        pairs = {place: (old, new) for place, old, new in zip(places, *sides, strict=True)}
+        verdicts |= {place: judge(*pair, history[place]) for place, pair in pairs.items()}
+        for place in loosened(verdicts):
+            old, new = pairs[place]
+            verdicts[place] = judge(old, new._replace(is_laxer=True), history[place])
         claims = {place: each for place, each in verdicts.items() if each.change in (Change.FIXED, Change.BROKE)}
         for place, note in doubts(self.project, claims, history).items():
             verdicts[place] = verdicts[place]._replace(change=Change.CHANGED, note=note)

@@ -1,4 +1,4 @@
-"""Finding the fixes and breaks that may be the test's and not the code's, though no file of the test changed."""
+"""Finding the verdicts that may be the test's and not the code's, from what its runs checked and were held to."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,8 +9,9 @@ from tracker.investigations.changes.reading import Place
 from tracker.models import Blocker, Case, Project, Run
 from tracker.models.runs import FIGURES
 from tracker.policy.changes import Change, History, Note, Verdict, telling
-from tracker.policy.checks import Checks, weakness
+from tracker.policy.checks import Checks, leniency, weakness
 from tracker.policy.closing import Reason
+from tracker.policy.evidence import Meaning
 from tracker.policy.tolerance import Tolerance, would_pass
 from workers.protocol import FAILURES, Figures
 
@@ -24,12 +25,29 @@ def doubts(project: Project, verdicts: Mapping[Place, Verdict], history: Mapping
     return found | dict(_by_checks(unproved)) | dict(_by_edits(project, fixed, unproved))
 
 
-def _by_checks(verdicts: Mapping[Place, Verdict]) -> Iterator[tuple[Place, Note]]:
-    """The code can weaken a script's checks, and an old release may bring an old onnx or torch."""
+def loosened(verdicts: Mapping[Place, Verdict]) -> set[Place]:
+    """Of those that are the same, the ones whose test has changed and passes with a looser assertion."""
+    suspects = {}
+    for place, verdict in verdicts.items():
+        if verdict.change is Change.SAME and not verdict.is_implied:
+            old, new = (side[-1] for side in verdict.sides)
+            if new.meaning is Meaning.PASS and old.tests != new.tests:
+                suspects[place] = verdict
+    return {place for place, before, after in _checks(suspects) if leniency(after, before)}
+
+
+def _checks(verdicts: Mapping[Place, Verdict]) -> Iterator[tuple[Place, Checks, Checks]]:
+    """What was checked on the older revision, and on the newer."""
     shown = {place: [telling(side)[-1].id for side in verdict.sides] for place, verdict in verdicts.items()}
     runs = Run.objects.only("checks").in_bulk([pk for pair in shown.values() for pk in pair])
     for place, pair in shown.items():
         before, after = (Checks(**(runs[pk].checks or {}) if pk in runs else {}) for pk in pair)
+        yield place, before, after
+
+
+def _by_checks(verdicts: Mapping[Place, Verdict]) -> Iterator[tuple[Place, Note]]:
+    """The code can weaken a script's checks, and an old release may bring an old onnx or torch."""
+    for place, before, after in _checks(verdicts):
         if verdicts[place].change is Change.FIXED and weakness(after, before):
             yield place, Note.WEAKER_PASS
         elif before.helpers != after.helpers:

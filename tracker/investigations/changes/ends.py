@@ -26,10 +26,11 @@ class End(NamedTuple):
         return self.revision.position is not None
 
     def is_newer_than(self, other: "End") -> bool:
-        if self.position is None or other.position is None:
-            return False
-        if self.position != other.position or self.is_on_the_branch or other.is_on_the_branch:
-            return (self.position, other.is_on_the_branch) > (other.position, self.is_on_the_branch)
+        """By where each left the branch, or else by date."""
+        if self.position is not None and other.position is not None:
+            places = [(end.position, not end.is_on_the_branch) for end in (self, other)]
+            if places[0] != places[1]:
+                return places[0] > places[1]
         ours, theirs = self.revision.dated, other.revision.dated
         return bool(ours and theirs and ours > theirs)
 

@@ -50,7 +50,8 @@ def advance(comparison: Comparison) -> bool:
     runners = _live_runners(current.older.project)
     for environment, runner in set(jobs_of(current).exclude(only_on="").values_list("environment", "only_on")):
         if runner not in runners[environment]:
-            unlocked(jobs_of(current).filter(environment=environment, only_on=runner)).update(only_on="")
+            with transaction.atomic():  # as PostgreSQL locks rows only in one
+                unlocked(jobs_of(current).filter(environment=environment, only_on=runner)).update(only_on="")
     if jobs_of(current).exists():
         return True
     jobs = list(_next_round(current, runners))
