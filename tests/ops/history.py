@@ -42,6 +42,7 @@ def live_through(work, location):
     allclose("verify", "kernels")
     _fix(repository)
     _find_more(work, repository.git("rev-parse", "HEAD"))
+    _check_and_compare(work, github, repository)
     _import_backlog(github)
     github.stop()
     settings.GITHUB_API = settings.GITHUB_TOKEN = ""
@@ -70,6 +71,21 @@ def _fix(repository):
     repository.git("merge", "-q", "fix")
     allclose("verify", "kernels")
     assert Issue.objects.get(number=1).outgoing.get().state == "sent"
+
+
+def _check_and_compare(work, github, repository):
+    repository.git("tag", "v1.0")
+    allclose("project", "set", "kernels", "--check-pull-requests")
+    repository.git("checkout", "-q", "-b", "back")
+    head = repository.commit(BAD)
+    repository.git("update-ref", "refs/pull/80/head", head)
+    repository.git("checkout", "-q", "main")
+    repository.commit()
+    github.add(80, head=head)
+    allclose("upload", "kernels", work / "ci.log", "--revision", head, "--pull", 80)
+    allclose("verify", "kernels")
+    assert github.states_of(head)[-1] == "failure"
+    allclose("changes", "kernels", "v1.0~1", "v1.0")
 
 
 def _find_more(work, head):

@@ -25,9 +25,8 @@ def survey(token):
         return response.getvalue()
 
     paths = ["/", "/issues/", "/inbox/", "/runners/", "/settings/tokens/"]
-    paths += [
-        f"/projects/{project}/{page}/" for project in Project.objects.all() for page in ("revisions", "conformance")
-    ]
+    tabs = ("revisions", "conformance", "checks", "unmerged", "creeping")
+    paths += [f"/projects/{project}/{tab}/" for project in Project.objects.all() for tab in tabs]
     paths += [issue.get_absolute_url() for issue in Issue.objects.all()]
     paths += [f"/trials/{trial.pk}/" for trial in Trial.objects.all()]
     for case in Case.objects.all():

@@ -5,19 +5,9 @@ from random import Random
 import pytest
 
 from tracker.policy.checks import Checks
+from tracker.policy.sides import ON_THE_MERGE, WITH_HELD_TESTS, Finding, Known, Sample, Side, shown
 from tracker.policy.trend import CHANGES, Error
-from tracker.policy.trial import (
-    ON_THE_MERGE,
-    WITH_HELD_TESTS,
-    Finding,
-    Known,
-    Sample,
-    Side,
-    fits_the_code,
-    judge,
-    shown,
-    that_count,
-)
+from tracker.policy.trial import fits_the_code, judge, that_count
 
 PASS, WRONG = {"outcome": "pass"}, {"outcome": "mismatch", "error": Error(50, 0.5)}
 SKIPPED, LOST = {"outcome": "skipped"}, {"outcome": "inconclusive"}

@@ -8,8 +8,8 @@ from django.db import models
 from django.db.models import QuerySet
 
 from tracker.models import AdhocRun, Case, Environment, Issue, Run, Trial, TriedCase
+from tracker.policy.sides import Side
 from tracker.policy.trend import CHANGES
-from tracker.policy.trial import Side
 from workers.protocol import Outcome
 
 NOT_RUN = (Outcome.UNSUPPORTED, Outcome.SKIPPED)

@@ -16,8 +16,7 @@ from tracker.models import AdhocRun, Build, Case, CaseStatus, Issue, Job, Projec
 from tracker.models.runs import FIGURES
 from tracker.policy.checks import Checks
 from tracker.policy.evidence import SETUP_ERRORS
-from tracker.policy.tolerance import Tolerance, would_pass
-from tracker.policy.trial import (
+from tracker.policy.sides import (
     FEWEST_RUNS,
     MOST_RUNS,
     ON_THE_MERGE,
@@ -27,23 +26,14 @@ from tracker.policy.trial import (
     More,
     Sample,
     Side,
-    fits_the_code,
-    judge,
     shown,
-    that_count,
 )
+from tracker.policy.tolerance import Tolerance, would_pass
+from tracker.policy.trial import fits_the_code, judge, that_count
 from tracker.review.runs import error_of
 from workers.protocol import Diagnosis, Figures, Outcome, Result
 
-COPIED = (
-    "reproducer",
-    "rtol",
-    "atol",
-    "criteria",
-    "timeout",
-    "expect",
-    "epoch",
-)  # what an ad hoc run copies from its case
+COPIED = ("reproducer", "rtol", "atol", "criteria", "timeout", "expect", "epoch")  # from a case to its ad hoc runs
 AT_ONCE = 500  # cases that are judged in one transaction
 NO_RUNNER = "Nothing runs on"  # how the caveat starts
 BREAKS_IN_DEPTH = 10  # once so many are confirmed, the verdict stands and further ones get the fewest runs
@@ -131,7 +121,7 @@ def judge_due(trial: Trial) -> None:
         made[run.tried_id].append(run)
     flakes = trial_history.flakes({each.case_id for each in cases})
     is_decided = trial.tried.filter(change="broke").count() >= BREAKS_IN_DEPTH
-    runners = runners_of(trial.project)
+    runners = fleet.runners_of(trial.project)
     jobs, found = [], []
     for tried in cases:
         runs = made[tried.pk]
@@ -165,15 +155,6 @@ def _start_edited_cases_again(trial: Trial) -> None:
         edited.update(change="", caveat="", test_changed=False)
         again = edited.select_related("case__reproducer")
         send_adhoc_jobs([_job(each, each.case, side) for each in again for side in (Side.MERGE, Side.HEAD)])
-
-
-def runners_of(project: Project) -> defaultdict[int, list[str]]:
-    """The names of those that are live and in service, by environment."""
-    runners = defaultdict(list)
-    for queue in fleet.queues(project):
-        able = (offer.runner for offer in queue.offers if not offer.out_of_service)
-        runners[queue.environment.pk] = [runner.name for runner in able if runner.slots]
-    return runners
 
 
 def _samples(runs: Sequence[AdhocRun], case: Case) -> dict[Side, list[Sample]]:

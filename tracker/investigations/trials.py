@@ -16,18 +16,20 @@ from tracker.base.errors import UserError
 from tracker.base.text import clean
 from tracker.investigations import trial_runs
 from tracker.issues.editing import log_change
+from tracker.jobs.fleet import runners_of
 from tracker.jobs.merges import changed_paths, merge_of, unmerged_revision
-from tracker.jobs.placement import unlocked
+from tracker.jobs.placement import free_from_lost_runners
 from tracker.jobs.problems import Work, without_any_secret
 from tracker.jobs.queue import wakeup
 from tracker.models import AdhocRun, Event, Issue, Job, Problem, Project, Revision, Trial
 from tracker.models.addresses import Address
 from tracker.models.signals import trial_moved
+from tracker.policy.sides import Side
 from tracker.policy.trend import CHANGES
-from tracker.policy.trial import Side
 from tracker.review.points import Point
 from workers.protocol import Outcome
 
+BY_SETTING = "the project's settings"  # who approves a commit on one of the repository's own branches
 WAIT_FOR_A_RUNNER = timedelta(minutes=10)
 
 
@@ -168,14 +170,11 @@ def _start(trial: Trial) -> None:
 
 
 def _has_waited_in_vain(trial: Trial, patience: timedelta) -> bool:
-    """Whether all that is left has long lacked a runner. Jobs that were kept for one that has gone go to any."""
-    waiting = set(jobs_of(trial).values_list("environment", "only_on").distinct())
-    runners = trial_runs.runners_of(trial.project)
-    for environment, runner in waiting:
-        if runner and runner not in runners[environment]:
-            with transaction.atomic():
-                unlocked(jobs_of(trial).filter(environment=environment, only_on=runner)).update(only_on="")
-    is_stalled = bool(waiting) and not any(runners[environment] for environment, _ in waiting)
+    """Whether all that is left has long lacked a runner."""
+    runners = runners_of(trial.project)
+    free_from_lost_runners(jobs_of(trial), runners)
+    waiting = set(jobs_of(trial).values_list("environment", flat=True).distinct())
+    is_stalled = bool(waiting) and not any(runners[environment] for environment in waiting)
     if is_stalled != bool(trial.stalled_at):
         Trial.objects.filter(pk=trial.pk).update(stalled_at=timezone.now() if is_stalled else None)
     return is_stalled and trial.stalled_at is not None and timezone.now() - trial.stalled_at > patience

@@ -175,6 +175,15 @@ def queues(project: Project | None = None) -> list[Queue]:
     return found
 
 
+def runners_of(project: Project) -> defaultdict[int, list[str]]:
+    """The names of those that are live and in service, by environment."""
+    runners = defaultdict(list)
+    for queue in queues(project):
+        able = (offer.runner for offer in queue.offers if not offer.out_of_service)
+        runners[queue.environment.pk] = [runner.name for runner in able if runner.slots]
+    return runners
+
+
 def unserved_environments(project: Project) -> set[int]:
     offers = Offer.objects.filter(environment__project=project, out_of_service="").select_related("runner")
     served = {offer.environment_id for offer in offers if offer.runner.is_live and offer.runner.slots}

@@ -5,10 +5,12 @@ Slow jobs are shared among the free slots. `claims` asks what a runner may take,
 """
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 
+from django.db import transaction
 from django.db.models import Count, Min, Q, QuerySet, Sum
 from django.utils import timezone
 
@@ -173,6 +175,14 @@ def note_made_build(lease: Lease, progress: Progress) -> None:
         for builds in offer.values_list("builds", flat=True):
             offer.update(builds=[*builds, lease.making])
     Lease.objects.filter(pk=lease.pk).update(making="")
+
+
+def free_from_lost_runners(jobs: QuerySet[Job], runners: Mapping[int, Sequence[str]]) -> None:
+    """Lets any runner take the jobs that were kept for one that no longer serves their environment."""
+    for environment, runner in set(jobs.exclude(only_on="").values_list("environment", "only_on").distinct()):
+        if runner not in runners.get(environment, ()):
+            with transaction.atomic():
+                unlocked(jobs.filter(environment=environment, only_on=runner)).update(only_on="")
 
 
 def unlocked(jobs: QuerySet[Job]) -> QuerySet[Job]:

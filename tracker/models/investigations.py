@@ -120,7 +120,7 @@ class TriedCase(models.Model):
     seed = models.BigIntegerField(default=0)  # of each side's first run; the next ones count up from it
     old_tests = models.ForeignKey("Revision", models.CASCADE, null=True, related_name="+")  # the head is held to them
 
-    # As in policy.trial.Finding.
+    # As in policy.sides.Finding.
     change = models.CharField(max_length=12, blank=True)
     caveat = models.TextField(blank=True)
     test_changed = models.BooleanField(default=False)

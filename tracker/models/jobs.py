@@ -68,7 +68,7 @@ class AdhocRun(models.Model):
     queued_at = models.DateTimeField(null=True)
     # Only for a trial.
     tried = models.ForeignKey("TriedCase", models.CASCADE, null=True, related_name="runs")
-    side = models.CharField(max_length=16, blank=True)  # a policy.trial.Side
+    side = models.CharField(max_length=16, blank=True)  # a policy.sides.Side
 
     outcome = models.CharField(max_length=12, blank=True)  # empty until it has run
     result = models.JSONField(null=True)  # as protocol.Result

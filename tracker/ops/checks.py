@@ -14,7 +14,6 @@ from tracker.security.access import Ability, may
 from tracker.security.redaction import Redactor
 
 FIRST_BREAKS = 20
-BY_SETTING = "the project's settings"
 
 TRIALS = Trial.objects.select_related("project", "issue", "revision", "base", "merge")
 
@@ -27,7 +26,7 @@ def ask_for_check(project: Project, ref: str, person: Person) -> Trial:
     trial = trials.ask_for_ref(project, ref, person.username)
     is_maintainer = may(person, Ability.APPROVE)
     if trial.state == "waiting" and (is_maintainer or project.check_pull_requests) and is_on_a_branch(trial.revision):
-        trials.approve(trial, trial.revision.name, person.username if is_maintainer else BY_SETTING)
+        trials.approve(trial, trial.revision.name, person.username if is_maintainer else trials.BY_SETTING)
     return trial
 
 

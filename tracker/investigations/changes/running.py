@@ -12,10 +12,10 @@ from django.db.models import F, QuerySet
 
 from tracker.investigations.changes.answer import Answer
 from tracker.investigations.changes.ends import End, end_at
-from tracker.jobs.fleet import queues, unserved_environments
-from tracker.jobs.placement import unlocked
+from tracker.jobs.fleet import runners_of, unserved_environments
+from tracker.jobs.placement import free_from_lost_runners
 from tracker.jobs.queue import new_job, wakeup
-from tracker.models import Case, Job, Project, Run
+from tracker.models import Case, Job, Run
 from tracker.models.changes import Comparison
 from tracker.policy.changes import REPEATS
 from tracker.policy.types import Purpose
@@ -47,11 +47,9 @@ def advance(comparison: Comparison) -> bool:
     stored = Comparison.objects.filter(pk=comparison.pk)
     if (current := stored.select_related("older__project", "newer__project").first()) is None:
         return False
-    runners = _live_runners(current.older.project)
-    for environment, runner in set(jobs_of(current).exclude(only_on="").values_list("environment", "only_on")):
-        if runner not in runners[environment]:
-            with transaction.atomic():  # as PostgreSQL locks rows only in one
-                unlocked(jobs_of(current).filter(environment=environment, only_on=runner)).update(only_on="")
+    # Without Redis there is only one runner, and no job needs to name it.
+    runners = runners_of(current.older.project) if settings.REDIS_URL else defaultdict(list)
+    free_from_lost_runners(jobs_of(current), runners)
     if jobs_of(current).exists():
         return True
     jobs = list(_next_round(current, runners))
@@ -63,15 +61,6 @@ def advance(comparison: Comparison) -> bool:
         Job.objects.bulk_create(jobs, batch_size=1000)
     wakeup.set()
     return bool(jobs)
-
-
-def _live_runners(project: Project) -> defaultdict[int, list[str]]:
-    """By environment. Without Redis there is only one, and no job needs to name it."""
-    runners = defaultdict(list)
-    for queue in queues(project) if settings.REDIS_URL else ():
-        able = (offer.runner for offer in queue.offers if not offer.out_of_service)
-        runners[queue.environment.pk] = [runner.name for runner in able if runner.slots]
-    return runners
 
 
 def _next_round(comparison: Comparison, runners: Mapping[int, list[str]]) -> Iterator[Job]:

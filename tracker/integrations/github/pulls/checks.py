@@ -7,14 +7,13 @@ from django.db import transaction
 from tracker.base.errors import UserError
 from tracker.integrations.github.payloads import ListedPull
 from tracker.integrations.github.pulls.reporting import report
-from tracker.investigations.trials import approve, ask, cancel
+from tracker.investigations.trials import BY_SETTING, approve, ask, cancel
 from tracker.jobs.merges import is_on_a_branch, unmerged_revision
 from tracker.models import Project, PullRequest, Revision, Trial
 
 READY, DRAFT, CLOSED = PullRequest.State.READY, PullRequest.State.DRAFT, PullRequest.State.CLOSED
 CHECKED_AT_FIRST = 5  # of those that are open when the project opts in
 OF_THE_HEAD = ["asked_by", "approved_by", "was_misnamed", "trial"]
-BY_SETTING = "the project's settings"
 
 
 def begin(project: Project, newest_first: Sequence[ListedPull]) -> None:
