@@ -11,6 +11,6 @@ A review uses them in this order:
 `types` holds what they pass to each other. Revisions appear here only as positions on the branch, counted from its
 oldest. `trend` compares results, and `progress` sums up a bisection, for people to read.
 
-The other rules close nothing. `trial` and `sides` say what a merge does to a case, and `changes` what differs between two
-revisions. `advice` and `creep` look at tolerances, with the help of `health`, `measured` and `margins`.
+The other rules close nothing. `trial` and `sides` say what a merge does to a case, and `changes` what differs between
+two revisions. `advice` and `creep` look at tolerances, with the help of `health`, `measured` and `margins`.
 """
