@@ -123,6 +123,7 @@ BUTTONS: dict[str, list[Button]] = {
     Status.FAILING: [SEE_RUN],
     Status.FAILING_DIFFERENTLY: [SEE_RUN, ACCEPT],
     Status.AWAITING_BUILDS: [SETTINGS],
+    Reason.UNRELEASED: [FIXED],
     Reason.AWAITS_NIGHTLY: [FIXED],
     Reason.FAILURE_DROPPED: [SETTINGS, FIXED],
     Status.OVER_BUDGET: [RUN_AGAIN, FIXED],
