@@ -17,7 +17,7 @@ VARIABLE = re.compile(r"\b(?:ALLCLOSE_[A-Z\d_]+|DATABASE_URL|REDIS_URL|SSL_CERT_
 GIVEN_TO_PROGRAMS = (
     "ADDED ATOL BUILD_TREE CHECKOUT DEVICE HARNESS NETWORK PACKAGES PREFIX REPRODUCERS REVISION RTOL SEED"
 )
-OF_NO_SERVICE = "HOME SLOTS TOKEN"  # the images' own, a laptop's runner's, and `allclose upload`'s
+OF_NO_SERVICE = "HOME SLOTS SOURCE TOKEN"  # the images' own, a laptop's runner's, and CI's
 NO_SETTINGS = {f"ALLCLOSE_{name}" for name in f"{GIVEN_TO_PROGRAMS} {OF_NO_SERVICE}".split()}
 OF_BOTH = {"ALLCLOSE_URL", "REDIS_URL", "SSL_CERT_FILE", "UV_DEFAULT_INDEX"}
 TRACKER, RUNNER = (COMPOSE[name]["environment"] for name in ("server", "runner-cuda"))
