@@ -80,6 +80,19 @@ def test_a_bug_that_main_s_changed_test_would_miss_is_still_caught(repository, t
     assert changes(check(tracked.project, "back")) == {"dense": ("broke", True)}
 
 
+def test_a_project_that_compiles_runs_only_the_first_held_versions(repository, track, monkeypatch):
+    for _ in range(7):
+        repository.commit(GOOD)
+    on_branch(repository, "change")
+    tracked = track(build_command="make")
+    versions, environment = list(tracked.project.revisions.order_by("position")), tracked.project.environments.get()
+    held = {(tracked.add(name=str(at)).pk, environment.pk): versions[at % 6].pk for at in range(7)}
+    monkeypatch.setattr("tracker.investigations.trial_history.held_tests", lambda trial: held)
+    trial = start(tracked.project, "change")
+    trials.advance_trials()
+    assert list(trial.tried.order_by("pk").values_list("old_tests__position", flat=True)) == [0, 1, 2, 3, None, None, 0]
+
+
 @pytest.mark.slow
 def test_a_bug_that_raises_is_caught_though_its_test_is_reverted_with_the_fix(repository, track):
     bug = {"solver.py": "def solve(x): raise ValueError('no convergence')"}

@@ -35,6 +35,7 @@ from workers.protocol import Diagnosis, Figures, Outcome, Result
 
 COPIED = ("reproducer", "rtol", "atol", "criteria", "timeout", "expect", "epoch")  # from a case to its ad hoc runs
 AT_ONCE = 500  # cases that are judged in one transaction
+MOST_HELD_VERSIONS = 4  # of the tests, where each costs two builds; every closed issue may have its own
 NO_RUNNER = "Nothing runs on"  # how the caveat starts
 BREAKS_IN_DEPTH = 10  # once so many are confirmed, the verdict stands and further ones get the fewest runs
 
@@ -53,6 +54,10 @@ def queue_first_runs(trial: Trial, changed_paths: Sequence[str]) -> None:
     environments = list(trial.project.environments.filter(retired=False))
     cases = likeliest_to_break_first(cases_of(trial.project, trial.issue), changed_paths)
     on_head, held = trial_history.runs_on_head(trial), trial_history.held_tests(trial)
+    if trial.project.compiles:
+        versions = dict.fromkeys(held.get((case.pk, where.pk)) for case in cases for where in environments)
+        affordable = list(filter(None, versions))[:MOST_HELD_VERSIONS]
+        held = {place: revision for place, revision in held.items() if revision in affordable}
     tried = TriedCase.objects.bulk_create(
         (
             TriedCase(trial=trial, case=case, environment=where, old_tests_id=held.get((case.pk, where.pk)))
