@@ -172,4 +172,4 @@ def test_the_pages_show_each_commit_and_keep_its_logs_from_the_public(world, set
     settings.PUBLIC = True
     page = Visitor().get(url).text
     assert ("test_pool" in page, "xlog" in page) == (True, False)
-    assert viewer.get(url.replace("pull=7", "pull=8")).status_code == 404
+    assert "no results for that commit" in viewer.get(url.replace("pull=7", "pull=8")).text

@@ -1,8 +1,9 @@
 """What CI has reported of a project's unmerged commits: the list, or one commit with its logs."""
 
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from tracker.base.errors import UserError
 from tracker.issues.uploads.unmerged_results import LINES_SHOWN, results_for, tested_commits
 from tracker.models import Project
 from tracker.web.forms import page_of, whole_number
@@ -14,7 +15,7 @@ def show(request: HttpRequest, project: Project) -> HttpResponse:
     if commit := request.GET.get("commit"):
         pull = whole_number(typed, "the pull request's number") if (typed := request.GET.get("pull")) else None
         if (results := results_for(project, commit, pull)) is None:
-            raise Http404
+            raise UserError("CI has uploaded no results for that commit, or they have been pruned.")
         context = {"from_ci": results, "ci_page": page_of(request, results.lines, LINES_SHOWN)}
     else:
         page = page_of(request, tested_commits(project), COMMITS_SHOWN)
