@@ -150,6 +150,7 @@ def test_every_route_has_an_expectation(world):
 
 
 @pytest.mark.parametrize("public", [False, True])
+@pytest.mark.slow
 def test_each_role_may_do_just_what_it_should(world, settings, public):
     settings.PUBLIC = public
     Project.objects.update(public_logs=True)  # tests/masking has the public of a project that keeps them

@@ -166,6 +166,7 @@ def test_a_second_server_process_answers_and_ends_with_the_first(allclose):
         wait_until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, seconds=10)
 
 
+@pytest.mark.slow
 def test_verifying_a_revision_says_why_a_run_ended_in_an_error(allclose, repository):
     head = repository.commit()
     allclose("project", "add", "p", "--git", repository.path)

@@ -1,3 +1,4 @@
+import pytest
 from typer.testing import CliRunner
 
 from tests.support import GOOD
@@ -24,6 +25,7 @@ def test_the_count_of_runs_is_carried_on_without_reading_them_all_again(db, monk
     assert told_after(2).startswith("Up to date after 8 runs")
 
 
+@pytest.mark.slow
 def test_verify_tells_the_events_that_came_after_its_last_look(tracked, repository, monkeypatch):
     monkeypatch.setattr(narration, "SECONDS_BETWEEN_LOOKS", 3600)
     tracked.add()

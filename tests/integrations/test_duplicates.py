@@ -35,6 +35,7 @@ def flag(linked):
         ("https://github.com/acme/kernels/issues/12", "completed"),
     ],
 )
+@pytest.mark.slow
 def test_it_closes_as_a_duplicate_of_an_issue_that_fails_here_and_reopens_with_upstream(linked, original, name, reason):
     linked.upstream.mark_as_duplicate("maintainer", name)
     linked.upstream.close("maintainer", reason)
@@ -52,6 +53,7 @@ def test_it_closes_as_a_duplicate_of_an_issue_that_fails_here_and_reopens_with_u
     assert flag(linked).startswith("Closed upstream, but still failing here.")
 
 
+@pytest.mark.slow
 def test_it_is_still_tested_if_nothing_else_here_tests_its_bug(github, linked):
     linked.upstream.mark_as_duplicate("maintainer", "other/library#5")
     linked.upstream.close("maintainer", "duplicate")

@@ -39,6 +39,7 @@ def test_a_fix_and_a_regression_are_told_as_the_mode_allows(github, linked, repo
     assert (linked.upstream.state, linked.issue.cases.count()) == ("open", 1)
 
 
+@pytest.mark.slow
 def test_a_pull_requests_cases_run_on_each_head_once_it_is_approved(github, tracked, repository):
     def push_to_pull(kernel):
         repository.git("checkout", "-q", "--detach", "main")
@@ -59,6 +60,7 @@ def test_a_pull_requests_cases_run_on_each_head_once_it_is_approved(github, trac
     assert (issue.pull_head.position, github.writes()) == (None, [])
 
 
+@pytest.mark.slow
 def test_a_github_that_is_down_costs_one_line_and_stops_nothing(github, linked, repository, caplog):
     github.stop()
     repository.commit(GOOD)

@@ -37,6 +37,7 @@ def test_nothing_is_filed_in_a_dry_run(github, tracked):
     assert (github.writes(), [each.state for each in Outgoing.objects.all()]) == ([], ["dropped", "dry-run"])
 
 
+@pytest.mark.slow
 def test_a_comment_asks_for_a_trial_and_is_answered_once(github, linked, repository):
     head = on_branch(repository, "fix", GOOD)
     repository.git("update-ref", "refs/pull/80/head", head)

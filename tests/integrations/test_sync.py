@@ -41,6 +41,7 @@ def test_a_mere_link_keeps_its_own_title_and_cases(github, tracked):
     assert (issue.title, issue.cases.count(), issue.upstream_state) == ("dense", 1, "open")
 
 
+@pytest.mark.slow
 def test_closed_upstream_but_failing_here_is_flagged_until_it_passes(github, linked):
     linked.work()
     linked.upstream.close("maintainer")

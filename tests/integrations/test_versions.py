@@ -8,6 +8,7 @@ OLD, NEW = "2022-11-28", "2026-03-10"
 @pytest.mark.parametrize(
     ("offered", "retired", "used"), [({OLD, NEW}, set(), NEW), ({NEW}, {OLD}, NEW), ({OLD}, set(), OLD)]
 )
+@pytest.mark.slow
 def test_the_newest_version_that_the_server_takes_is_used(github, fixed, offered, retired, used):
     github.versions, github.retired, github.versions_asked = offered, retired, []
     assert (fixed.send(), fixed.told()) == ("", (1, "closed"))
@@ -15,6 +16,7 @@ def test_the_newest_version_that_the_server_takes_is_used(github, fixed, offered
 
 
 @pytest.mark.parametrize(("chosen", "retired"), [(OLD, {OLD}), ("", {OLD, NEW}), ("2021-01-01", set())])
+@pytest.mark.slow
 def test_a_refused_version_deletes_nothing_and_drops_no_message(github, fixed, settings, chosen, retired):
     settings.GITHUB_API_VERSION, github.retired = chosen, retired
     assert "set ALLCLOSE_GITHUB_API_VERSION" in fixed.sync()

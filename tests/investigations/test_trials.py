@@ -34,6 +34,7 @@ def test_the_command_reports_before_and_after(repository, track):
     assert (case["before"]["mismatched"], case["after"]["outcome"]) == (3, "pass")
 
 
+@pytest.mark.slow
 def test_a_trial_touches_neither_history_nor_closing_nor_the_branchs_builds(repository, track, tmp_path):
     repository.commit(BAD)
     seen = tmp_path / "seen"

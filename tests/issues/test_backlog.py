@@ -90,6 +90,7 @@ def world(db):
         ({"outcome": "inconclusive", "reason": "No GPU."}, Why.CANNOT_RUN, "It could not run on 1.2: No GPU."),
     ],
 )
+@pytest.mark.slow
 def test_what_was_not_reproduced_says_why(world, result, why, sentence):
     world.add(result)
     world.work()
@@ -167,6 +168,7 @@ def test_markdown_keeps_what_strangers_wrote_as_text(world):
     assert not any(each in html for each in ("<img", "<strong", "<em", "@someone", "#12", "\u202e"))
 
 
+@pytest.mark.slow
 def test_the_number_of_queries_does_not_grow_and_a_label_narrows(world):
     def queries():
         with CaptureQueriesContext(connection) as captured:

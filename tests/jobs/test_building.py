@@ -136,6 +136,7 @@ def test_a_killed_runners_build_goes_with_its_lease(site, told):
     assert LiveBuild.objects.get().seconds == 1
 
 
+@pytest.mark.slow
 def test_a_long_build_gets_few_lines_in_a_file(site, told):
     lines = []
     for seconds in range(1, 200, 4):

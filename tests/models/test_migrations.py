@@ -23,6 +23,7 @@ def old_model(transactional_db, monkeypatch):
     call_command("migrate", verbosity=0)
 
 
+@pytest.mark.slow
 def test_queued_jobs_statuses_and_checks_are_carried_to_their_new_names(old_model):
     def make(model, **fields):
         return old_model(model).objects.create(**fields)
@@ -47,6 +48,7 @@ def test_queued_jobs_statuses_and_checks_are_carried_to_their_new_names(old_mode
     assert (status.status, status.run.pk, status.run.checks) == ("failing", run.pk, {"assertions": 3})
 
 
+@pytest.mark.slow
 def test_a_sandbox_line_that_was_stored_with_spaces_is_stripped(old_model):
     project = old_model("Project").objects.create(name="kernels")
     for name, line in (("off", "none\n"), ("default", " "), ("wrapped", "nice -n 5")):

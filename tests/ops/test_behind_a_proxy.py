@@ -42,6 +42,7 @@ def serve(allclose):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_the_deployment_checks_are_clean_behind_a_tls_proxy(allclose):
     assert check_deploy(allclose, ALLCLOSE_URL=SITE) == (0, "System check identified no issues (1 silenced).\n")
 

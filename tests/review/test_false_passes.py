@@ -97,6 +97,7 @@ def test_an_import_error_is_not_the_bug_until_a_person_accepts_it(repository, tr
     assert tracked.verify().state == "closed"
 
 
+@pytest.mark.slow
 def test_a_failure_unlike_the_reported_one_is_not_the_bug(repository, track):
     repository.commit("kill -SEGV $$")
     tracked = track()

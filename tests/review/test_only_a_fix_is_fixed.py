@@ -42,6 +42,7 @@ def test_a_script_loosened_in_edit_fixes_nothing(repository, track):
 
 
 @pytest.mark.parametrize("resolution", ["not_reproducible", "obsolete"])
+@pytest.mark.slow
 def test_a_failing_case_added_to_a_closed_issue_reopens_it(repository, track, resolution):
     repository.commit(BAD)
     tracked = track()

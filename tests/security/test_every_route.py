@@ -123,6 +123,7 @@ def world(db, repository, settings):
     return world
 
 
+@pytest.mark.slow
 def test_the_public_sees_logs_only_where_a_project_opts_in(world):
     models.Project.objects.create(name="open", kind="pypi", location="open", public_logs=True)
     logs = rf"xlog[a-z]+|{re.escape(world.project.location)}"

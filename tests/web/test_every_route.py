@@ -98,6 +98,7 @@ def test_every_route_has_its_role_written_down():
 
 
 @pytest.mark.parametrize(("role", "public"), [*((role, False) for role in ROLES), (None, True), ("viewer", True)])
+@pytest.mark.slow
 def test_each_role_reaches_what_it_may_and_nothing_more(case, settings, role, public):
     settings.PUBLIC = public
     Project.objects.update(public_logs=True)  # tests/masking has the public of a project that keeps them
@@ -146,6 +147,7 @@ def test_markup_stays_text_on_every_page(case, maintainer):
 
 
 @pytest.mark.parametrize(("role", "sees"), [("viewer", False), ("triager", False), ("maintainer", True)])
+@pytest.mark.slow
 def test_only_maintainers_see_secrets(world, case, role, sees):
     url = "https://bot:secret-password@git.invalid/kernels.git"
     leak = f"cloning {url} with secret-variable"

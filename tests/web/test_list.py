@@ -98,6 +98,7 @@ def test_a_row_shows_the_worst_case_and_leaves_a_gap_for_no_evidence(world, view
     "path",
     ["/", "/issues/", "/issues.csv", "/projects/kernels/issues/1/", "/projects/kernels/revisions/1.5/"],
 )
+@pytest.mark.slow
 def test_more_issues_and_cases_take_no_more_queries(world, triager, path):
     def grow_and_count(names):
         for name in names:

@@ -98,6 +98,7 @@ def test_a_renamed_environment_takes_its_views_and_drafts_along(world, maintaine
 
 
 @pytest.mark.parametrize("why", ["fails", "fails, as yet unreviewed", "is required"])
+@pytest.mark.slow
 def test_deleting_an_environment_closes_no_issue(world, maintainer, why):
     case, gpu = world.case("dense", wrong(), None), world.environments[1]
     if why == "is required":

@@ -62,6 +62,7 @@ def added(result):
     return {name.removeprefix(ADDED_PREFIX): version for name, version in found if name.startswith(ADDED_PREFIX)}
 
 
+@pytest.mark.slow
 def test_packages_are_of_the_release_s_day_and_hold_still_from_the_reporter_s_release_on(bench, publish):
     for version, day in (("1.0", "2022-01-01"), ("2.0", "2024-01-01"), ("3.0", "2025-01-01")):
         publish("tool", version, day)
@@ -79,6 +80,7 @@ def test_packages_are_of_the_release_s_day_and_hold_still_from_the_reporter_s_re
     assert added(*bench.run(script(bench, "", "tool"), source=old)) == {"tool": "1.0"}
 
 
+@pytest.mark.slow
 def test_a_package_that_cannot_be_installed_stops_only_its_script_and_is_not_asked_for_again(bench, publish):
     release = publish("runtime", "1.0")
     publish("tool", "1.0", requires=["numpy<2"])

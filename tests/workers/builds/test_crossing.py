@@ -52,6 +52,7 @@ def test_the_usual_places_of_tests_are_known(crossed):
         ("src/recheck.py", "python check.py --gtest_filter=*", False),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_the_command_names_is_a_test(crossed, file, line, is_a_test):
     assert crossed({file: "old"}, {file: "new"}, f"exit; {line}").changed_tests == [file] * is_a_test
 
@@ -72,6 +73,7 @@ def test_the_mixed_tree_has_all_of_one_sides_tests_and_none_of_the_others(crosse
         ("src/CMakeLists.txt", "add_library(a a{code}.c)\nadd_executable(tests a_test.c b{test}_test.c)\n"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_configures_both_sides_is_mixed(crossed, name, text):
     old, new = ({name: text.format(code=version, test=version)} for version in (1, 2))
     assert crossed(old, new, "cat mixed", build=f"cp {name} mixed").log == text.format(code=2, test=1)

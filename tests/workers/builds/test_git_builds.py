@@ -100,6 +100,7 @@ def test_a_source_that_cannot_be_fetched_is_no_evidence_against_the_revision(ben
     assert bench.builds == []
 
 
+@pytest.mark.slow
 def test_an_unmerged_commit_shares_no_build_tree_and_evicts_nothing_of_the_branchs(bench, repository):
     bench.runner = bench.new_runner(cache_bytes=1)
     build = 'cd "$ALLCLOSE_BUILD_TREE"; cat value >> left; cp left "$ALLCLOSE_PREFIX"'

@@ -31,6 +31,7 @@ def sick(tmp_path, monkeypatch):
         "echo 'RuntimeError: Trying to run a kernel for gfx1036 but MIGraphX was built for targets gfx90a.'; exit 1",
     ],
 )
+@pytest.mark.slow
 def test_a_missing_device_is_no_evidence_and_a_cpu_environment_goes_on(bench, line):
     bench.runner = bench.new_runner(leaves_service=True)
     results = bench.run(bench.job("command", line), bench.job("command", "echo 'No device tree'; exit 1"))

@@ -2,6 +2,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from tests.workers.support import wait_until
 from workers.client.celery_worker import WorkerGroup
 from workers.client.runner import Runner
@@ -67,6 +69,7 @@ def test_one_slot_runs_one_job_at_a_time(bench, tmp_path):
     assert [result.outcome for result in bench.results.values()] == ["pass"] * 3
 
 
+@pytest.mark.slow
 def test_celery_workers_start_serve_and_stop_quietly_more_than_once(bench, broker_url, capfd):
     for environment in (9001, 9002):
         group = WorkerGroup(bench.new_runner(), broker_url)

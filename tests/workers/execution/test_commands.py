@@ -87,6 +87,7 @@ def test_a_hang_is_killed_with_its_children(bench, sandbox):
 
 
 @ANY_SANDBOX
+@pytest.mark.slow
 def test_children_die_when_the_runner_is_killed(bench, sandbox):
     bench.queue(bench.job("command", STRAYS.format(sleeper := Sleeper()) + "wait"), sandbox=sandbox)
     code = "import pathlib, sys; from workers.client.runner import Runner\n"

@@ -56,6 +56,7 @@ def run(bench, repository, monkeypatch):
         ("python -m unittest test_suite", 1),
     ],
 )
+@pytest.mark.slow
 def test_a_passing_suite_has_figures(run, line, assertions):
     result = run(line)
     assert (result.outcome, result.assertions) == ("pass", assertions), result.log
@@ -75,6 +76,7 @@ def test_the_pinned_tolerance_decides_every_kind_of_assertion(run):
     assert "4 failed, 2 passed" in result.log
 
 
+@pytest.mark.slow
 def test_the_seed_decides_what_a_test_draws(run):
     logs = [run("python -m pytest -qs -k draws", seed=seed).log for seed in (1, 1, 2)]
     first, again, other = (log.splitlines()[0].split()[1:] for log in logs)

@@ -114,6 +114,7 @@ def test_onnxruntime_tells_unsupported_from_error_and_checks_every_data_set(benc
         ({"backend": "missing.backend"}, "No module named 'missing'"),
     ],
 )
+@pytest.mark.slow
 def test_a_backend_or_device_that_is_not_there_is_no_evidence(bench, job, environment, reason):
     for result in bench.run(*[job("Neg", [floats(1)], [floats(-1)]) for _ in range(2)], **environment):
         assert result.outcome == "inconclusive" and reason in result.reason
@@ -199,6 +200,7 @@ def test_real_bugs_give_their_recorded_outcomes(bench):
         ("bool", "uint8", "y0 is bool, not uint8."),
     ],
 )
+@pytest.mark.slow
 def test_an_output_of_another_element_type_fails(bench, job, given, expected, reason):
     [result] = bench.run(job("Identity", [np.ones(2, given)], [np.ones(2, expected)]), backend="reference")
     assert (result.outcome, result.reason) == ("shape", reason)

@@ -24,6 +24,7 @@ PRINTS = "import colorsys, numpy as np\nprint(np.allclose(colorsys.rgb_to_hsv(0,
         ("onnx", EMPTY_ZIP, "60", 1, "The absent backend did not load"),
     ],
 )
+@pytest.mark.slow
 def test_how_a_repeated_run_ends_is_told(tmp_path, kind, code, seconds, status, words):
     (tmp_path / "repro").write_text(code)
     terms = {
