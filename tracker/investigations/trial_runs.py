@@ -41,12 +41,11 @@ BREAKS_IN_DEPTH = 10  # once so many are confirmed, the verdict stands and furth
 
 
 def cases_of(project: Project, issue: Issue | None) -> QuerySet[Case]:
-    """A check runs those that every new commit runs. A pull request's own cases are for its own head."""
+    """A check runs those that every new commit runs."""
     runnable = Case.objects.filter(approved=True, reproducer__needs_reference=False).select_related("reproducer")
     if issue:
         return runnable.filter(issue=issue)
-    untested = Q(issue__state=Issue.State.CLOSED, issue__resolution__in=("obsolete", "duplicate"))
-    return runnable.filter(issue__project=project, issue__is_pull_request=False).exclude(untested)
+    return runnable.filter(issue__in=project.issues.all().tested_on_the_branch())
 
 
 def queue_first_runs(trial: Trial, changed_paths: Sequence[str]) -> None:

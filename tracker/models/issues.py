@@ -24,6 +24,11 @@ class Label(models.Model):
 
 
 class IssueQuerySet(models.QuerySet["Issue"]):
+    def tested_on_the_branch(self) -> "IssueQuerySet":
+        """As `Issue.is_tested`, but without pull requests, whose cases are for their own heads."""
+        untested = (Issue.Resolution.OBSOLETE, Issue.Resolution.DUPLICATE)
+        return self.filter(is_pull_request=False).exclude(state=Issue.State.CLOSED, resolution__in=untested)
+
     @transaction.atomic
     def mark_for_review(self, *, routine: bool = False) -> None:
         """It is `routine` when only the clock has moved, or revisions and their first results have come."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from django.db import models
 from django.db.models import F, Max, Min, Q, QuerySet
 
-from tracker.models import Case, Issue, Project, Revision, Run
+from tracker.models import Case, Project, Revision, Run
 from tracker.models.projects import is_pre_release
 from tracker.models.runs import worst_diff
 from tracker.policy.changes import Result, Results, agree
@@ -62,10 +62,9 @@ class Subject(NamedTuple):
 
 
 def read_subjects(project: Project) -> dict[int, Subject]:
-    """In the order of their issues. As for `Issue.is_tested`, and a pull request's cases are for its own head."""
-    untested = (Issue.Resolution.OBSOLETE, Issue.Resolution.DUPLICATE)
-    cases = Case.objects.filter(issue__project=project, issue__is_pull_request=False).order_by("issue__number", "pk")
-    rows = cases.exclude(issue__state=Issue.State.CLOSED, issue__resolution__in=untested).values_list(
+    """In the order of their issues."""
+    cases = Case.objects.filter(issue__in=project.issues.all().tested_on_the_branch())
+    rows = cases.order_by("issue__number", "pk").values_list(
         "pk", "issue", "epoch", "waived", "reproducer__kind", "approved", "reproducer__needs_reference"
     )
     return {

@@ -14,7 +14,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from tracker.jobs.queue import send_adhoc_runs, wakeup
-from tracker.models import AdhocRun, Case, Environment, Following, Issue, Job, Project
+from tracker.models import AdhocRun, Case, Environment, Following, Job, Project
 from tracker.models.projects import LONGEST_HISTORY
 from workers.protocol import Outcome, ReproducerKind
 
@@ -29,9 +29,8 @@ CURRENT = Q(epoch=F("case__epoch"), timeout=F("case__timeout")) & (
 
 
 def cases_to_run(project: Project) -> QuerySet[Case]:
-    """The approved models of the issues that are still tested. A pull request's are for its own head."""
-    untested = (Issue.Resolution.OBSOLETE, Issue.Resolution.DUPLICATE)
-    issues = project.issues.filter(is_pull_request=False).exclude(resolution__in=untested)
+    """The approved models of the issues that are still tested."""
+    issues = project.issues.all().tested_on_the_branch()
     models = {"reproducer__kind": ReproducerKind.ONNX, "reproducer__needs_reference": False}
     return Case.objects.filter(issue__in=issues, approved=True, **models)
 
